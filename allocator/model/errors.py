@@ -1,0 +1,39 @@
+"""Failures that a caller can act on. The message names the field and the cause."""
+
+
+class AllocatorError(Exception):
+    status = 500
+
+
+class Invalid(AllocatorError, ValueError):
+    status = 400
+
+
+class Unauthorized(AllocatorError):
+    status = 401
+
+
+class Forbidden(AllocatorError):
+    status = 403
+
+
+class NotFound(AllocatorError):
+    status = 404
+
+
+class Conflict(AllocatorError):
+    status = 409
+
+
+class Outdated(AllocatorError):
+    status = 412
+
+
+class TooLarge(AllocatorError):
+    status = 413
+
+
+class Unavailable(AllocatorError):
+    """Nothing was acknowledged, and the same request may succeed later."""
+
+    status = 503

@@ -1,0 +1,160 @@
+"""An experiment as an operator writes it."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, field
+
+from allocator.model.errors import Invalid
+from allocator.model.fields import (
+    Document,
+    Duration,
+    Key,
+    Name,
+    Share,
+    require_distinct,
+    require_printable,
+    seconds,
+)
+from allocator.model.metric import Metric
+from allocator.model.targeting import Rule
+
+MOST_SEGMENT_VALUES = 20
+
+State = Literal["running", "paused", "stopped", "archived"]
+PolicyType = Literal["fixed", "epsilon_greedy", "thompson", "top_two"]
+Url = Annotated[str, Meta(pattern=r"^https?://[^\s/?#]+\S*$(?!\n)", max_length=2000)]
+
+
+class Variant(Document):
+    key: Name
+    weight: Annotated[float, Meta(ge=0, le=1e9)] = 1.0
+    payload: Any = None
+
+    def __post_init__(self) -> None:
+        require_printable("key", self.key)
+
+
+class Policy(Document):
+    type: PolicyType = "fixed"
+    epsilon: Annotated[float, Meta(gt=0, le=1)] | None = None
+    floor: Annotated[float, Meta(ge=0, le=0.5)] | None = None
+    half_life: Duration | None = None
+    by: Name | None = None
+
+    def __post_init__(self) -> None:
+        options = {"fixed": (), "epsilon_greedy": ("epsilon", "half_life", "by")}
+        for name in ("epsilon", "floor", "half_life", "by"):
+            allowed = name in options.get(self.type, ("floor", "half_life", "by"))
+            if getattr(self, name) is not None and not allowed:
+                raise Invalid(f"`{name}` does not apply to the {self.type} policy")
+        if self.half_life is not None:
+            seconds(self.half_life, "half_life")
+
+
+class Analysis(Document):
+    alpha: Annotated[float, Meta(ge=1e-6, le=0.5)] = 0.05
+    mde: Annotated[float, Meta(ge=1e-4, le=100)] = 0.1
+    sides: Literal[1, 2] = 2
+    planned_subjects: Annotated[int, Meta(ge=2, le=10**12)] | None = None
+
+
+class Layer(Document):
+    key: Key
+    share: Annotated[float, Meta(gt=0, le=1)]
+
+
+class Segment(Document):
+    """An attribute to split results by. Without `values`, the first ones seen get a row each."""
+
+    key: Name
+    values: Annotated[list[Name], Meta(min_length=1, max_length=MOST_SEGMENT_VALUES)] | None = None
+
+    def __post_init__(self) -> None:
+        require_distinct("values", self.values or ())
+
+
+class Webhook(Document):
+    url: Url
+    secret: (
+        Annotated[
+            str,
+            Meta(
+                pattern=r"^whsec_(?:[A-Za-z0-9+/]{4}){4,32}[A-Za-z0-9+/]{2}(?:[A-Za-z0-9+/]{2}|[A-Za-z0-9+/]=|==)$(?!\n)"
+            ),
+        ]
+        | None
+    ) = None
+
+
+class Experiment(Document, kw_only=True):
+    key: Key | None = None
+    description: Annotated[str, Meta(max_length=2000)] = ""
+    state: State | None = None
+    winner: Name | None = None
+    variants: Annotated[list[Variant], Meta(min_length=2, max_length=100)]
+    policy: Policy = field(default_factory=Policy)
+    metrics: Annotated[list[Metric], Meta(min_length=1, max_length=20)]
+    traffic: Share | None = None
+    analysis: Analysis = field(default_factory=Analysis)
+    server_only: bool = False
+    targeting: Rule | None = None
+    layer: Layer | None = None
+    segments: Annotated[list[Name | Segment], Meta(max_length=5)] = []
+    auto_stop: bool = False
+    ends_after: Duration | None = None
+    archive_after: Duration | None = None
+    webhook: Url | Webhook | None = None
+    expected_subjects: Annotated[int, Meta(ge=1, le=10**11)] | None = None
+
+    @property
+    def variant_keys(self) -> list[str]:
+        return [variant.key for variant in self.variants]
+
+    @property
+    def declared_segments(self) -> list[Segment]:
+        return [Segment(one) if isinstance(one, str) else one for one in self.segments]
+
+    def metric(self, key: str | None) -> Metric:
+        return next(metric for metric in self.metrics if metric.key == key)
+
+    def window(self, metric: Metric) -> float:
+        """Seconds from enrolment until a subject's value of the metric is final."""
+        if metric.type == "ratio":
+            return max(seconds(self.metric(key).window) for key in (metric.numerator, metric.denominator))
+        return seconds(metric.window)
+
+    def starting_weights(self) -> list[float]:
+        """A fixed split's weights; for a bandit, the equal split that it has before any data."""
+        weights = [variant.weight if self.policy.type == "fixed" else 1.0 for variant in self.variants]
+        # Rounded, so that 1:2 and 0.1:0.2 are the same weights, and so one stratum.
+        return [float(f"{weight / sum(weights):.14g}") for weight in weights]
+
+    def __post_init__(self) -> None:
+        require_distinct("variants", self.variant_keys)
+        require_distinct("metrics", (metric.key for metric in self.metrics))
+        require_distinct("segments", (segment.key for segment in self.declared_segments))
+        if not any(variant.weight for variant in self.variants):
+            raise Invalid("at least one of the `variants` needs a `weight` above zero")
+        for name in ("ends_after", "archive_after"):
+            if getattr(self, name) is not None:
+                seconds(getattr(self, name), name)
+        self._check_metrics()
+        self._check_policy()
+
+    def _check_metrics(self) -> None:
+        if self.metrics[0].guardrail:
+            raise Invalid("the first of the `metrics` is the primary one, and cannot be a `guardrail`")
+        plain = {metric.key for metric in self.metrics if metric.type != "ratio"}
+        for metric in self.metrics:
+            for name in ("numerator", "denominator"):
+                if metric.type == "ratio" and getattr(metric, name) not in plain:
+                    raise Invalid(f"the `{name}` of {metric.key!r} must be another metric here, and no ratio")
+
+    def _check_policy(self) -> None:
+        policy = self.policy
+        if (policy.floor or 0) * len(self.variants) > 1:
+            raise Invalid(f"`policy.floor` times the {len(self.variants)} variants must be at most 1")
+        if policy.by is not None and policy.by not in (segment.key for segment in self.declared_segments):
+            raise Invalid(f"`policy.by` must be one of `segments`, and {policy.by!r} is not")
+        if self.analysis.planned_subjects and policy.type != "fixed":
+            raise Invalid("`analysis.planned_subjects` needs the fixed policy, whose weights never change")

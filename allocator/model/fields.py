@@ -1,0 +1,58 @@
+"""Field types and checks that several documents use."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from datetime import timedelta
+from functools import lru_cache
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from allocator.model.errors import Invalid
+
+LARGEST_VALUE = 1e12
+LONGEST_DURATION = timedelta(days=3650)
+
+# `$` alone would let a final newline through.
+Key = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$(?!\n)")]
+Name = Annotated[str, Meta(min_length=1, max_length=64)]
+Duration = Annotated[str, Meta(max_length=32, description="An ISO 8601 duration", examples=["P7D"])]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Number = Annotated[float, Meta(ge=-LARGEST_VALUE, le=LARGEST_VALUE)]
+Positive = Annotated[float, Meta(gt=0, le=LARGEST_VALUE)]
+Scalar = str | int | float | bool
+
+
+class Document(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """Something a user writes, where a misspelt field must not pass in silence."""
+
+
+@lru_cache(maxsize=1024)
+def seconds(duration: str, field: str = "duration") -> float:
+    """The length of an ISO 8601 duration. Months and years have no fixed length, and are refused."""
+    days = re.sub(r"^P(\d{1,4})W$", lambda weeks: f"P{7 * int(weeks[1])}D", duration)
+    try:
+        length = msgspec.convert(days, timedelta)
+    except msgspec.ValidationError:
+        raise Invalid(
+            f"`{field}` must be an ISO 8601 duration in weeks, days, hours, minutes or seconds, "
+            f"such as P7D or PT30M, not {duration!r}"
+        ) from None
+    if not timedelta(milliseconds=1) <= length <= LONGEST_DURATION:
+        raise Invalid(f"`{field}` must be above zero and at most {LONGEST_DURATION.days} days")
+    return length.total_seconds()
+
+
+def require_printable(field: str, text: str) -> None:
+    # str.isprintable alone refuses the joiners in emoji and Persian, and the spaces of French and Japanese.
+    if not text.isprintable() and any(unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") for c in text):
+        raise Invalid(f"`{field}` must be printable text, without control characters: {text!r}")
+
+
+def require_distinct(field: str, keys: Iterable[str]) -> None:
+    for key, times in Counter(keys).items():
+        if times > 1:
+            raise Invalid(f"`{field}` lists {key!r} more than once")

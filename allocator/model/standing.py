@@ -1,0 +1,37 @@
+"""Where an experiment stands, apart from its counts."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from allocator.model.experiment import State
+from allocator.model.segments import SegmentValue
+
+Action = Literal["wait", "leading", "ship", "keep_control", "investigate"]
+
+# The probability of each variant for the next new subject. `EVERYONE` is always there; under `policy.by`
+# so are the values of that attribute, and a value that is missing is served the weights of `EVERYONE`.
+Weights = dict[SegmentValue, list[float]]
+
+
+class Verdict(Struct, frozen=True):
+    """A `ship` or `keep_control`, recorded when first reached so that it does not flicker."""
+
+    action: Action
+    variant: str | None
+    at: float
+
+
+class Standing(Struct, kw_only=True):
+    """Times are Unix seconds."""
+
+    key: str
+    now: float
+    weights: Weights
+    state: State = "running"
+    epoch: int = 0
+    stopped_at: float | None = None
+    winner: str | None = None
+    verdict: Verdict | None = None
+    uncounted: dict[str, dict[str, int]] = {}  # metric, then reason: events that did not count
+    split_links: int = 0  # linked pairs that were already in different variants

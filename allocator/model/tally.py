@@ -1,0 +1,78 @@
+"""Per-subject rows to `Counts`. The store's scripts keep the same sums as events arrive."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from allocator.model.counts import Counts, Epochs
+from allocator.model.experiment import Experiment
+from allocator.model.metric import Metric
+from allocator.model.moments import Floats, Ints, Moments, Pair, Sample
+from allocator.model.segments import EVERYONE, SegmentValue
+
+
+@dataclass(frozen=True, slots=True)
+class Subjects:
+    """Columns with one entry a subject."""
+
+    row: Ints  # of `Epochs`
+    variant: Ints
+    totals: dict[str, Floats]  # by metric, ratios aside: the net total before the cap; NaN without an event
+    covariates: dict[str, Floats] = field(default_factory=dict)  # by metric; NaN where missing
+    segments: list[Ints] = field(default_factory=list)  # by attribute: the index on the segment axis
+    enrolled: Floats | None = None  # Unix seconds
+
+
+def outcomes(metric: Metric, totals: Floats) -> Floats:
+    """Each subject's one observation of a metric that is no ratio."""
+    if metric.type == "conversion":
+        return (~np.isnan(totals)).astype(np.float64)
+    cap = metric.cap or np.inf
+    return np.clip(np.nan_to_num(totals), -cap, cap)
+
+
+def tally(
+    experiment: Experiment,
+    epochs: Epochs,
+    subjects: Subjects,
+    segments: list[SegmentValue] | None = None,
+    since: dict[str, int] | None = None,
+) -> Counts:
+    """`since` gives the first epoch that an appended metric covers."""
+    segments = segments or [EVERYONE]
+    shape = (len(epochs.number), len(segments), len(experiment.variants))
+    size = int(np.prod(shape))
+    margins = [0, *subjects.segments]
+    cells = np.concatenate([(subjects.row * shape[1] + at) * shape[2] + subjects.variant for at in margins])
+
+    metrics = {}
+    for metric in experiment.metrics:
+        covered = (epochs.number >= (since or {}).get(metric.key, 0)).astype(np.float64)[subjects.row]
+        each = _one_cell_each(experiment, metric, subjects, covered)
+        if subjects.segments:
+            each = each.map(lambda column: np.tile(column, len(margins)))
+        metrics[metric.key] = each.pool(cells, size).map(lambda array: array.reshape(shape))
+
+    if subjects.enrolled is not None:
+        last = np.full(shape[0], -np.inf)
+        np.maximum.at(last, subjects.row, subjects.enrolled)
+        epochs = replace(epochs, last_enrolment=np.where(np.isfinite(last), last, epochs.opened))
+    enrolled = np.bincount(cells, minlength=size).reshape(shape).astype(np.float64)
+    return Counts(epochs, enrolled, metrics, segments)
+
+
+def _one_cell_each(experiment: Experiment, metric: Metric, subjects: Subjects, covered: Floats) -> Moments:
+    source = experiment.metric(metric.numerator or metric.key)
+    totals = subjects.totals[source.key]
+    y = outcomes(source, totals)
+    x = subjects.covariates.get(metric.key)
+    if metric.denominator:
+        x = outcomes(experiment.metric(metric.denominator), subjects.totals[metric.denominator])
+
+    logs = pair = None
+    if metric.model == "lognormal":
+        logs = Sample.each(np.log(np.where(y > 0, y, 1.0)), covered * (y > 0))
+    if x is not None:
+        present = covered * ~np.isnan(x)
+        pair = Pair(Sample.each(x, present), y * present, np.zeros_like(y))
+    return Moments(Sample.each(y, covered), covered * ~np.isnan(totals), logs, pair)

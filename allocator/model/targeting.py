@@ -1,0 +1,81 @@
+"""Rules on a subject's attributes that decide who may enter an experiment."""
+
+import operator
+from collections.abc import Mapping
+from typing import Annotated
+
+from msgspec import Meta, field
+
+from allocator.model.errors import Invalid
+from allocator.model.fields import Document, Name, Scalar
+
+DEEPEST_RULE = 8
+COMPARISONS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
+
+Attributes = Mapping[str, Scalar | None]
+
+
+def as_text(value: Scalar) -> str:
+    """One spelling for a value, so that 17, 17.0 and "17" agree, as they do for subjects."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+class Rule(Document):
+    """Tests on one `attribute`, which must all hold, or one of `all`, `any` and `not` around other rules."""
+
+    attribute: Name | None = None
+    equals: Scalar | None = None
+    among: Annotated[list[Scalar], Meta(max_length=1000)] | None = field(default=None, name="in")
+    prefix: str | None = None
+    lt: float | None = None
+    lte: float | None = None
+    gt: float | None = None
+    gte: float | None = None
+    all_of: "Annotated[list[Rule], Meta(min_length=1, max_length=100)] | None" = field(
+        default=None, name="all"
+    )
+    any_of: "Annotated[list[Rule], Meta(min_length=1, max_length=100)] | None" = field(
+        default=None, name="any"
+    )
+    negated: "Rule | None" = field(default=None, name="not")
+
+    def __post_init__(self) -> None:
+        forms = sum(part is not None for part in (self.attribute, self.all_of, self.any_of, self.negated))
+        tested = any(getattr(self, test) is not None for test in ("equals", "among", "prefix", *COMPARISONS))
+        if forms != 1 or tested != (self.attribute is not None):
+            raise Invalid(
+                "a `targeting` rule is an `attribute` with a test (equals, in, prefix, lt, lte, gt, gte), "
+                "or one of `all`, `any` and `not`"
+            )
+        if self._depth() > DEEPEST_RULE:
+            raise Invalid(f"`targeting` may nest at most {DEEPEST_RULE} deep")
+
+    def _depth(self) -> int:
+        inner = self.all_of or self.any_of or ([self.negated] if self.negated else [])
+        return 1 + max((rule._depth() for rule in inner), default=0)
+
+    def admits(self, attributes: Attributes) -> bool:
+        """A missing attribute fails every test."""
+        if self.all_of:
+            return all(rule.admits(attributes) for rule in self.all_of)
+        if self.any_of:
+            return any(rule.admits(attributes) for rule in self.any_of)
+        if self.negated:
+            return not self.negated.admits(attributes)
+        value = attributes.get(self.attribute or "")
+        return value is not None and self._passes(as_text(value))
+
+    def _passes(self, text: str) -> bool:
+        if self.equals is not None and text != as_text(self.equals):
+            return False
+        if self.among is not None and text not in map(as_text, self.among):
+            return False
+        if self.prefix is not None and not text.startswith(self.prefix):
+            return False
+        bounds = ((compare, getattr(self, name)) for name, compare in COMPARISONS.items())
+        try:
+            return all(compare(float(text), bound) for compare, bound in bounds if bound is not None)
+        except ValueError:
+            return False
