@@ -1,0 +1,88 @@
+import os
+import uuid
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support import waiting
+from tests.support.redis_servers import RedisCluster, RedisServer
+from tests.support.server import Server
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _away_from_the_developers_own_server(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith("ALLOCATOR_") and not name.startswith("ALLOCATOR_TEST_"):
+                patch.delenv(name)
+        patch.setenv("ALLOCATOR_DATA_DIR", str(tmp_path_factory.mktemp("default-data")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def redis_url(tmp_path_factory):
+    """A Redis that tests share with `server`: never flush it. A cluster if ALLOCATOR_TEST_CLUSTER=1."""
+    kind = RedisCluster if os.environ.get("ALLOCATOR_TEST_CLUSTER") == "1" else RedisServer
+    store = kind(tmp_path_factory.mktemp("redis"))
+    yield store.url
+    store.stop()
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory, redis_url):
+    """A server with two workers that tests share, each with its own experiment keys."""
+    shared = Server(tmp_path_factory.mktemp("server"), "--workers", 2, "--redis-url", redis_url)
+    yield shared
+    shared.stop()
+
+
+def _factory(kind, tmp_path_factory):
+    with ExitStack() as stack:
+
+        def start(*args, **options):
+            started = kind(tmp_path_factory.mktemp(kind.__name__), *args, **options)
+            stack.callback(started.stop)
+            return started
+
+        yield start
+
+
+@pytest.fixture
+def start_server(tmp_path_factory):
+    yield from _factory(Server, tmp_path_factory)
+
+
+@pytest.fixture
+def start_redis(tmp_path_factory):
+    yield from _factory(RedisServer, tmp_path_factory)
+
+
+@pytest.fixture
+def start_cluster(tmp_path_factory):
+    yield from _factory(RedisCluster, tmp_path_factory)
+
+
+@pytest.fixture
+def key():
+    """An experiment key that no other test uses."""
+    return f"test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def wait_for():
+    return waiting.wait_for
+
+
+def pytest_terminal_summary(terminalreporter):
+    if _forbidden_skips(terminalreporter.config):
+        terminalreporter.write_line("FAILED: tests were skipped, and ALLOCATOR_TEST_NO_SKIPS=1", red=True)
+
+
+def pytest_sessionfinish(session):
+    if _forbidden_skips(session.config):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def _forbidden_skips(config):
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    return os.environ.get("ALLOCATOR_TEST_NO_SKIPS") == "1" and reporter and reporter.stats.get("skipped")
