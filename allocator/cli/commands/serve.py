@@ -1,0 +1,126 @@
+"""`allocator serve`, and the options that it shares with `allocator demo`."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import click
+
+DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeOptions:
+    host: str
+    port: int
+    workers: int | None
+    data_dir: Path | None
+    redis_url: str | None
+    origins: tuple[str, ...]
+    admin_token: str | None
+    server_token: str | None
+    allow_volatile_redis: bool
+
+
+def _host(text: str) -> str:
+    if not text:  # The socket library would take it to mean every interface.
+        raise ValueError("give an address, such as 127.0.0.1")
+    return text
+
+
+def _token(text: str) -> str:
+    if not re.fullmatch(r"[!-~]+", text):
+        raise ValueError("a token is printable ASCII without spaces")
+    return text
+
+
+def _redis_url(text: str) -> str:
+    """Refuse here what the Redis client would refuse by quoting it, password and all."""
+    with suppress(ValueError):
+        url = urlsplit(text)
+        on_network = url.scheme in ("redis", "rediss") and url.hostname and url.port != 0
+        if on_network and re.fullmatch(r"/?\d*", url.path) and "@" not in url.query + url.fragment:
+            return text
+        if text.startswith("unix://") and url.path:
+            return text
+    raise ValueError(
+        "write it as redis://USER:PASSWORD@HOST:PORT/DB (rediss for TLS) or unix:///PATH, "
+        "and percent-encode any / ? # or @ in the password"
+    )
+
+
+def _origin(text: str) -> str:
+    """The origin as a browser sends it: lower case, in punycode, with no slash and no default port."""
+    with suppress(ValueError):
+        if re.fullmatch(r"[a-zA-Z][\w+.-]*://[^/?#@*\s]+/?", text):
+            url = urlsplit(text)
+            address = url.netloc.lower()
+            if url.port == DEFAULT_PORTS.get(url.scheme):
+                address = address.removesuffix(f":{url.port}")
+            return f"{url.scheme}://{address.encode('idna').decode()}"
+    raise ValueError(f"{text!r} is not an origin such as https://shop.example")
+
+
+def _origins(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    try:
+        return tuple(_origin(text) for texts in given for text in texts.removesuffix(",").split(","))
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _option(flag: str, *names: str, **settings: Any) -> Callable[[Any], Any]:
+    variable = "ALLOCATOR_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, *names, envvar=variable, show_envvar=True, show_default=True, **settings)
+
+
+OPTIONS = [
+    _option("--host", type=_host, metavar="ADDRESS", default="127.0.0.1", help="Where to listen."),
+    _option("--port", type=click.IntRange(0, 65535), metavar="N", default=8000, help="0 picks a free one."),
+    _option(
+        "--workers", type=click.IntRange(1, 128), metavar="N", help="By default half the cores, up to 8."
+    ),
+    _option(
+        "--data-dir",
+        type=click.Path(file_okay=False, path_type=Path),
+        help="Where the embedded Redis keeps its data. Each user has a default.",
+    ),
+    _option("--redis-url", type=_redis_url, metavar="URL", help="Use this Redis or Redis Cluster instead."),
+    _option(
+        "--origin",
+        "origins",
+        multiple=True,
+        callback=_origins,
+        metavar="ORIGIN",
+        help="Let only this site's pages call from a browser. Repeat it for more sites.",
+    ),
+    _option("--admin-token", type=_token, metavar="TOKEN", help="Instead of the generated one."),
+    _option("--server-token", type=_token, metavar="TOKEN", help="Instead of the generated one."),
+    _option("--allow-volatile-redis", is_flag=True, help="Accept a Redis that loses data when it restarts."),
+]
+
+
+def serve_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the fields of `ServeOptions` as keyword arguments."""
+    for option in reversed(OPTIONS):
+        command = option(command)
+    return command
+
+
+@click.command()
+@serve_options
+def serve(**options: Any) -> None:
+    """Run the server.
+
+    Give tokens and passwords by variable: other users of this machine can read a command line.
+    """
+    from allocator.cli.serving import serving
+
+    with serving(ServeOptions(**options)) as server:
+        server.supervise()
+
+
+commands = [serve]

@@ -1,0 +1,137 @@
+"""A whole server, from its options to the moment it is ready, and down again."""
+
+import asyncio
+import http.client
+import os
+import signal
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from allocator.cli.commands.serve import ServeOptions
+from allocator.cli.listening import listen, local_url
+from allocator.cli.supervisor import STOP_SIGNALS, Supervisor
+from allocator.client.local import LocalServer, announce, default_data_dir, find_server
+from allocator.model.errors import Invalid, Unavailable
+from allocator.model.settings import Settings
+from allocator.store.embedded import embedded_redis
+
+BLAS_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+READY_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class RunningServer:
+    url: str
+    admin_token: str
+    server_token: str
+    revive: Callable[[], None]
+    supervise: Callable[[], NoReturn]
+
+
+def default_workers() -> int:
+    """Half the usable cores: Redis and the monitor need the rest."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(8, cores // 2))
+
+
+@contextmanager
+def serving(options: ServeOptions, *, demo: bool = False) -> Iterator[RunningServer]:
+    """Serve while the block runs. Ctrl-C and SIGTERM leave the block quietly.
+
+    A demo has a throwaway Redis whatever the options say.
+    """
+    if options.admin_token and options.admin_token == options.server_token:
+        raise Invalid("The admin token and the server token must differ.")
+    with ExitStack() as stack:
+        # A signal that we were started with ignored stays so only for SIGHUP, which is what nohup asks.
+        stops = [n for n in STOP_SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
+        for number in stops:
+            stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+        try:
+            try:
+                server = _start(stack, options, demo)
+            except KeyboardInterrupt:
+                raise SystemExit(0) from None
+            with suppress(KeyboardInterrupt):
+                yield server
+        finally:
+            for number in stops:
+                signal.signal(number, signal.SIG_IGN)
+
+
+def _start(stack: ExitStack, options: ServeOptions, demo: bool) -> RunningServer:
+    data_dir = options.data_dir.expanduser() if options.data_dir else default_data_dir()
+    embedded = None
+    if demo or not options.redis_url:
+        throwaway = demo and stack.enter_context(tempfile.TemporaryDirectory(prefix="allocator-demo-"))
+        embedded = stack.enter_context(embedded_redis(Path(throwaway or data_dir)))
+    sockets = listen(options.host, options.port, options.workers or default_workers())
+    url = local_url(sockets[0])
+    supervisor = Supervisor(sockets)
+    stack.callback(supervisor.drain)
+    settings = Settings(
+        redis_url=embedded.url if embedded else str(options.redis_url),
+        host=options.host,
+        port=sockets[0].getsockname()[1],
+        workers=len(sockets),
+        admin_token=options.admin_token,
+        server_token=options.server_token,
+        origins=options.origins,
+        allow_volatile_redis=options.allow_volatile_redis,
+        demo=demo,
+    )
+
+    # Imported once, while Redis loads, and shared by the forks. numpy reads the variables on import.
+    os.environ.update(dict.fromkeys(BLAS_THREADS, "1"))
+    from allocator.service.startup import prepare
+    from allocator.web.worker import run_worker
+
+    if embedded:
+        embedded.wait_until_loaded()
+        supervisor.adopt("Redis", embedded)
+    tokens = asyncio.run(prepare(settings))
+    for number, listener in enumerate(sockets, 1):
+        supervisor.fork(f"Worker {number}", partial(run_worker, settings, listener), keep=listener)
+
+    # The commands talk to the server whose data is in the directory, else to the first that came.
+    owns_data = embedded is not None and not demo
+    local = LocalServer(url, tokens.admin, tokens.server)
+    try:
+        if owns_data or not find_server(data_dir):
+            stack.enter_context(announce(local, data_dir))
+    except OSError as error:  # A container on an external Redis may have nowhere to write.
+        click.echo(f"Commands will need ALLOCATOR_URL and a token: {data_dir}: {error.strerror}", err=True)
+
+    _wait_until_ready(url, supervisor)
+    supervisor.fork("The monitor", partial(_monitor, settings))
+    store = data_dir if owns_data else "a throwaway store" if demo else "the Redis of --redis-url"
+    click.echo(f"Allocator is ready at {url}\nWorkers: {settings.workers}. Data: {store}. Ctrl-C stops it.")
+    return RunningServer(url, tokens.admin, tokens.server, supervisor.revive, supervisor.supervise)
+
+
+def _monitor(settings: Settings) -> None:
+    from allocator.service.monitor import run_monitor  # Loads scipy, which the workers do without.
+
+    run_monitor(settings)
+
+
+def _wait_until_ready(url: str, supervisor: Supervisor) -> None:
+    deadline = time.monotonic() + READY_SECONDS
+    while time.monotonic() < deadline:
+        if dead := supervisor.dead():
+            raise Unavailable(f"{dead[0]} ended while the server was starting.")
+        connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=1)
+        with closing(connection), suppress(OSError, http.client.HTTPException):
+            connection.request("GET", "/readyz")
+            if connection.getresponse().status == 200:
+                return
+        time.sleep(0.02)
+    raise Unavailable(f"{url}/readyz did not answer 200 within {READY_SECONDS} s.")

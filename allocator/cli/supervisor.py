@@ -1,0 +1,133 @@
+"""Child processes that are started again when they die, and that end when their parent does."""
+
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NoReturn, Protocol
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+DRAIN_SECONDS = 15
+RESTART_SECONDS = 1  # between two restarts of one child, so that one that cannot start does not spin
+
+
+class Child(Protocol):
+    @property
+    def running(self) -> bool: ...
+
+    def start(self) -> None: ...
+
+    def stop(self) -> int: ...
+
+
+class Fork:
+    """A function in a forked process. It leads a process group, so that its own children end with it."""
+
+    def __init__(self, name: str, target: Callable[[], None]) -> None:
+        self._name = name
+        self._target = target
+
+    def start(self) -> None:
+        self._process = multiprocessing.get_context("fork").Process(name=self._name, target=self._run)
+        self._deadline: float | None = None
+        self._ended = False
+        # Until the child has handlers of its own, a signal would run the parent's.
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        try:
+            self._process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+    def _run(self) -> None:
+        os.setpgid(0, 0)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        self._target()
+
+    @property
+    def running(self) -> bool:
+        return self._process.is_alive()
+
+    def ask_to_stop(self) -> None:
+        if self._deadline is None:
+            self._deadline = time.monotonic() + DRAIN_SECONDS
+            self._process.terminate()
+
+    def stop(self) -> int:
+        self.ask_to_stop()
+        while self.running and time.monotonic() < (self._deadline or 0):
+            time.sleep(0.01)
+        if not self._ended and self._process.pid:
+            self._ended = True
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.join()
+        return self._process.exitcode or 0
+
+
+class Supervisor:
+    def __init__(self, sockets: Sequence[socket.socket]) -> None:
+        # These stay open here, so that connections wait for a worker that is being replaced.
+        self._sockets = sockets
+        self._lifeline, self._lifeline_end = os.pipe()
+        self._children: dict[str, Child] = {}
+        self._forks: list[Fork] = []
+        self._next_restart: dict[str, float] = {}
+
+    def adopt(self, name: str, child: Child) -> None:
+        """Keep a running child alive. Ending it is up to the caller."""
+        self._children[name] = child
+
+    def fork(self, name: str, target: Callable[[], None], keep: socket.socket | None = None) -> None:
+        def run() -> None:
+            os.close(self._lifeline_end)
+            for other in set(self._sockets) - {keep}:
+                other.close()
+            threading.Thread(target=self._end_with_parent, daemon=True).start()
+            target()
+
+        child = Fork(name, run)
+        self._forks.append(child)
+        self.adopt(name, child)
+        child.start()
+
+    def _end_with_parent(self) -> None:
+        os.read(self._lifeline, 1)  # Returns when the parent's end is closed, however it died.
+        os.killpg(0, signal.SIGTERM)
+        time.sleep(DRAIN_SECONDS)
+        os.killpg(0, signal.SIGKILL)
+
+    def dead(self) -> list[str]:
+        return [name for name, child in self._children.items() if not child.running]
+
+    def revive(self) -> None:
+        for name in self.dead():
+            if time.monotonic() >= self._next_restart.get(name, 0):
+                self._next_restart[name] = time.monotonic() + RESTART_SECONDS
+                status = self._children[name].stop()
+                with suppress(OSError):  # A full disk or a closed log must not end the server.
+                    print(f"{name} ended with status {status}; starting it again", file=sys.stderr)
+                self._children[name].start()
+
+    def supervise(self) -> NoReturn:
+        while True:
+            time.sleep(0.1)
+            self.revive()
+
+    def drain(self) -> None:
+        """Refuse new connections, and let the forks finish what they have begun."""
+        for listener in self._sockets:
+            listener.close()
+        for child in self._forks:
+            child.ask_to_stop()
+        for child in self._forks:
+            child.stop()
+        os.close(self._lifeline)
+        os.close(self._lifeline_end)
