@@ -1,0 +1,52 @@
+# Each target installs what it needs into .venv. ARGS goes to the server or to pytest.
+
+BIN := .venv/bin
+NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
+PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
+	$$python -c '$(NEW_ENOUGH)' 2>/dev/null && echo $$python && break; done)
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
+
+.PHONY: run demo test test-extra test-all lint constraints redis
+.NOTPARALLEL:
+
+run: $(if $(ALLOCATOR_REDIS_URL)$(findstring --redis-url,$(ARGS)),.venv/installed,redis)
+	@$(BIN)/allocator serve $(ARGS)
+
+demo: redis
+	@$(BIN)/allocator demo $(ARGS)
+
+test: .venv/dev-installed redis
+	$(PYTEST) -m "not extra" $(ARGS)
+
+# These need Chromium, Node and nginx.
+test-extra: .venv/dev-installed redis
+	$(PYTEST) -m extra $(ARGS)
+
+test-all: test test-extra
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Resolved for the oldest Python we support, whose versions also install on the newer ones.
+constraints: | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv pip compile pyproject.toml --all-extras --python-version 3.11 --upgrade \
+		--quiet --no-header --no-annotate --output-file constraints.txt
+
+redis: .venv/installed
+	@sh scripts/ensure-redis.sh .venv
+
+$(BIN)/pip:
+	$(or $(PYTHON),$(error Allocator needs Python 3.11 or later. Install it, or pass PYTHON=/path/to/python)) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
+	@touch $@
+
+.venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[dev]'
+	@touch $@ .venv/installed

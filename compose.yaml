@@ -1,0 +1,40 @@
+services:
+  allocator:
+    build: .
+    init: true
+    restart: unless-stopped
+    stop_grace_period: 30s
+    ports:
+      - "127.0.0.1:8000:8000"
+    environment:
+      ALLOCATOR_REDIS_URL: redis://redis:6379
+      # Without a value, each is taken from the shell or from .env, if it is set there.
+      ALLOCATOR_ADMIN_TOKEN:
+      ALLOCATOR_SERVER_TOKEN:
+      ALLOCATOR_ORIGIN:
+      ALLOCATOR_WORKERS:
+    networks: [default, store]
+    depends_on:
+      redis:
+        condition: service_healthy
+
+  redis:
+    image: redis:8
+    restart: unless-stopped
+    command: >-
+      redis-server --appendonly yes --appendfsync always --save ""
+      --maxmemory-policy noeviction --hash-max-listpack-entries 512
+    volumes:
+      - redis-data:/data
+    networks: [store]
+    healthcheck:
+      test: redis-cli ping | grep -q PONG
+      interval: 2s
+      start_period: 10m # A big append-only file takes a while to load.
+
+networks:
+  store:
+    internal: true
+
+volumes:
+  redis-data:
