@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, field
+from msgspec import Meta, field, json
 
 from allocator.model.errors import Invalid
 from allocator.model.fields import (
@@ -19,10 +19,19 @@ from allocator.model.metric import Metric
 from allocator.model.targeting import Rule
 
 MOST_SEGMENT_VALUES = 20
+LARGEST_PAYLOAD = 16_384
+DEEPEST_PAYLOAD = 32
 
 State = Literal["running", "paused", "stopped", "archived"]
 PolicyType = Literal["fixed", "epsilon_greedy", "thompson", "top_two"]
 Url = Annotated[str, Meta(pattern=r"^https?://[^\s/?#]+\S*$(?!\n)", max_length=2000)]
+
+
+def _deeper_than(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    inner = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_deeper_than(item, levels - 1) for item in inner)
 
 
 class Variant(Document):
@@ -32,6 +41,10 @@ class Variant(Document):
 
     def __post_init__(self) -> None:
         require_printable("key", self.key)
+        if _deeper_than(self.payload, DEEPEST_PAYLOAD):
+            raise Invalid(f"`payload` may nest at most {DEEPEST_PAYLOAD} deep")
+        if len(json.encode(self.payload)) > LARGEST_PAYLOAD:
+            raise Invalid(f"`payload` may take at most {LARGEST_PAYLOAD:,} bytes of JSON")
 
 
 class Policy(Document):

@@ -1,0 +1,37 @@
+"""What an operator sees of experiments at a glance."""
+
+from msgspec import Struct
+
+from allocator.model.experiment import PolicyType, State
+from allocator.model.standing import Action
+
+
+class Outlook(Struct, frozen=True):
+    """The part of a summary that takes statistics. The monitor keeps it up to date."""
+
+    leader: str | None = None
+    decision: Action = "wait"
+    alarms: tuple[str, ...] = ()
+
+
+class Summary(Struct):
+    key: str
+    description: str
+    state: State
+    policy: PolicyType
+    subjects: int
+    leader: str | None
+    decision: Action
+    alarms: tuple[str, ...]
+
+
+class Page(Struct):
+    experiments: list[Summary]
+    next: str | None
+
+
+class Change(Struct):
+    """An entry in an experiment's log. `at` is in Unix seconds."""
+
+    at: float
+    text: str

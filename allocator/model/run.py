@@ -1,0 +1,80 @@
+"""A run: one life of an experiment's key, from its creation to its deletion, as it is stored."""
+
+from hashlib import sha256
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from allocator.model.experiment import MOST_SEGMENT_VALUES, Experiment, State
+from allocator.model.segments import EVERYONE, SegmentValue
+from allocator.model.standing import Verdict, Weights
+
+Span = tuple[float, float]
+
+
+class Epoch(Struct, frozen=True, omit_defaults=True):
+    number: int
+    opened: float
+    weights: list[float]
+    by: str | None = None
+    group_weights: dict[int, list[float]] = {}  # by segment code; any other value gets `weights`
+
+
+class Run(Struct, kw_only=True, omit_defaults=True):
+    """Times are Unix seconds on Redis's clock."""
+
+    key: str
+    id: str
+    salt: str
+    buckets: int
+    created_at: float
+    experiment: Experiment  # without key, state, winner and traffic, which are kept beside it
+    state: State
+    traffic: float
+    epoch: Epoch
+    revision: int = 1  # counts changes to what `document` gives
+    first_epoch: int = 0  # earlier ones belong to a definition that enrolled nobody
+    since: dict[str, int] = {}  # the first epoch of each appended metric
+    segment_values: dict[str, list[str]] = {}  # discovered ones, in order
+    layer_spans: list[Span] = []
+    sealed_at: float | None = None  # enrols nobody while its definition is replaced
+    started_at: float | None = None
+    stopped_at: float | None = None
+    winner: str | None = None
+    verdict: Verdict | None = None
+    alarms: list[str] = []  # already announced
+
+    @property
+    def etag(self) -> str:
+        return f'"{self.id}-{self.revision}"'
+
+    @property
+    def preview_key(self) -> str:
+        return sha256(f"preview{self.salt}".encode()).hexdigest()[:24]
+
+    def document(self) -> Experiment:
+        return replace(
+            self.experiment, key=self.key, state=self.state, winner=self.winner, traffic=self.traffic
+        )
+
+    def segment_codes(self) -> dict[SegmentValue, int]:
+        """The byte that stands for each segment in records and counters, in the order of the segment axis."""
+        codes = {EVERYONE: 0}
+        for position, segment in enumerate(self.experiment.declared_segments):
+            other = 1 + position * (MOST_SEGMENT_VALUES + 1)
+            values = segment.values or self.segment_values.get(segment.key, [])
+            codes |= {SegmentValue(segment.key, value): other + 1 + i for i, value in enumerate(values)}
+            codes[SegmentValue(segment.key, None)] = other
+        return codes
+
+    def weights(self) -> Weights:
+        """What the next new subject is drawn by."""
+        groups = self.epoch.group_weights
+        by_value = {value: groups[code] for value, code in self.segment_codes().items() if code in groups}
+        return {EVERYONE: self.epoch.weights, **by_value}
+
+    def next_epoch(self, weights: Weights, now: float) -> "Run":
+        codes = self.segment_codes()
+        groups = {codes[value]: row for value, row in weights.items() if value != EVERYONE}
+        epoch = Epoch(self.epoch.number + 1, now, weights[EVERYONE], self.experiment.policy.by, groups)
+        return replace(self, epoch=epoch)
