@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import signal
 import socket
-import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -113,7 +112,7 @@ class Supervisor:
                 self._next_restart[name] = time.monotonic() + RESTART_SECONDS
                 status = self._children[name].stop()
                 with suppress(OSError):  # A full disk or a closed log must not end the server.
-                    print(f"{name} ended with status {status}; starting it again", file=sys.stderr)
+                    os.write(2, f"{name} ended with status {status}; starting it again\n".encode())
                 self._children[name].start()
 
     def supervise(self) -> NoReturn:

@@ -50,6 +50,7 @@ def announce(server: LocalServer, data_dir: Path) -> Iterator[None]:
         fcntl.flock(file, fcntl.LOCK_EX)
         file.write(msgspec.json.encode(server))
         file.flush()
+        os.register_at_fork(after_in_child=file.close)  # Or the lock would outlive a killed server.
         os.replace(draft, path)
         try:
             yield
