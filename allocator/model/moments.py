@@ -3,6 +3,7 @@
 Sums of squares are centred on each cell's own mean, because raw ones cancel when the mean is large.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -16,12 +17,12 @@ Ints = NDArray[np.intp]
 
 def divide(top: Floats, bottom: Floats) -> Floats:
     """top / bottom, and 0 where bottom is 0: an empty cell adds nothing to a sum."""
-    return np.divide(top, bottom, out=np.zeros(np.broadcast(top, bottom).shape), where=bottom != 0)
+    return top / np.where(bottom == 0, np.inf, bottom)
 
 
 def sum_by(values: Floats, labels: Ints, size: int) -> Floats:
     """Add up the entries of the first axis that share a label in range(size)."""
-    width = int(np.prod(values.shape[1:]))
+    width = math.prod(values.shape[1:])
     cells = labels if width == 1 else (labels[:, None] * width + np.arange(width)).ravel()
     sums = np.bincount(cells, values.ravel(), size * width).astype(np.float64, copy=False)
     return sums.reshape(size, *values.shape[1:])
@@ -58,6 +59,17 @@ class Sample:
         offset = self.mean - divide(total, n)[labels]
         return Sample(n, total, sum_by(self.spread + self.n * offset**2, labels, size))
 
+    def join(self, other: "Sample") -> "Sample":
+        """Take each cell and its counterpart as one sample."""
+        n = self.n + other.n
+        between = divide(self.n * other.n, n) * (self.mean - other.mean) ** 2
+        return Sample(n, self.total + other.total, self.spread + other.spread + between)
+
+    def minus(self, slope: Floats, x: "Sample", cross: Floats) -> "Sample":
+        """The sample y − slope · x, for an x over the same subjects."""
+        spread = self.spread - 2 * slope * cross + slope**2 * x.spread
+        return Sample(self.n, self.total - slope * x.total, np.maximum(spread, 0))
+
 
 @dataclass(frozen=True, slots=True)
 class Pair:
@@ -78,6 +90,12 @@ class Pair:
         x_offset = self.x.mean - x.mean[labels]
         y_offset = divide(self.y_total, self.x.n) - divide(y_total, x.n)[labels]
         return Pair(x, y_total, sum_by(self.cross + self.x.n * x_offset * y_offset, labels, size))
+
+    def join(self, other: "Pair") -> "Pair":
+        x = self.x.join(other.x)
+        y_gap = divide(self.y_total, self.x.n) - divide(other.y_total, other.x.n)
+        between = divide(self.x.n * other.x.n, x.n) * (self.x.mean - other.x.mean) * y_gap
+        return Pair(x, self.y_total + other.y_total, self.cross + other.cross + between)
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,3 +137,8 @@ class Moments:
             self.logs and self.logs.pool(labels, size),
             self.pair and self.pair.pool(labels, size),
         )
+
+    def merged(self) -> "Moments":
+        """All entries of the first axis as one, without that axis."""
+        rows = len(self.conversions)
+        return (self if rows == 1 else self.pool(np.zeros(rows, dtype=np.intp), 1))[0]

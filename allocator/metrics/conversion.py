@@ -1,0 +1,41 @@
+"""A rate: each subject converts once or not at all. The posterior is a beta."""
+
+import numpy as np
+
+from allocator.metrics import means, priors
+from allocator.metrics.drift import level
+from allocator.model.metric import Prior
+from allocator.model.moments import Moments, divide
+from allocator.stats.arrays import quietly
+from allocator.stats.distributions import Beta
+from allocator.stats.sequential import Contrast
+
+
+@quietly
+def contrast(a: Moments, b: Moments) -> Contrast:
+    """The variance is the larger of Greenland and Robins's for the ratio, and the hypergeometric one."""
+    n_a, n_b, rate_a, rate_b = a.outcome.n, b.outcome.n, a.outcome.mean, b.outcome.mean
+    weights, both = means.Weighting.of(a.outcome, b.outcome), a.outcome.join(b.outcome)
+    for_ratio = weights.average(divide(n_a * rate_a * (1 - rate_b) + n_b * rate_b * (1 - rate_a), both.n))
+    under_null = weights.average(both.variance)
+    mean_a, mean_b = weights.average(rate_a), weights.average(rate_b)
+    return Contrast(
+        baseline=mean_a,
+        variant=mean_b,
+        weight=weights.total,
+        variance=np.maximum(for_ratio, under_null) / weights.total,
+        plain_variance=weights.own_variance(a.outcome, both) + weights.own_variance(b.outcome, both),
+        scale=(mean_a + mean_b) / 2,
+    )
+
+
+def posterior(strata: Moments, prior: Prior | None) -> Beta:
+    alpha, beta = priors.stated_shapes(prior) or (1.0, 1.0)
+    if stated := priors.stated_moments(prior):
+        mean, variance = stated
+        size = min(mean * (1 - mean) / variance - 1, priors.LARGEST_SHAPE)
+        alpha, beta = mean * size, (1 - mean) * size
+    converted, exposure = level(strata.outcome.n, strata.outcome.total)
+    successes = alpha + priors.with_control(prior, converted)
+    failures = beta + priors.with_control(prior, np.maximum(exposure - converted, 0))
+    return Beta(np.maximum(successes, priors.LEAST_SHAPE), np.maximum(failures, priors.LEAST_SHAPE))

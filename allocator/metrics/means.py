@@ -1,0 +1,73 @@
+"""The stratified contrast of two means. Cells are [stratum, ...], and the result drops the first axis."""
+
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from allocator.model.moments import Floats, Moments, Sample, divide
+from allocator.stats.arrays import quietly, rounding_error
+from allocator.stats.sequential import Contrast
+
+# A mean near zero gives no scale for relative effects. This share of the mean absolute value stands in.
+LEAST_SCALE = 0.25
+
+
+class Weighting(NamedTuple):
+    """Mantel-Haenszel weights h = n_a n_b / (n_a + n_b), which are 0 where a stratum lacks a variant."""
+
+    each: Floats
+    total: Floats
+
+    @classmethod
+    def of(cls, a: Sample, b: Sample) -> Self:
+        each = divide(a.n * b.n, a.n + b.n)
+        return cls(each, each.sum(axis=0))
+
+    def average(self, values: Floats) -> Floats:
+        average: Floats = (self.each * values).sum(axis=0) / self.total
+        return average
+
+    def variance(self, cells: Sample, unit_variance: Floats) -> Floats:
+        """Of the average of one variant's cell means."""
+        return self.average(self.each * divide(unit_variance, cells.n)) / self.total
+
+    def own_variance(self, cells: Sample, both: Sample) -> Floats:
+        return self.variance(cells, np.where(cells.n > 1, cells.variance, both.variance))
+
+
+def cautious_variance(pooled: Floats, of_a: Floats, of_b: Floats, mean_a: Floats, mean_b: Floats) -> Floats:
+    """The largest of three variances of a difference, because each alone fails on some data.
+
+    `pooled` takes both variants as one sample. Welch's holds when their variances differ, and the third,
+    the variance of the log ratio, when the variant with fewer subjects has yet to meet its large values.
+    """
+    ratio = np.where((mean_a > 0) & (mean_b > 0), mean_b / mean_a, 1)
+    return np.maximum(pooled, np.maximum(of_a + of_b, of_a * ratio + of_b / ratio))
+
+
+@quietly
+def contrast(a: Moments, b: Moments) -> Contrast:
+    return of_samples(a.outcome, b.outcome, a.conversions + b.conversions)
+
+
+def of_samples(a: Sample, b: Sample, conversions: Floats) -> Contrast:
+    weights, both = Weighting.of(a, b), a.join(b)
+    mean_a, mean_b = weights.average(a.mean), weights.average(b.mean)
+    of_a, of_b = weights.own_variance(a, both), weights.own_variance(b, both)
+    pooled = weights.average(both.variance) / weights.total
+    variance = cautious_variance(pooled, of_a, of_b, mean_a, mean_b)
+    scale = np.maximum(np.abs(mean_a + mean_b) / 2, LEAST_SCALE * typical_size(weights, both, conversions))
+    return above_rounding(Contrast(mean_a, mean_b, weights.total, variance, of_a + of_b, scale), both.n)
+
+
+def typical_size(weights: Weighting, both: Sample, conversions: Floats) -> Floats:
+    """Near the mean absolute value: the root mean square of the subjects with an event, times their share."""
+    square = both.mean**2 + divide(both.spread, both.n)
+    return np.sqrt(weights.average(divide(conversions, both.n)) * weights.average(square))
+
+
+def above_rounding(found: Contrast, n: Floats) -> Contrast:
+    """Constant values differ in their last digits, which must not pass for an effect."""
+    noise = rounding_error(found.scale, n.sum(axis=0)) ** 2
+    return replace(found, variance=np.where(found.variance > 0, np.maximum(found.variance, noise), 0))

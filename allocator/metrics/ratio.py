@@ -1,0 +1,66 @@
+"""One metric's total over another's, such as revenue an order. Subjects are the units (the delta method)."""
+
+import numpy as np
+
+from allocator.metrics import means
+from allocator.metrics.drift import Levelled, level, typical_event
+from allocator.metrics.value import normal_mean
+from allocator.model.metric import Prior
+from allocator.model.moments import Floats, Moments, Pair, Sample, divide
+from allocator.stats.arrays import quietly
+from allocator.stats.distributions import Normal
+from allocator.stats.sequential import Contrast
+
+
+def residuals(y: Sample, pair: Pair, ratio: Floats) -> Sample:
+    """y − ratio · x, whose mean moves as the ratio does, times the mean of x."""
+    found = y.minus(ratio, pair.x, pair.cross)
+    # Where y is a fixed multiple of x, all that is left is the rounding of the subtraction.
+    return Sample(found.n, found.total, np.maximum(found.spread, 1e-14 * y.spread))
+
+
+@quietly
+def contrast(a: Moments, b: Moments) -> Contrast:
+    """Numerators and denominators are each averaged over strata first, so no stratum needs a denominator."""
+    assert a.pair
+    assert b.pair
+    weights = means.Weighting.of(a.outcome, b.outcome)
+    y, pair = a.outcome.join(b.outcome), a.pair.join(b.pair)
+    x_a, x_b, x = (_positive(weights.average(one.x.mean)) for one in (a.pair, b.pair, pair))
+    ratio_a, ratio_b = weights.average(a.outcome.mean) / x_a, weights.average(b.outcome.mean) / x_b
+    ratio = weights.average(y.mean) / x
+    both = residuals(y, pair, ratio)
+
+    of_a = weights.own_variance(residuals(a.outcome, a.pair, ratio_a), both) / x_a**2
+    of_b = weights.own_variance(residuals(b.outcome, b.pair, ratio_b), both) / x_b**2
+    # Under the null, a variant's ratio is as exact as the denominator that it happened to collect is large.
+    pooled = (
+        weights.variance(a.outcome, both.variance) / x_a + weights.variance(b.outcome, both.variance) / x_b
+    )
+    variance = means.cautious_variance(pooled / x, of_a, of_b, ratio_a, ratio_b)
+    typical = means.typical_size(weights, y, a.conversions + b.conversions) / x
+    scale = np.maximum(np.abs(ratio), means.LEAST_SCALE * typical)
+    return means.above_rounding(Contrast(ratio_a, ratio_b, weights.total, variance, of_a + of_b, scale), y.n)
+
+
+def _positive(denominator: Floats) -> Floats:
+    return np.where(denominator > 0, denominator, np.nan)
+
+
+def levelled(strata: Moments) -> tuple[Levelled, Floats]:
+    """Each variant's ratio with drift taken out, and its sum of squared residuals."""
+    whole = strata.merged()
+    assert strata.pair
+    assert whole.pair
+    spread = residuals(whole.outcome, whole.pair, divide(whole.outcome.total, whole.pair.x.total)).spread
+    size, total = strata.pair.x.total, strata.outcome.total
+    if (size < 0).any():
+        return Levelled(whole.outcome.total, np.maximum(whole.pair.x.total, 0)), spread
+    # A numerator without a denominator in its own stratum says nothing about drift.
+    matched = np.where(size.sum(axis=1, keepdims=True) > 0, total, 0)
+    found = level(size, matched, typical_event(strata))
+    return Levelled(found.total + (total - matched).sum(axis=0), found.exposure), spread
+
+
+def posterior(strata: Moments, prior: Prior | None) -> Normal:
+    return normal_mean(*levelled(strata), strata.conversions.sum(), prior)

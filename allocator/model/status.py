@@ -1,0 +1,156 @@
+"""The status document. A number that is undefined is None, never NaN."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from allocator.model.experiment import PolicyType, State
+from allocator.model.metric import MetricType
+from allocator.model.standing import Action
+
+Interval = tuple[float, float]
+
+
+class Allocation(Struct):
+    key: str
+    subjects: int
+    weight: float
+
+
+class Posterior(Struct):
+    family: str
+    alpha: float | None
+    beta: float | None
+    mean: float | None
+    sd: float | None
+    interval: Interval | None
+
+
+class Observed(Struct):
+    key: str
+    subjects: int
+    conversions: int
+    total: float
+    mean: float | None
+    sd: float | None
+
+
+class VariantResult(Observed):
+    posterior: Posterior
+    probability_best: float | None
+    expected_loss: float | None
+
+
+class Sequential(Struct):
+    p_value: float
+    significant: bool
+    difference_interval: Interval | None
+    lift_interval: Interval | None
+
+
+class Matured(Sequential):
+    subjects: int
+    difference: float | None
+    lift: float | None
+
+
+class Bayesian(Struct):
+    probability_better: float | None
+    lift_interval: Interval | None
+    gain_per_1000: float | None
+    risk_per_1000: float | None
+
+
+class Effect(Struct):
+    variant: str
+    baseline: str
+    difference: float | None
+    lift: float | None
+    variance_removed: float | None
+    sequential: Sequential
+
+
+class GuardrailCheck(Struct):
+    harmed: bool
+    margin_met: bool | None
+
+
+class Comparison(Effect):
+    matured: Matured | None
+    bayesian: Bayesian
+    guardrail: GuardrailCheck | None = None
+
+
+class MetricResult(Struct):
+    key: str
+    type: MetricType
+    goal: Literal["increase", "decrease"]
+    guardrail: bool
+    variants: list[VariantResult]
+    comparisons: list[Comparison]
+    uncounted: dict[str, int]
+
+
+class SampleRatio(Struct):
+    p_value: float
+    alarm: bool
+
+
+class Outlier(Struct):
+    metric: str
+    variant: str
+    value: float
+    share: float
+
+
+class Health(Struct):
+    sample_ratio: SampleRatio
+    outliers: list[Outlier]
+    split_links: int
+    warnings: list[str]
+
+
+class Decision(Struct):
+    action: Action
+    variant: str | None
+    summary: str
+    decided_at: float | None = None
+    subjects_needed: int | None = None
+    seconds_needed: float | None = None
+
+
+class BanditGain(Struct):
+    metric: str
+    gain: float
+    relative_gain: float | None
+
+
+class SegmentMetric(Struct):
+    key: str
+    variants: list[Observed]
+    comparisons: list[Effect]
+
+
+class SegmentResult(Struct):
+    attribute: str
+    value: str | None
+    subjects: int
+    variants: list[Allocation]
+    sample_ratio: SampleRatio
+    metrics: list[SegmentMetric]
+    exploratory: bool = True
+
+
+class Status(Struct):
+    experiment: str
+    state: State
+    policy: PolicyType
+    epoch: int
+    subjects: int
+    winner: str | None
+    variants: list[Allocation]
+    metrics: list[MetricResult]
+    health: Health
+    decision: Decision
+    bandit: BanditGain | None
+    segments: list[SegmentResult]

@@ -1,0 +1,1 @@
+"""When an epoch is due, and the weights for the next one."""

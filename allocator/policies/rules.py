@@ -1,0 +1,48 @@
+"""Each bandit policy, as a rule from what is believed of the variants to their weights."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from allocator.model.experiment import Policy
+from allocator.model.moments import Floats
+
+DEFAULT_EPSILON = 0.1
+
+
+class Belief(NamedTuple):
+    probability_best: Floats
+    merit: Floats  # the posterior mean, negated where less is better
+
+
+def thompson(policy: Policy, belief: Belief) -> Floats:
+    return _with_floor(policy, belief.probability_best)
+
+
+def top_two(policy: Policy, belief: Belief) -> Floats:
+    """Half the time the variant that Thompson sampling draws, and else the first other one that it draws."""
+    best = np.maximum(belief.probability_best, 1e-12)
+    best /= best.sum()
+    odds = best / (1 - best)
+    shares = best * (1 + (odds.sum() - odds))
+    return _with_floor(policy, shares / shares.sum())
+
+
+def epsilon_greedy(policy: Policy, belief: Belief) -> Floats:
+    epsilon = policy.epsilon or DEFAULT_EPSILON
+    leaders = np.isclose(belief.merit, belief.merit.max(), rtol=1e-13, atol=0)
+    weights: Floats = epsilon / len(leaders) + (1 - epsilon) * leaders / leaders.sum()
+    return weights
+
+
+def _with_floor(policy: Policy, shares: Floats) -> Floats:
+    floor = min(0.01, 0.1 / len(shares)) if policy.floor is None else policy.floor
+    return floor + (1 - len(shares) * floor) * shares
+
+
+RULES: dict[str, Callable[[Policy, Belief], Floats]] = {
+    "thompson": thompson,
+    "top_two": top_two,
+    "epsilon_greedy": epsilon_greedy,
+}

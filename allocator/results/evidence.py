@@ -1,0 +1,110 @@
+"""One metric's evidence, worked out only as far as it is asked for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from allocator.metrics import kinds
+from allocator.metrics.strata import Strata, stratify
+from allocator.model.counts import Counts
+from allocator.model.experiment import Experiment
+from allocator.model.metric import Metric
+from allocator.model.moments import Floats, Ints, Moments
+from allocator.model.standing import Standing
+from allocator.stats.arrays import Bools
+from allocator.stats.distributions import Distribution
+from allocator.stats.sequential import Contrast, Design, Reading
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """One metric over some of the subjects, with each `variant` tested against its `baseline`."""
+
+    experiment: Experiment
+    metric: Metric
+    strata: Moments  # [stratum, variant]
+    baseline: Ints
+    variant: Ints
+
+    @cached_property
+    def subjects(self) -> float:
+        return float(self.strata.outcome.n.sum())
+
+    @cached_property
+    def contrast(self) -> Contrast:
+        return kinds.contrast(self.metric, self.strata, self.baseline, self.variant)
+
+    @cached_property
+    def reading(self) -> Reading:
+        return self.design(self.subjects).read(self.contrast)
+
+    @cached_property
+    def posterior(self) -> Distribution:
+        return kinds.posterior(self.metric, self.strata)
+
+    def design(self, subjects: Floats | float) -> Design:
+        analysis, comparisons = self.experiment.analysis, len(self.variant)
+        if self.metric.guardrail:
+            # Harm must show early and on the side that nobody hopes for, so no plan and both sides.
+            guardrails = sum(metric.guardrail for metric in self.experiment.metrics)
+            return Design(analysis.alpha, analysis.mde, comparisons * guardrails)
+        direction = self.metric.sign if analysis.sides == 1 else 0
+        progress = subjects / analysis.planned_subjects if analysis.planned_subjects else None
+        return Design(analysis.alpha, analysis.mde, comparisons, direction, progress)
+
+    @property
+    def better(self) -> Bools:
+        return self.reading.significant & (self.metric.sign * self.contrast.difference > 0)
+
+    @property
+    def worse(self) -> Bools:
+        return self.reading.significant & (self.metric.sign * self.contrast.difference < 0)
+
+    def rules_out(self, lift: float) -> Bools:
+        """Whether the interval ends short of this lift, or of that share of the baseline's size."""
+        end, side = (1, 1) if lift > 0 else (0, -1)
+        relative = self.reading.lift_interval[end]
+        absolute = self.reading.difference_interval[end] - lift * np.abs(self.contrast.baseline)
+        return side * np.where(np.isnan(relative), absolute, relative - lift) < 0
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Gives the cohorts of each metric. Unless told otherwise, they test each variant against the control."""
+
+    experiment: Experiment
+    counts: Counts
+    standing: Standing
+    pairs: tuple[Ints, Ints] | None = None  # baselines, variants
+
+    @cached_property
+    def strata(self) -> Strata:
+        return stratify(self.counts.epochs)
+
+    @cached_property
+    def _cohorts(self) -> dict[tuple[str, bytes], Cohort]:
+        return {}
+
+    def open(self, metric: Metric) -> Cohort:
+        """Every subject, whether or not its window has closed."""
+        return self._cohort(metric, np.ones(len(self.counts.subjects), dtype=bool))
+
+    def matured(self, metric: Metric) -> Cohort:
+        """The epochs in which every window closed, both before now and before the stop."""
+        now, stopped_at = self.standing.now, self.standing.stopped_at
+        horizon = now if stopped_at is None else min(now, stopped_at)
+        return self._cohort(
+            metric, self.counts.epochs.last_enrolment + self.experiment.window(metric) < horizon
+        )
+
+    def _cohort(self, metric: Metric, rows: Bools) -> Cohort:
+        key = metric.key, rows.tobytes()
+        if key not in self._cohorts:
+            others = np.arange(1, len(self.experiment.variants))
+            share = None if rows.all() else rows.astype(np.float64)
+            strata = self.strata.pool(self.counts.metrics[metric.key][:, 0], share)
+            self._cohorts[key] = Cohort(
+                self.experiment, metric, strata, *(self.pairs or (0 * others, others))
+            )
+        return self._cohorts[key]

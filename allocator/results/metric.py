@@ -1,0 +1,172 @@
+"""One metric's part of the status."""
+
+from typing import Any
+
+import numpy as np
+from msgspec.structs import astuple
+
+from allocator.metrics.ratio import residuals
+from allocator.model.metric import Metric
+from allocator.model.moments import Floats, Ints, Moments
+from allocator.model.status import (
+    Bayesian,
+    Comparison,
+    Effect,
+    GuardrailCheck,
+    Matured,
+    MetricResult,
+    Observed,
+    Posterior,
+    Sequential,
+    VariantResult,
+)
+from allocator.results.evidence import Cohort, Evidence
+from allocator.results.numbers import intervals, plain, whole
+from allocator.results.verdict import margin_met
+from allocator.stats.arrays import quietly
+from allocator.stats.best import rank
+from allocator.stats.distributions import Beta, Gamma
+from allocator.stats.pairs import Pairs
+from allocator.stats.sequential import Contrast, Reading
+
+
+def metric_result(evidence: Evidence, metric: Metric, among: Evidence | None) -> MetricResult:
+    """`among` has further pairs. Those against the control keep their own, milder correction."""
+    found = comparisons(evidence, metric)
+    if metric.guardrail:
+        met = margin_met(evidence, metric)
+        for at, harmed in enumerate(evidence.open(metric).worse.tolist()):
+            found[at].guardrail = GuardrailCheck(harmed, None if met is None else bool(met[at]))
+    if among:
+        found += comparisons(among, metric)[len(found) :]
+    return MetricResult(
+        key=metric.key,
+        type=metric.type,
+        goal=metric.goal or "increase",
+        guardrail=metric.guardrail,
+        variants=_variants(evidence.open(metric)),
+        comparisons=found,
+        uncounted=evidence.standing.uncounted.get(metric.key, {}),
+    )
+
+
+def comparisons(evidence: Evidence, metric: Metric) -> list[Comparison]:
+    cohort = evidence.open(metric)
+    keys = evidence.experiment.variant_keys
+    tested = effects(keys, cohort.baseline, cohort.variant, cohort.contrast, cohort.reading)
+    return [
+        Comparison(*astuple(effect), matured, bayesian)  # type: ignore[call-arg]
+        for effect, matured, bayesian in zip(
+            tested, _matured(evidence.matured(metric)), _bayesian(cohort), strict=True
+        )
+    ]
+
+
+def effects(
+    keys: list[str], baseline: Ints, variant: Ints, contrast: Contrast, reading: Reading
+) -> list[Effect]:
+    removed = contrast.variance_removed
+    return list(
+        map(
+            Effect,
+            [keys[at] for at in variant.tolist()],
+            [keys[at] for at in baseline.tolist()],
+            plain(contrast.difference),
+            plain(contrast.lift),
+            [None] * len(variant) if removed is None else plain(removed),
+            map(Sequential, *_columns(reading)),
+        )
+    )
+
+
+def _columns(reading: Reading) -> tuple[list[Any], ...]:
+    ends = intervals(reading.difference_interval), intervals(reading.lift_interval)
+    return reading.p_value.tolist(), reading.significant.tolist(), *ends
+
+
+@quietly
+def observed(keys: list[str], metric: Metric, cells: Moments) -> list[Observed]:
+    values = cells.outcome
+    mean, variance = values.total / values.n, values.variance
+    if metric.type == "ratio" and cells.pair:
+        mean = np.where(cells.pair.x.total > 0, values.total / cells.pair.x.total, np.nan)
+        variance = residuals(values, cells.pair, mean).variance / cells.pair.x.mean**2
+    sd = np.sqrt(np.where(values.n > 1, variance, np.nan))
+    return list(
+        map(
+            Observed,
+            keys,
+            whole(values.n),
+            whole(cells.conversions),
+            values.total.tolist(),
+            plain(mean),
+            plain(sd),
+        )
+    )
+
+
+def _matured(cohort: Cohort) -> list[Matured | None]:
+    if not cohort.subjects:
+        return [None] * len(cohort.variant)
+    n = cohort.strata.outcome.n.sum(axis=0)
+    subjects = whole(n[cohort.baseline] + n[cohort.variant])
+    estimates = plain(cohort.contrast.difference), plain(cohort.contrast.lift)
+    return list(map(Matured, *_columns(cohort.reading), subjects, *estimates))
+
+
+def _ends(cohort: Cohort) -> Floats:
+    alpha = cohort.experiment.analysis.alpha
+    return np.array([[alpha / 2], [1 - alpha / 2]])
+
+
+def _known(cohort: Cohort) -> Floats:
+    """1 for each variant, or NaN while its posterior has no scale: no prior gives one, and no data do."""
+    metric, strata = cohort.metric, cohort.strata
+    if metric.type in ("conversion", "count") or (metric.prior and metric.prior.mean is not None):
+        return np.ones(len(cohort.experiment.variants))
+    size = strata.pair.x.total if metric.type == "ratio" and strata.pair else strata.outcome.n
+    informative = strata.logs.n.any() if strata.logs else strata.outcome.total.any()
+    return np.where((size.sum(axis=0) > 0) & informative, 1, np.nan)
+
+
+@quietly
+def _variants(cohort: Cohort) -> list[VariantResult]:
+    keys, posterior, known = cohort.experiment.variant_keys, cohort.posterior, _known(cohort)
+    shapes = (
+        (posterior.alpha, posterior.beta) if isinstance(posterior, Beta | Gamma) else (known * np.nan,) * 2
+    )
+    summaries = map(
+        Posterior,
+        [posterior.family] * len(keys),
+        plain(shapes[0]),
+        plain(shapes[1]),
+        plain(posterior.mean * known),
+        plain(posterior.sd * known),
+        intervals(posterior.ppf(_ends(cohort)) * known),
+    )
+    best, loss = rank(posterior, cohort.metric.sign)
+    seen = observed(keys, cohort.metric, cohort.strata.merged())
+    return [
+        VariantResult(*astuple(one), *rest)
+        for one, *rest in zip(seen, summaries, plain(best), plain(loss * known), strict=True)
+    ]
+
+
+@quietly
+def _bayesian(cohort: Cohort) -> list[Bayesian]:
+    sign, mean, known = cohort.metric.sign, cohort.posterior.mean, _known(cohort)
+    known = known[cohort.baseline] * known[cohort.variant]
+    pairs = Pairs(cohort.posterior, cohort.baseline, cohort.variant)
+    per_1000 = 1000 * known
+    if cohort.metric.type == "ratio" and cohort.strata.pair:
+        # A ratio is per unit of its denominator, of which a subject brings this many.
+        per_1000 *= cohort.strata.pair.x.total.sum() / cohort.strata.pair.x.n.sum()
+    return list(
+        map(
+            Bayesian,
+            plain(pairs.probability_better(sign) * known),
+            intervals(pairs.lift_ppf(_ends(cohort)) * known),
+            plain(sign * (mean[cohort.variant] - mean[cohort.baseline]) * per_1000),
+            plain(pairs.risk(sign) * per_1000),
+        )
+    )

@@ -1,0 +1,75 @@
+"""The status of an experiment."""
+
+import numpy as np
+
+from allocator.model.counts import Counts
+from allocator.model.errors import Invalid
+from allocator.model.experiment import Experiment
+from allocator.model.moments import Floats, Sample, divide
+from allocator.model.segments import EVERYONE
+from allocator.model.standing import Standing
+from allocator.model.status import Allocation, BanditGain, Status
+from allocator.results.decision import decision
+from allocator.results.evidence import Evidence
+from allocator.results.health import health
+from allocator.results.metric import metric_result
+from allocator.results.numbers import whole
+
+MOST_COMPARISONS = 5000
+
+
+def status(
+    experiment: Experiment, counts: Counts, standing: Standing, *, compare_all: bool = False
+) -> Status:
+    evidence = Evidence(experiment, counts, standing)
+    among = _every_pair(evidence) if compare_all else None
+    subjects = whole(counts.subjects[:, 0].sum(axis=0))
+    checks = health(experiment, counts, standing)
+    return Status(
+        experiment=standing.key,
+        state=standing.state,
+        policy=experiment.policy.type,
+        epoch=standing.epoch,
+        subjects=sum(subjects),
+        winner=standing.winner,
+        variants=list(map(Allocation, experiment.variant_keys, subjects, standing.weights[EVERYONE])),
+        metrics=[metric_result(evidence, metric, among) for metric in experiment.metrics],
+        health=checks,
+        decision=decision(evidence, checks.sample_ratio),
+        bandit=None if experiment.policy.type == "fixed" else _gain(evidence),
+        segments=[],
+    )
+
+
+def _every_pair(evidence: Evidence) -> Evidence:
+    """Those against the control come first."""
+    experiment = evidence.experiment
+    baseline, variant = np.triu_indices(len(experiment.variants), 1)
+    if (size := len(variant) * len(experiment.metrics)) > MOST_COMPARISONS:
+        raise Invalid(
+            f"`compare=all` would make {size:,} comparisons of these variants and metrics, "
+            f"and the limit is {MOST_COMPARISONS:,}"
+        )
+    return Evidence(experiment, evidence.counts, evidence.standing, (baseline, variant))
+
+
+def _gain(evidence: Evidence) -> BanditGain:
+    """The primary metric against what an equal split would have had, stratum by stratum.
+
+    Final means would flatter a bandit, which feeds the variants that have been lucky so far.
+    """
+    metric = evidence.experiment.metrics[0]
+    strata = evidence.open(metric).strata
+    n = strata.outcome.n
+
+    def totals(values: Sample) -> tuple[Floats, Floats]:
+        subjects = n.sum(axis=1)
+        means = np.where(n > 0, values.mean, divide(values.total.sum(axis=1), subjects)[:, None])
+        return values.total.sum(), subjects @ means.mean(axis=1)
+
+    actual, equal = totals(strata.outcome)
+    if metric.type == "ratio" and strata.pair:
+        collected, expected = totals(strata.pair.x)
+        equal = equal * collected / expected if expected > 0 else actual
+    gain = metric.sign * float(actual - equal)
+    return BanditGain(metric.key, gain, gain / float(equal) if equal > 0 else None)

@@ -1,0 +1,1 @@
+"""Numpy and scipy functions on arrays. NaN stands for a number that is undefined."""

@@ -1,0 +1,119 @@
+"""Tests that hold however often they are looked at. They are asymptotic: error rates are measured."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from allocator.stats.arrays import Bools, Floats, quietly
+
+PLAN_OVERRUN = 1.15  # a planned boundary lasts this far past the plan
+MIXTURE_SHARE = 0.2  # of alpha, in planned mode
+
+
+@dataclass(frozen=True, slots=True)
+class Contrast:
+    """Two variants' means, averaged over strata with the Mantel-Haenszel weights n_a n_b / (n_a + n_b).
+
+    All is NaN where no stratum has both variants.
+    """
+
+    baseline: Floats
+    variant: Floats
+    weight: Floats  # the sum of those weights
+    variance: Floats  # of the difference: the cautious one that sequential tests use
+    plain_variance: Floats  # Welch's, for a test at a fixed horizon
+    scale: Floats  # what a relative effect is relative to, whatever the difference is
+    variance_removed: Floats | None = None  # by a covariate
+
+    @property
+    def difference(self) -> Floats:
+        return self.variant - self.baseline
+
+    @property
+    def standard_error(self) -> Floats:
+        return np.sqrt(self.plain_variance)
+
+    @property
+    @quietly
+    def lift(self) -> Floats:
+        return np.where((self.baseline > 0) & (self.variant > 0), self.difference / self.baseline, np.nan)
+
+
+class Reading(NamedTuple):
+    """Intervals have their two ends along the first axis."""
+
+    p_value: Floats
+    significant: Bools
+    difference_interval: Floats
+    lift_interval: Floats
+
+
+@dataclass(frozen=True, slots=True)
+class Design:
+    """A normal-mixture test tuned to a relative effect of `mde`, with alpha divided among `comparisons`.
+
+    `direction` is 0 for two sides, and else the sign of the only differences that count; the mixture is then
+    half-normal. `progress` (subjects over planned ones) gives most of alpha to an O'Brien-Fleming boundary.
+    """
+
+    alpha: float
+    mde: float
+    comparisons: int = 1
+    direction: int = 0
+    progress: Floats | float | None = None
+
+    @quietly
+    def read(self, contrast: Contrast) -> Reading:
+        difference, variance = contrast.difference, contrast.variance
+        z = (self.direction * difference if self.direction else np.abs(difference)) / np.sqrt(variance)
+        p_value = self._p_value(z, self._tuning(variance, contrast.scale))
+        reach = self.half_width(variance, contrast.scale) * np.array([-1, 1]).reshape(2, *[1] * z.ndim)
+        log_ratio = np.log1p(contrast.lift)
+        log_reach = 2 * np.arcsinh(reach / (2 * np.sqrt(contrast.baseline * contrast.variant)))
+        return Reading(p_value, p_value < self.alpha, difference + reach, np.expm1(log_ratio + log_reach))
+
+    @quietly
+    def half_width(self, variance: Floats, scale: Floats) -> Floats:
+        """The smallest significant difference. With one side, each end of an interval holds at alpha."""
+        alpha, r = self.alpha / self.comparisons, self._tuning(variance, scale)
+        if self.progress is None:
+            return np.sqrt(variance) * self._mixture_bound(alpha, r)
+        planned = -special.ndtri(self._planned_tail * alpha) * self._planned_widening()
+        return np.sqrt(variance) * np.minimum(self._mixture_bound(MIXTURE_SHARE * alpha, r), planned)
+
+    def _tuning(self, variance: Floats, scale: Floats) -> Floats:
+        return np.where((variance > 0) & (scale > 0), (self.mde * scale) ** 2 / variance, np.nan)
+
+    def _p_value(self, z: Floats, r: Floats) -> Floats:
+        u = z * np.sqrt(r / (1 + r))
+        log_e = (u**2 - np.log1p(r)) / 2
+        if self.direction:
+            log_e = np.where(u > 0, log_e + np.log(2) + special.log_ndtr(u), 0)
+        p_value = np.exp(-log_e)
+        if self.progress is not None:
+            widening = self._planned_widening()
+            planned = np.where(np.isfinite(widening), special.ndtr(-z / widening) / self._planned_tail, 1)
+            p_value = np.minimum(p_value / MIXTURE_SHARE, planned)
+        return np.fmin(1, self.comparisons * p_value)
+
+    def _mixture_bound(self, alpha: float, r: Floats) -> Floats:
+        level = np.log1p(r) - 2 * np.log(alpha)
+        u = np.sqrt(level)
+        if self.direction:
+            for _ in range(5):  # Newton's method on u² + 2 ln 2Φ(u) = level
+                below = special.ndtr(u)
+                hazard = np.exp(-(u**2) / 2) / (np.sqrt(2 * np.pi) * below)
+                u = u - (u**2 + 2 * np.log(2 * below) - level) / (2 * (u + hazard))
+        bound: Floats = u * np.sqrt(1 + 1 / r)
+        return bound
+
+    @property
+    def _planned_tail(self) -> float:
+        """By reflection, a path crosses a level twice as often as it ends beyond it, on each side."""
+        return (1 - MIXTURE_SHARE) / (2 if self.direction else 4)
+
+    def _planned_widening(self) -> Floats:
+        progress = np.asarray(self.progress)
+        return np.where(progress <= PLAN_OVERRUN, np.sqrt(PLAN_OVERRUN / progress), np.inf)
