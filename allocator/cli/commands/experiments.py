@@ -1,0 +1,112 @@
+"""Commands that change experiments, and who is in them."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from allocator.cli.remote import with_client
+from allocator.cli.text import printable
+
+if TYPE_CHECKING:
+    from allocator import Client
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@with_client
+def apply(client: Client, file: Path) -> None:
+    """Create or update an experiment from a TOML or JSON file.
+
+    Its key is the file's `key`, else the file's name without the extension.
+    """
+    from allocator.cli.experiment_file import read_experiment
+
+    key, experiment = read_experiment(file)
+    click.echo(f"{'Created' if client.put_experiment(key, experiment) else 'Updated'} {key}.")
+
+
+@click.command()
+@click.argument("key")
+@with_client
+def pause(client: Client, key: str) -> None:
+    """Enrol nobody new in an experiment."""
+    client.pause(key)
+    click.echo(f"Paused {key}. Those enrolled keep their variant, and their events still count.")
+
+
+@click.command()
+@click.argument("key")
+@with_client
+def resume(client: Client, key: str) -> None:
+    """Enrol new subjects in a paused experiment."""
+    client.resume(key)
+    click.echo(f"Resumed {key}.")
+
+
+@click.command()
+@click.argument("key")
+@click.option("--winner", metavar="VARIANT", help="The variant to serve from now on.  [default: the control]")
+@with_client
+def stop(client: Client, key: str, winner: str | None) -> None:
+    """End an experiment for good, and serve one variant."""
+    stopped = client.stop(key, winner)
+    click.echo(f"Stopped {key}. It now serves {printable(stopped.winner or stopped.variants[0].key)}.")
+
+
+@click.command()
+@click.argument("key")
+@with_client
+def archive(client: Client, key: str) -> None:
+    """Free a stopped experiment's per-subject data; keep its results."""
+    client.archive(key)
+    click.echo(f"Archived {key}.")
+
+
+@click.command()
+@click.argument("key")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask. Only a terminal is ever asked.")
+@with_client
+def delete(client: Client, key: str, yes: bool) -> None:
+    """Remove an experiment with all its results."""
+    if not yes and sys.stdin.isatty():
+        subjects = client.status(key).subjects
+        click.confirm(f"Delete {key} and the results of its {subjects:,} subjects?", abort=True)
+    client.delete(key)
+    click.echo(f"Deleted {key}.")
+
+
+def _share(text: str) -> float:
+    try:
+        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        if 0 <= share <= 1:
+            return share
+    except ValueError:
+        pass
+    raise click.BadParameter(f"{text!r} is not a share such as 0.05 or 5%")
+
+
+@click.command()
+@click.argument("share", type=_share, required=False)
+@with_client
+def holdout(client: Client, share: float | None) -> None:
+    """Show or set the share of subjects kept out of every experiment.
+
+    SHARE is written as 0.05 or 5%.
+    """
+    click.echo(f"The holdout is {100 * client.holdout(share):g}%.")
+
+
+@click.command()
+@click.argument("subject")
+@with_client
+def erase(client: Client, subject: str) -> None:
+    """Erase what is stored about one subject."""
+    client.erase(subject)
+    click.echo(f"Erased {printable(subject)}.")
+
+
+commands = [apply, pause, resume, stop, archive, delete, holdout, erase]

@@ -1,0 +1,73 @@
+"""`allocator status`."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from allocator.cli.remote import with_client
+from allocator.model.errors import Unavailable
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from rich.console import RenderableType
+
+    from allocator import Client
+
+WATCH_INTERVAL = 1.0
+
+
+@click.command()
+@click.argument("key", required=False)
+@click.option("--watch", is_flag=True, help="Keep it up to date until Ctrl-C.")
+@click.option("--json", "as_json", is_flag=True, help="Write one JSON document.")
+@with_client
+def status(client: Client, key: str | None, watch: bool, as_json: bool) -> None:
+    """Show an experiment's results, or list all experiments."""
+    import msgspec
+
+    from allocator.cli.screen import console
+    from allocator.cli.status_view import list_view, status_view
+
+    if as_json and watch:
+        raise click.UsageError("--json writes one document, so it cannot go with --watch.")
+    if as_json:
+        document: Any = {"experiments": client.list_experiments()} if key is None else client.status(key)
+        click.echo(msgspec.json.format(msgspec.json.encode(document)))
+        return
+
+    def view() -> RenderableType:
+        return list_view(client.list_experiments()) if key is None else status_view(client.status(key))
+
+    if watch:
+        with suppress(KeyboardInterrupt):
+            _watch(view)
+    else:
+        console().print(view())
+
+
+def _watch(view: Callable[[], RenderableType]) -> None:
+    from rich.console import Group
+
+    from allocator.cli.screen import console, display, plain
+
+    out = console()
+    latest = current = view()
+    shown = None
+    with display(out) as show:
+        while True:
+            if (lines := out.render_lines(current)) != shown:
+                show(current)
+                shown = lines
+            time.sleep(WATCH_INTERVAL)
+            try:
+                latest = current = view()
+            except Unavailable as error:
+                current = Group(plain(f"Out of date, and trying again: {error}", "bold red"), latest)
+
+
+commands = [status]

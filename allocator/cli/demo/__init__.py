@@ -1,0 +1,1 @@
+"""What `allocator demo` shows: sample experiments, and simulated visitors to drive them."""

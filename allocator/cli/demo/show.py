@@ -1,0 +1,81 @@
+"""The demo's main loop, and its table."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from allocator import Client
+from allocator.cli import figures
+from allocator.cli.demo.samples import EXPERIMENTS, RATES
+from allocator.cli.demo.visitors import Visitors
+from allocator.cli.screen import console, display, plain, table
+from allocator.cli.status_view import action, mean
+from allocator.model.errors import NotFound, Unavailable
+from allocator.model.status import Status
+
+TICK = 0.25  # seconds
+# Visitors a tick: a rush for the first minute, in which the verdicts come, then a trickle to leave running.
+RUSH, TRICKLE, RUSH_TICKS = 125, 10, 240
+TICKS_A_TABLE, TICKS_A_LINE = 4, 8
+
+
+def run_demo(client: Client, revive: Callable[[], None]) -> None:
+    for key, experiment in EXPERIMENTS.items():
+        client.put_experiment(key, experiment)
+    out = console()
+    out.print("Simulated visitors are arriving. For more, run `allocator status checkout` beside this.\n")
+    view, period = (_table, TICKS_A_TABLE) if out.is_terminal else (_lines, TICKS_A_LINE)
+    visitors = Visitors(client)
+    tick = 0
+    with display(out) as show:
+        while True:
+            began = time.monotonic()
+            revive()
+            visitors.arrive(RUSH if tick < RUSH_TICKS else TRICKLE)
+            visitors.act()
+            if tick % period == 0:
+                show(view(_statuses(client)))
+            tick += 1
+            time.sleep(max(0, began + TICK - time.monotonic()))
+
+
+def _statuses(client: Client) -> list[Status]:
+    statuses = []
+    for key in EXPERIMENTS:
+        with suppress(NotFound, Unavailable):
+            statuses.append(client.status(key))
+    return statuses
+
+
+def _table(statuses: list[Status]) -> RenderableType:
+    rows = table("", "Subjects", "True rate", "Seen", "P(best)", "Weight now", left=(0, 5))
+    for status in statuses:
+        decision, primary = status.decision, status.metrics[0]
+        verdict = action(decision.action) + plain(f" {decision.variant or ''}")
+        title = Text.assemble((status.experiment, "bold"), (f" {status.policy}", "dim"))
+        rows.add_row(title, "", "", "", "", verdict)
+        for variant, result in zip(status.variants, primary.variants, strict=True):
+            rows.add_row(
+                plain(f"  {variant.key}"),
+                f"{variant.subjects:,}",
+                figures.rate(RATES[status.experiment].get(variant.key)),
+                mean(primary, result),
+                figures.probability(result.probability_best),
+                figures.share(variant.weight),
+            )
+        rows.add_row()
+    return rows
+
+
+def _lines(statuses: list[Status]) -> RenderableType:
+    lines = []
+    for status in statuses:
+        weights = ", ".join(f"{variant.key} {variant.weight:.0%}" for variant in status.variants)
+        verdict = f"{status.decision.action} {status.decision.variant or ''}".strip()
+        lines.append(
+            f"{status.experiment} ({status.policy}): {status.subjects:,} subjects; {weights}; {verdict}"
+        )
+    return Group(*map(plain, lines))

@@ -1,0 +1,119 @@
+"""A status as a terminal shows it: the verdict first, then the evidence."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from allocator.cli import figures
+from allocator.cli.screen import plain, table
+from allocator.model.listing import Summary
+from allocator.model.standing import Action
+from allocator.model.status import Decision, Effect, MetricResult, Observed, Status
+
+ACTION_STYLES: dict[Action, str] = {
+    "wait": "bold",
+    "leading": "bold cyan",
+    "ship": "bold green",
+    "keep_control": "bold yellow",
+    "investigate": "bold red",
+}
+
+
+def status_view(status: Status) -> RenderableType:
+    parts: list[RenderableType] = [heading(status), verdict(status.decision)]
+    parts += [plain(f"Warning: {warning}", "yellow") for warning in status.health.warnings]
+    parts += ["", _allocation(status)]
+    for metric in status.metrics:
+        parts += ["", *_metric(metric)]
+    if status.segments:
+        parts += ["", *_segments(status)]
+    return Group(*parts)
+
+
+def list_view(experiments: Sequence[Summary]) -> RenderableType:
+    if not experiments:
+        return "There are no experiments yet. Create one with `allocator apply FILE`."
+    rows = table("Experiment", "State", "Policy", "Subjects", "Leader", "Verdict", left=(0, 1, 2, 4, 5))
+    for one in experiments:
+        alarms = plain("".join(f" ({alarm.replace('_', ' ')})" for alarm in one.alarms), "red")
+        leader = plain(one.leader or figures.UNDEFINED)
+        rows.add_row(
+            plain(one.key), one.state, one.policy, f"{one.subjects:,}", leader, action(one.decision) + alarms
+        )
+    return rows
+
+
+def heading(status: Status) -> Text:
+    state = f"{status.state}, serving {status.winner}" if status.winner else status.state
+    facts = f"  {state} · {status.policy} · {status.subjects:,} subjects"
+    return Text.assemble(plain(status.experiment, "bold"), plain(facts, "dim"))
+
+
+def action(name: Action) -> Text:
+    return Text(name.replace("_", " ").upper(), ACTION_STYLES[name])
+
+
+def verdict(decision: Decision) -> Text:
+    return Text.assemble(action(decision.action), "  ", plain(decision.summary))
+
+
+def mean(metric: MetricResult, observed: Observed) -> str:
+    return (figures.rate if metric.type == "conversion" else figures.number)(observed.mean)
+
+
+def _allocation(status: Status) -> Table:
+    rows = table("Variant", "Subjects", "Weight now", left=(0, 2))
+    for variant in status.variants:
+        rows.add_row(plain(variant.key), f"{variant.subjects:,}", figures.share(variant.weight))
+    return rows
+
+
+def _effect(metric: MetricResult, effects: Sequence[Effect], variant: str) -> list[Text]:
+    """The lift over the control, its interval and p-value; coloured only when significant."""
+    control = metric.variants[0].key
+    effect = next((one for one in effects if (one.variant, one.baseline) == (variant, control)), None)
+    if effect is None:
+        return [Text()] * 3
+    test, style = effect.sequential, ""
+    if test.significant and effect.difference:
+        style = "green" if (effect.difference > 0) == (metric.goal == "increase") else "red"
+    cells = figures.lift(effect.lift), figures.lifts(test.lift_interval), figures.p_value(test.p_value)
+    return [Text(cell, style) for cell in cells]
+
+
+def _metric(metric: MetricResult) -> Iterator[RenderableType]:
+    notes = [
+        metric.type,
+        *["guardrail"] * metric.guardrail,
+        *["lower is better"] * (metric.goal == "decrease"),
+    ]
+    yield Text.assemble(plain(metric.key, "bold"), ("  " + " · ".join(notes), "dim"))
+    amounts = ("Converted", "Rate") if metric.type == "conversion" else ("Total", "Mean")
+    rows = table("Variant", *amounts, "Lift", "Interval", "p", "P(best)")
+    for variant in metric.variants:
+        total = f"{variant.total:,.0f}" if variant.total % 1 == 0 else figures.number(variant.total)
+        effect = _effect(metric, metric.comparisons, variant.key)
+        best = figures.probability(variant.probability_best)
+        rows.add_row(plain(variant.key), total, mean(metric, variant), *effect, best)
+    yield rows
+    if missed := [f"{count:,} {why.replace('_', ' ')}" for why, count in metric.uncounted.items() if count]:
+        yield plain(f"Events not counted: {', '.join(missed)}", "dim")
+
+
+def _segments(status: Status) -> Iterator[RenderableType]:
+    primary = status.metrics[0]
+    yield Text.assemble(plain(f"{primary.key} by segment", "bold"), ("  exploratory", "dim"))
+    average = "Rate" if primary.type == "conversion" else "Mean"
+    rows = table("Segment", "Variant", "Subjects", average, "Lift", "Interval", "p", left=(0, 1))
+    for segment in status.segments:
+        name = f"{segment.attribute}: {'(other)' if segment.value is None else segment.value}"
+        results = segment.metrics[0]
+        for variant in results.variants if segment.subjects else ():
+            effect = _effect(primary, results.comparisons, variant.key)
+            rows.add_row(
+                plain(name), plain(variant.key), f"{variant.subjects:,}", mean(primary, variant), *effect
+            )
+            name = ""
+    yield rows

@@ -1,0 +1,1 @@
+"""The Python client. `allocator.Client` and `allocator.AsyncClient` are the way in."""

@@ -1,0 +1,97 @@
+"""What an operator does, with the admin token."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlencode
+
+import msgspec
+
+from allocator.client.backend import Backend, Subject
+from allocator.client.steps import Steps, operation
+from allocator.client.wire import given, read
+from allocator.model.errors import Invalid
+from allocator.model.experiment import Experiment, State
+from allocator.model.fields import Key
+from allocator.model.listing import Page, Summary
+from allocator.model.messages import Holdout, Tokens
+from allocator.model.status import Status
+
+
+def experiment_path(key: str) -> str:
+    try:
+        return f"/v1/experiments/{msgspec.convert(key, Key)}"
+    except msgspec.ValidationError:
+        raise Invalid(
+            f"{key!r} is no experiment key: use up to 64 ASCII letters, digits, `_`, `.` and `-`, "
+            "starting with a letter or digit"
+        ) from None
+
+
+class Admin(Backend):
+    @operation
+    def put_experiment(self, key: str, experiment: Experiment | Mapping[str, Any]) -> Steps[bool]:
+        """Creates or replaces an experiment. True if it is new."""
+        response = yield self._server.request("PUT", experiment_path(key), experiment)
+        return response.status_code == 201
+
+    @operation
+    def get_experiment(self, key: str) -> Steps[Experiment]:
+        return read((yield self._server.request("GET", experiment_path(key))), Experiment)
+
+    @operation
+    def list_experiments(self, state: State | None = None) -> Steps[list[Summary]]:
+        found: list[Summary] = []
+        after = None
+        while True:
+            query = urlencode(given(state=state, after=after))
+            page = read((yield self._server.request("GET", f"/v1/experiments?{query}")), Page)
+            found += page.experiments
+            if (after := page.next) is None:
+                return found
+
+    @operation
+    def status(self, key: str, *, compare_all: bool = False) -> Steps[Status]:
+        """The results so far. Events still in this client's buffer are not in them: `flush` first."""
+        path = f"{experiment_path(key)}/status{'?compare=all' if compare_all else ''}"
+        return read((yield self._server.request("GET", path)), Status)
+
+    @operation
+    def pause(self, key: str) -> Steps[Experiment]:
+        return self._change(key, "pause")
+
+    @operation
+    def resume(self, key: str) -> Steps[Experiment]:
+        return self._change(key, "resume")
+
+    @operation
+    def stop(self, key: str, winner: str | None = None) -> Steps[Experiment]:
+        """Ends the experiment for good. Everyone then gets `winner`, else the control."""
+        return self._change(key, "stop", given(winner=winner))
+
+    @operation
+    def archive(self, key: str) -> Steps[Experiment]:
+        return self._change(key, "archive")
+
+    def _change(self, key: str, action: str, body: Any = None) -> Steps[Experiment]:
+        return read(
+            (yield self._server.request("POST", f"{experiment_path(key)}/{action}", body)), Experiment
+        )
+
+    @operation
+    def delete(self, key: str) -> Steps[None]:
+        yield self._server.request("DELETE", experiment_path(key))
+
+    @operation
+    def holdout(self, share: float | None = None) -> Steps[float]:
+        """The share of subjects kept out of every experiment, after setting it if one is given."""
+        if share is not None:
+            yield self._server.request("PUT", "/v1/holdout", Holdout(share))
+        return read((yield self._server.request("GET", "/v1/holdout")), Holdout).share
+
+    @operation
+    def erase(self, subject: Subject) -> Steps[None]:
+        yield self._server.request("DELETE", "/v1/subjects", {"subject": subject})
+
+    @operation
+    def tokens(self) -> Steps[Tokens]:
+        return read((yield self._server.request("GET", "/v1/tokens")), Tokens)

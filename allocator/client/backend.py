@@ -1,0 +1,197 @@
+"""What a site's backend does: assign, track and link."""
+
+import logging
+import math
+import os
+import time
+import weakref
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, ClassVar, NotRequired, TypedDict
+from uuid import UUID
+
+import msgspec
+
+from allocator.client.outbox import Outbox
+from allocator.client.pools import AsyncPool, Pool
+from allocator.client.steps import Steps, operation
+from allocator.client.wire import PATIENT, Server, encode, given, read
+from allocator.model.errors import Invalid, Unavailable
+from allocator.model.fields import Scalar
+from allocator.model.messages import Event
+
+log = logging.getLogger("allocator")
+
+WARNING_INTERVAL = 10.0  # seconds: an outage must not flood the log
+
+Subject = str | int | UUID
+
+
+class AssignRequest(TypedDict):
+    experiment: str
+    subject: Subject
+    attributes: NotRequired[Mapping[str, Scalar | None]]
+    covariates: NotRequired[Mapping[str, float]]
+    force: NotRequired[str]
+    record: NotRequired[bool]
+    epoch: NotRequired[int]
+    same_as: NotRequired[Subject]
+    user_agent: NotRequired[str]
+
+
+class Assignment(msgspec.Struct):
+    """The server's answer, or the caller's default with the reason `unavailable` or `unknown_experiment`."""
+
+    experiment: str
+    variant: str | None
+    reason: str
+    payload: Any = None
+    epoch: int | None = None
+
+
+class Backend:
+    _pool_type: ClassVar[type[Pool | AsyncPool]]
+    _pool: Any
+
+    def __init__(
+        self, url: str, token: str | None = None, *, timeout: float = 1.0, buffer: int = 100_000
+    ) -> None:
+        """`timeout` is in seconds and applies to `assign`. `buffer` is how many events may wait."""
+        if not (timeout > 0 and buffer > 0):
+            raise Invalid("`timeout` and `buffer` must be above zero")
+        self._server = Server(url, token)
+        self._timeout = timeout
+        self._buffer = buffer
+        self._warned: dict[str, float] = {}
+        self._open()
+        _clients.add(self)
+
+    def _open(self) -> None:
+        self._pool = self._pool_type(self._server)
+        self._outbox = Outbox(self._server, self._buffer)
+
+    @property
+    def dropped(self) -> int:
+        """Events that were refused, found the buffer full, or were unsent at `close`."""
+        return self._outbox.dropped
+
+    @operation
+    def assign(
+        self,
+        experiment: str,
+        subject: Subject,
+        *,
+        default: str | None = None,
+        default_payload: Any = None,
+        attributes: Mapping[str, Scalar | None] | None = None,
+        covariates: Mapping[str, float] | None = None,
+        force: str | None = None,
+        record: bool = True,
+        epoch: int | None = None,
+        same_as: Subject | None = None,
+        user_agent: str | None = None,
+    ) -> Steps[Assignment]:
+        """The subject's variant; `default` if the server is slow or down, or has no such experiment."""
+        request = {"experiment": experiment, "subject": subject} | given(
+            attributes=attributes,
+            covariates=covariates,
+            force=force,
+            record=None if record else False,
+            epoch=epoch,
+            same_as=same_as,
+            user_agent=user_agent and user_agent[:2000],  # a visitor writes it, and must not make us raise
+        )
+        # As a batch of one, since there an unknown experiment differs from a wrong URL.
+        (answer,) = yield from self._assign([request], {experiment: default}, self._timeout)
+        if answer.reason in ("unavailable", "unknown_experiment"):
+            answer.payload = default_payload
+        return answer
+
+    @operation
+    def assign_batch(
+        self,
+        requests: Iterable[AssignRequest],
+        *,
+        defaults: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> Steps[list[Assignment]]:
+        """Any number of assignments, in order. `defaults` maps an experiment to its variant on failure."""
+        items = list(requests)
+        if not all(isinstance(item, Mapping) and "experiment" in item for item in items):
+            raise Invalid("each request must be a mapping with `experiment` and `subject`")
+        # A page's few experiments are as urgent as one. A mailing list is not.
+        timeout = timeout or (self._timeout if len(items) <= 100 else PATIENT)
+        return (yield from self._assign(items, defaults or {}, timeout))
+
+    def _assign(
+        self, items: list[Any], defaults: Mapping[str, str | None], timeout: float
+    ) -> Steps[list[Assignment]]:
+        answers: list[Assignment] = []
+        size = self._server.batch_size
+        try:
+            for start in range(0, len(items), size):
+                request = self._server.request(
+                    "POST", "/v1/assign/batch", items[start : start + size], timeout
+                )
+                answers += read((yield request), list[Assignment])
+        except Unavailable as error:
+            self._warn("", f"Serving default variants: {error}")
+            answers += [Assignment(item["experiment"], None, "unavailable") for item in items[len(answers) :]]
+        for answer in answers:
+            if answer.variant is None:
+                answer.variant = defaults.get(answer.experiment)
+            if answer.reason == "unknown_experiment":
+                self._warn(answer.experiment, f"Serving the default: no experiment {answer.experiment!r}")
+        return answers
+
+    def _warn(self, topic: str, message: str) -> None:
+        now = time.monotonic()
+        if now >= self._warned.get(topic, now):
+            current = {other: until for other, until in self._warned.items() if until > now}
+            self._warned = current | {topic: now + WARNING_INTERVAL}
+            log.warning("%s", message)
+
+    def track(
+        self,
+        subject: Subject,
+        event: str,
+        value: float | Decimal | None = None,
+        *,
+        id: str | int | UUID | None = None,
+        experiment: str | None = None,
+        timestamp: datetime | None = None,
+        same_as: Subject | None = None,
+    ) -> bool:
+        """Queues an event, to be sent in the background. False if an outage has filled the buffer."""
+        if isinstance(value, str) or (value is not None and not math.isfinite(value)):
+            raise Invalid(f"`value` must be a finite number, not {value!r}")  # JSON would turn NaN into null
+        if not self._server.trusted and (timestamp or same_as is not None):
+            raise Invalid("`timestamp` and `same_as` need a client with the server token")
+        fields = {"subject": subject, "event": event, "id": os.urandom(12).hex() if id is None else str(id)}
+        fields |= given(value=value, experiment=experiment, timestamp=timestamp, same_as=same_as)
+        try:
+            return self._outbox.add(_events.decode(encode(fields)))
+        except msgspec.ValidationError as error:
+            raise Invalid(str(error)) from None
+
+    @operation
+    def link(self, subject: Subject, same_as: Subject) -> Steps[None]:
+        """Makes two ids one subject, as at a login."""
+        yield self._server.request(
+            "POST", "/v1/links", {"subject": subject, "same_as": same_as}, self._timeout
+        )
+
+
+_events = msgspec.json.Decoder(Event)
+_clients: weakref.WeakSet[Backend] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    """A child must not share its parent's sockets, locks or events."""
+    for client in _clients:
+        client._open()
+
+
+if hasattr(os, "register_at_fork"):  # not on Windows
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,52 @@
+"""The two clients. They differ only in how they wait."""
+
+import asyncio
+from typing import Self
+
+from allocator.client.admin import Admin
+from allocator.client.pools import AsyncPool, Pool
+
+
+class Client(Admin):
+    """Make one for the process and share it between threads. It survives a fork."""
+
+    _pool_type = Pool
+    _pool: Pool
+
+    def flush(self, timeout: float = 10.0) -> bool:
+        """Waits for the events tracked so far. False if none got through for `timeout` seconds.
+
+        Raises the server's error if it has refused an event since the last flush.
+        """
+        return self._outbox.flush(timeout)
+
+    def close(self, timeout: float = 10.0) -> bool:
+        """Flushes, gives up on what is left, and closes the connections."""
+        self._pool.close()
+        return self._outbox.close(timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class AsyncClient(Admin):
+    """`Client` for one asyncio event loop. Await every method but `track`, which only queues."""
+
+    _pool_type = AsyncPool
+    _pool: AsyncPool
+
+    async def flush(self, timeout: float = 10.0) -> bool:
+        return await asyncio.to_thread(self._outbox.flush, timeout)
+
+    async def close(self, timeout: float = 10.0) -> bool:
+        await self._pool.close()
+        return await asyncio.to_thread(self._outbox.close, timeout)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

@@ -1,0 +1,112 @@
+"""How a call becomes an HTTP request, and a response becomes a value or an error."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import httpx
+import msgspec
+
+from allocator.model import errors
+from allocator.model.errors import AllocatorError, Invalid, Unavailable
+from allocator.model.messages import LARGEST_OPEN_BATCH
+
+T = TypeVar("T")
+
+PATIENT = 30.0  # seconds, for calls that no visitor waits on
+_ERRORS = {error.status: error for error in errors.AllocatorError.__subclasses__()}
+_url = lru_cache(maxsize=256)(httpx.URL)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "item"):  # a numpy scalar, as pandas hands out
+        return value.item()
+    raise TypeError(f"a {type(value).__name__} cannot be sent as JSON")
+
+
+_encoder = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number")
+
+
+def encode(document: Any) -> bytes:
+    try:
+        return _encoder.encode(document)
+    except (TypeError, ValueError) as error:
+        raise Invalid(str(error)) from None
+
+
+def given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+class Server:
+    """An address and a token."""
+
+    def __init__(self, url: str, token: str | None) -> None:
+        try:
+            address = httpx.URL(url)
+        except httpx.InvalidURL as error:
+            raise Invalid(f"the server's URL {url!r} is not valid: {error}") from None
+        if address.scheme not in ("http", "https") or not address.host or (address.port or 0) > 65535:
+            raise Invalid(f"the server's URL must look like http://HOST:PORT, not {url!r}")
+        self.url = url.rstrip("/")
+        self.secure = address.scheme == "https"
+        self.trusted = token is not None
+        self.batch_size = 1000 if self.trusted else LARGEST_OPEN_BATCH
+        self._headers = httpx.Headers({"Content-Type": "application/json", "User-Agent": "allocator-python"})
+        if token is not None:
+            token = token.strip()
+            if not (token and token.isascii() and token.isprintable()):
+                raise Invalid("the token must be printable ASCII text, and not empty")
+            self._headers["Authorization"] = f"Bearer {token}"
+
+    def request(self, method: str, path: str, body: Any = None, timeout: float = PATIENT) -> httpx.Request:
+        return httpx.Request(
+            method,
+            _url(self.url + path),
+            headers=self._headers,
+            content=None if body is None else encode(body),
+            extensions={"timeout": dict.fromkeys(("connect", "read", "write", "pool"), timeout)},
+        )
+
+    def unreachable(self, error: Exception) -> Unavailable:
+        cause = "it took too long" if isinstance(error, httpx.TimeoutException | TimeoutError) else error
+        return Unavailable(f"no answer from {self.url}: {cause or type(error).__name__}")
+
+
+class Busy(Unavailable):
+    """A refusal that says when to come back."""
+
+    retry_after = 0.0
+
+
+class _Problem(msgspec.Struct):
+    status: int
+    detail: str
+
+
+def checked(request: httpx.Request, response: httpx.Response) -> httpx.Response:
+    """The response if it is a success. Unavailable stands for all that trying again might cure."""
+    if response.is_success:
+        return response
+    status = response.status_code
+    try:
+        detail = msgspec.json.decode(response.content, type=_Problem).detail
+    except ValueError:
+        # Not our server's words. Proxies answer 404 or 502 while the server behind them restarts.
+        detail = f"{request.url} answered {status} {response.reason_phrase}"
+        status = status if status in (401, 403, 413) else 503
+    if status >= 500 or status in (408, 429):
+        busy = Busy(detail)
+        if (wait := response.headers.get("Retry-After", "")).isdecimal():
+            busy.retry_after = float(wait)
+        raise busy
+    raise _ERRORS.get(status, AllocatorError)(detail)
+
+
+def read(response: httpx.Response, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(response.content, type=shape)
+    except ValueError as error:
+        raise Unavailable(f"the answer is not that of an Allocator server: {error}") from None
