@@ -19,7 +19,7 @@ from allocator.cli.commands.serve import ServeOptions
 from allocator.cli.listening import listen, local_url
 from allocator.cli.supervisor import STOP_SIGNALS, Supervisor
 from allocator.client.local import LocalServer, announce, default_data_dir, find_server
-from allocator.model.errors import Invalid, Unavailable
+from allocator.model.errors import Unavailable
 from allocator.model.settings import Settings
 from allocator.store.embedded import embedded_redis
 
@@ -48,10 +48,8 @@ def serving(options: ServeOptions, *, demo: bool = False) -> Iterator[RunningSer
 
     A demo has a throwaway Redis whatever the options say.
     """
-    if options.admin_token and options.admin_token == options.server_token:
-        raise Invalid("The admin token and the server token must differ.")
     with ExitStack() as stack:
-        # A signal that we were started with ignored stays so only for SIGHUP, which is what nohup asks.
+        # Under nohup, SIGHUP is ignored and must stay so.
         stops = [n for n in STOP_SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
         for number in stops:
             stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))

@@ -31,7 +31,6 @@ def test_help_loads_nothing_heavy():
         (["serve", "--data-dir", f"{__file__}/data"], "Not a directory"),
         (["serve", "--origin", "shop.example"], "https://shop.example"),
         (["serve", "--admin-token", "hunter2 "], "--admin-token"),
-        (["serve", "--admin-token", "hunter2", "--server-token", "hunter2"], "must differ"),
         (["serve", "--redis-url", "127.0.0.1:1"], "redis://"),
         (["serve", "--redis-url", "redis://:hunter2/x@127.0.0.1:1"], "percent-encode"),
         (["serve", "redis://:hunter2@127.0.0.1:1"], "unexpected extra argument"),
