@@ -1,0 +1,20 @@
+def test_the_bandits_find_the_best_variant_and_real_data_is_left_alone(start_server, start_redis, wait_for):
+    real = start_redis()
+    demo = start_server("--redis-url", real.url, command="demo")
+
+    def found(key, best):
+        status = demo.admin.get(f"/v1/experiments/{key}/status").json()
+        return any(one["key"] == best and one["weight"] > 0.8 for one in status.get("variants", []))
+
+    wait_for(lambda: found("headline", "how-to") and found("signup", "free-trial"), timeout=90)
+    wait_for(lambda: "headline (thompson): " in demo.log)
+    checkout = demo.admin.get("/v1/experiments/checkout/status").json()
+    assert [variant["weight"] for variant in checkout["variants"]] == [0.5, 0.5]
+    assert sum(variant["total"] for variant in checkout["metrics"][1]["variants"]) > 0
+
+    assert demo.admin.delete("/v1/experiments/headline").status_code == 204
+    printed = demo.log.count("signup (")
+    wait_for(lambda: demo.log.count("signup (") > printed)
+    assert demo.stop() == 0
+    assert "\x1b" not in demo.log
+    assert real.client.dbsize() == 0

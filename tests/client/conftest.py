@@ -1,0 +1,88 @@
+import json
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
+import pytest
+
+from allocator import Client
+
+
+class Relay(ThreadingHTTPServer):
+    """A proxy in front of the real server, which fails as `mode` says."""
+
+    def __init__(self, target):
+        super().__init__(("127.0.0.1", 0), Forward)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.upstream = httpx.Client(base_url=target, verify=False, trust_env=False)
+        self.mode = "up"  # or "hang", "lose_answer", or a status to answer with
+        self.batches = []  # of events, as they came
+        self.released = threading.Event()
+
+
+class Forward(BaseHTTPRequestHandler):
+    def do_GET(self):
+        relay, mode = self.server, self.server.mode
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.path == "/v1/events":
+            relay.batches.append(json.loads(body))
+        if mode == "hang":
+            relay.released.wait()
+            return
+        if isinstance(mode, int):
+            answer = httpx.Response(mode, text="<h1>The proxy's own page</h1>")
+        else:
+            answer = relay.upstream.request(self.command, self.path, content=body, headers=dict(self.headers))
+        if mode != "lose_answer":
+            self.send_response_only(answer.status_code)
+            for name, value in answer.headers.items():
+                self.send_header(name, value)
+            self.send_header("Connection", "close")
+            with suppress(ConnectionError):
+                self.end_headers()
+                self.wfile.write(answer.content)
+
+    do_POST = do_GET
+
+
+@pytest.fixture
+def relay(server):
+    with Relay(server.url) as relay, relay.upstream:
+        threading.Thread(target=relay.serve_forever, args=(0.01,), daemon=True).start()
+        yield relay
+        relay.released.set()
+        relay.shutdown()
+
+
+@pytest.fixture
+def admin(server):
+    with Client(server.url, server.admin_token, timeout=20) as client:
+        yield client
+
+
+@pytest.fixture
+def backend(server):
+    with Client(server.url, server.server_token, timeout=20) as client:
+        yield client
+
+
+@pytest.fixture
+def shop(admin, key):
+    """The key of an experiment that counts events of the same name, and adds up their values."""
+    admin.put_experiment(
+        key,
+        {
+            "variants": [{"key": "control"}, {"key": "green", "payload": {"color": "#0a0"}}],
+            "metrics": [
+                {"key": "orders", "type": "count", "event": key},
+                {"key": "revenue", "type": "value", "event": key},
+            ],
+        },
+    )
+    return key
+
+
+@pytest.fixture
+def totals(admin, key):
+    return lambda: [sum(one.total for one in metric.variants) for metric in admin.status(key).metrics]
