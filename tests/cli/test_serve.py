@@ -4,7 +4,6 @@ import socket
 import stat
 import subprocess
 
-import httpx
 import pytest
 
 from allocator.client.local import find_server
@@ -14,15 +13,20 @@ from tests.support.server import ALLOCATOR, has_ended
 EXPERIMENT = {"variants": [{"key": "control"}, {"key": "green"}], "metrics": [{"key": "purchase"}]}
 
 
-def enrol(server, subjects):
-    server.admin.put("/v1/experiments/checkout", json=EXPERIMENT).raise_for_status()
+def assign(server, subjects, reason):
+    """The subjects' variants, or None while the server is unavailable."""
     batch = [{"experiment": "checkout", "subject": subject} for subject in subjects]
-    answers = server.backend.post("/v1/assign/batch", json=batch).raise_for_status().json()
+    response = server.client(server.server_token).post("/v1/assign/batch", json=batch)
+    if response.status_code == 503:
+        return None
+    answers = response.raise_for_status().json()
+    assert {answer["reason"] for answer in answers} == {reason}
     return [answer["variant"] for answer in answers]
 
 
-def enrolled(server):
-    return server.admin.get("/v1/experiments/checkout/status").json().get("subjects")
+def enrol(server, subjects):
+    server.admin.put("/v1/experiments/checkout", json=EXPERIMENT).raise_for_status()
+    return assign(server, subjects, "assigned")
 
 
 def refusal(*args):
@@ -51,7 +55,7 @@ def test_an_unreachable_redis_is_named_without_its_password():
     assert "hunter2" not in line
 
 
-def test_variables_set_the_redis_and_the_tokens(start_server, start_redis):
+def test_variables_set_the_redis_and_the_tokens(start_redis, start_server):
     env = {"ALLOCATOR_ADMIN_TOKEN": "a" * 32, "ALLOCATOR_SERVER_TOKEN": "s" * 32}
     server = start_server(env=env | {"ALLOCATOR_REDIS_URL": start_redis(requirepass="hunter2").url})
     assert server.client("a" * 32).get("/v1/experiments").status_code == 200
@@ -90,7 +94,7 @@ def test_stopping_finishes_the_request_in_flight(start_server, wait_for, number)
 
 def test_every_child_that_dies_is_replaced(start_server, wait_for):
     server = start_server("--workers", 2)
-    enrol(server, range(100))
+    variants = enrol(server, range(100))
     workers = server.workers()
     assert len(workers) == 2
     [monitor] = [
@@ -102,11 +106,10 @@ def test_every_child_that_dies_is_replaced(start_server, wait_for):
         child.kill()
 
     wait_for(lambda: server.log.count("ended with status -9; starting it again") == 4)
-    server.admin = server.client(server.admin_token)
-    assert wait_for(lambda: enrolled(server)) == 100
+    assert wait_for(lambda: assign(server, range(100), "returning")) == variants
     wait_for(lambda: len(server.workers()) == 2)
     for _ in range(10):  # New connections, so that both workers get some.
-        assert server.client().get("/healthz").status_code == httpx.codes.OK
+        assert server.client().get("/healthz").status_code == 200
 
 
 def test_a_data_directory_has_one_server_and_outlives_kill_9(start_server, wait_for):
@@ -118,11 +121,11 @@ def test_a_data_directory_has_one_server_and_outlives_kill_9(start_server, wait_
     server.process.kill()
     server.restart()
     wait_for(lambda: all(map(has_ended, orphans)))
-    assert enrolled(server) == 100
     variants += enrol(server, range(100, 200))
 
     server.kill()
     assert find_server(server.data_dir) is None
     server.start()
-    assert (server.admin_token, enrolled(server)) == (token, 200)
-    assert enrol(server, range(200)) == variants
+    assert server.admin_token == token
+    assert assign(server, range(200), "returning") == variants
+    assert server.admin.get("/v1/experiments/checkout/status").json()["subjects"] == 200
