@@ -21,6 +21,10 @@ class NotFound(AllocatorError):
     status = 404
 
 
+class TooSlow(AllocatorError):
+    status = 408
+
+
 class Conflict(AllocatorError):
     status = 409
 

@@ -34,7 +34,7 @@ def _deeper_than(value: Any, levels: int) -> bool:
     return levels == 0 or any(_deeper_than(item, levels - 1) for item in inner)
 
 
-class Variant(Document):
+class Variant(Document, omit_defaults=False):
     key: Name
     weight: Annotated[float, Meta(ge=0, le=1e9)] = 1.0
     payload: Any = None
@@ -47,7 +47,7 @@ class Variant(Document):
             raise Invalid(f"`payload` may take at most {LARGEST_PAYLOAD:,} bytes of JSON")
 
 
-class Policy(Document):
+class Policy(Document, omit_defaults=False):
     type: PolicyType = "fixed"
     epsilon: Annotated[float, Meta(gt=0, le=1)] | None = None
     floor: Annotated[float, Meta(ge=0, le=0.5)] | None = None
@@ -64,7 +64,7 @@ class Policy(Document):
             seconds(self.half_life, "half_life")
 
 
-class Analysis(Document):
+class Analysis(Document, omit_defaults=False):
     alpha: Annotated[float, Meta(ge=1e-6, le=0.5)] = 0.05
     mde: Annotated[float, Meta(ge=1e-4, le=100)] = 0.1
     sides: Literal[1, 2] = 2
@@ -99,7 +99,7 @@ class Webhook(Document):
     ) = None
 
 
-class Experiment(Document, kw_only=True):
+class Experiment(Document, kw_only=True, omit_defaults=False):
     key: Key | None = None
     description: Annotated[str, Meta(max_length=2000)] = ""
     state: State | None = None

@@ -26,7 +26,7 @@ class Prior(Document):
             raise Invalid('`prior` takes `alpha` and `beta`, or `mean` and `variance`, or "from": "control"')
 
 
-class Metric(Document):
+class Metric(Document, omit_defaults=False):
     key: Key
     type: MetricType = "conversion"
     event: Name | None = None

@@ -1,0 +1,51 @@
+"""What differs between two definitions of an experiment, and whether stored counts survive it."""
+
+from msgspec.structs import replace
+
+from allocator.model.experiment import Experiment
+from allocator.model.fields import seconds
+from allocator.model.metric import Metric, Prior
+
+
+def _meaning(metric: Metric) -> tuple[object, ...]:
+    """Equal for two metrics that differ only in spelling, such as a default that is written out."""
+    flat = metric.type == "conversion" and metric.prior == Prior(alpha=1, beta=1)
+    rest = replace(metric, event=None, window="P7D", prior=None, goal="increase", server_only=None)
+    return (
+        rest,
+        metric.event_name,
+        seconds(metric.window),
+        metric.needs_token,
+        metric.sign,
+        (not flat and metric.prior) or None,
+    )
+
+
+def frozen_change(old: Experiment, new: Experiment) -> str | None:
+    """The first change that would make stored counts or tests mean something else."""
+    if old.variant_keys != new.variant_keys:
+        return (
+            "`variants` cannot be added, removed, renamed or reordered (to retire one, set its weight to 0)"
+        )
+    if list(map(_meaning, old.metrics)) != list(map(_meaning, new.metrics[: len(old.metrics)])):
+        return "`metrics` cannot be changed, removed or reordered (a new one may be appended)"
+    if old.analysis != new.analysis:
+        return "`analysis` cannot change"
+    if old.declared_segments != new.declared_segments:
+        return "`segments` cannot change"
+    if old.analysis.planned_subjects and old.starting_weights() != new.starting_weights():
+        return "the `weight`s of a planned test cannot change"
+    return None
+
+
+def describe(old: Experiment, new: Experiment) -> str:
+    """A line for the experiment's log."""
+    changed = [name for name in old.__struct_fields__ if getattr(old, name) != getattr(new, name)]
+    details = {"traffic": f"traffic to {100 * (new.traffic or 0):g}%", "state": f"state to {new.state}"}
+    if old.policy.type != new.policy.type:
+        details["policy"] = f"policy to {new.policy.type}"
+    elif new.policy.type == "fixed" and old.starting_weights() != new.starting_weights():
+        details["variants"] = "weights to " + " / ".join(
+            f"{100 * w:.3g}%" for w in new.starting_weights()[:8]
+        )
+    return "Changed " + ", ".join(details.get(name, name) for name in changed)

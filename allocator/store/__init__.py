@@ -1,0 +1,1 @@
+"""Redis: keys, scripts and connections. It knows nothing of HTTP or statistics."""

@@ -1,0 +1,58 @@
+"""Every key's name. The hash tag is the shard alone, so all that concerns a subject shares a slot."""
+
+from struct import Struct
+
+FORMAT = 1
+PREFIX = "al:"
+
+# Each tag's slot lies in the middle of its sixteenth of the slots, so that shards spread evenly over nodes.
+TAGS = ("u0", "qp", "dj", "wz", "d2", "pv", "uh", "iy", "ly", "h9", "uv", "q6", "9s", "qn", "dt", "ha")
+SHARDS = len(TAGS)
+LINK_BUCKETS = 2**18
+
+# A handle is a field of 8 bytes, then a number whose low bits give the bucket and, the lowest 4, the shard.
+split_handle = Struct("<8sI").unpack
+
+
+def meta(name: str) -> bytes:
+    return f"{PREFIX}{{meta}}:{name}".encode()
+
+
+def sharded(name: str) -> list[bytes]:
+    return [f"{PREFIX}{{{tag}}}:{name}".encode() for tag in TAGS]
+
+
+STATE = meta("state")  # hash: format, salt, tokens, version, serial, holdout
+RUNS = meta("runs")  # hash: experiment key → run
+SERIALS = meta("serials")  # sorted set: experiment key, by the serial of its last write
+OUTLOOKS = meta("outlooks")  # hash: run id → outlook
+GARBAGE = meta("garbage")  # hash: run id → buckets still to free
+OUTBOX = meta("outbox")  # hash: webhook id → message
+OUTBOX_DUE = meta("due")  # sorted set: webhook id, by the time of its next attempt
+LEASE = meta("lease")
+
+VERSIONS = sharded("version")
+PROGRESS = sharded("progress")  # hash: run id → counter writes so far; run id + "n" → subjects
+LINKS = sharded("l%x")  # hash: field → the other handles of that subject
+
+
+def link_key(number: int) -> bytes:
+    return LINKS[number % SHARDS] % (number % LINK_BUCKETS)
+
+
+class RunKeys:
+    """The keys of one run. `records` and `event_ids` are templates, by shard, that take the bucket."""
+
+    def __init__(self, run_id: str) -> None:
+        self.epochs = meta(f"{run_id}:epochs")
+        self.log = meta(f"{run_id}:log")
+        self.split_links = meta(f"{run_id}:split")
+        self.records = sharded(f"{run_id}:s%x")
+        self.event_ids = sharded(f"{run_id}:i%x")
+        self.counters = sharded(f"{run_id}:counters")
+        self.written = sharded(f"{run_id}:written")  # sorted set: counter, by the number of its last write
+
+
+def buckets_for(expected_subjects: int | None) -> int:
+    """Enough that a bucket stays a listpack (512 fields), and few enough that keys cost little."""
+    return max(2**15, 1 << ((expected_subjects or 0) // 400).bit_length())

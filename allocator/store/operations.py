@@ -1,0 +1,68 @@
+"""Operations, packed for the scripts. Lua's MessagePack has no binary type, so they are plain structs."""
+
+from collections.abc import Sequence
+from struct import Struct
+from typing import NamedTuple
+
+from allocator.store.keys import link_key, split_handle
+from allocator.store.layout import Layout
+
+# Run, handle, place (empty only looks), covariates, whether to follow links, the other runs of its layer.
+Enrolment = tuple[Layout, bytes, bytes, bytes, bool, Sequence[Layout]]
+# Run, handle, metric numbers, value, id (or empty), milliseconds, whether trusted, whether to follow links.
+Occurrence = tuple[Layout, bytes, bytes, float, bytes, int | None, bool, bool]
+
+_enrolment = Struct("<H8s?HBB").pack
+_occurrence = Struct("<H8s???ddBB").pack
+_erasure = Struct("<H8s").pack
+
+
+class Call(NamedTuple):
+    runs: dict[Layout, int]  # numbered from 1
+    keys: list[bytes]
+    packed: bytes
+
+
+def enrolments(operations: Sequence[Enrolment]) -> Call:
+    runs: dict[Layout, int] = {}
+    keys, parts = [], []
+    for layout, handle, place, covariates, follow, rivals in operations:
+        field, number = split_handle(handle)
+        keys.append(layout.record_key(number))
+        if follow:
+            keys.append(link_key(number))
+        if rivals:
+            keys += [rival.record_key(number) for rival in rivals]
+        run = runs.get(layout) or runs.setdefault(layout, len(runs) + 1)
+        parts.append(
+            _enrolment(run, field, follow, len(rivals), len(covariates), len(place)) + place + covariates
+        )
+    return Call(runs, keys, b"".join(parts))
+
+
+def occurrences(operations: Sequence[Occurrence]) -> Call:
+    runs: dict[Layout, int] = {}
+    keys, parts = [], []
+    for layout, handle, metrics, value, event_id, time, trusted, follow in operations:
+        field, number = split_handle(handle)
+        keys.append(layout.record_key(number))
+        if follow:
+            keys.append(link_key(number))
+        if event_id:
+            keys.append(layout.event_id_key(number))
+        run = runs.get(layout) or runs.setdefault(layout, len(runs) + 1)
+        head = _occurrence(
+            run, field, follow, trusted, time is not None, time or 0, value, len(event_id), len(metrics)
+        )
+        parts.append(head + metrics + event_id)
+    return Call(runs, keys, b"".join(parts))
+
+
+def erasures(operations: Sequence[tuple[Layout, bytes]]) -> Call:
+    runs: dict[Layout, int] = {}
+    keys, parts = [], []
+    for layout, handle in operations:
+        field, number = split_handle(handle)
+        keys += [layout.record_key(number), layout.event_id_key(number)]
+        parts.append(_erasure(runs.setdefault(layout, len(runs) + 1), field))
+    return Call(runs, keys, b"".join(parts))

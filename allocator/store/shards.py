@@ -1,0 +1,71 @@
+"""What is done to all shards at once."""
+
+import asyncio
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+from allocator.store import keys
+from allocator.store.connection import Argument, Connection
+from allocator.store.keys import SHARDS, RunKeys
+from allocator.store.scripts import Script
+from allocator.store.subjects import READ_HASHES
+
+FENCE = Script("fence", flags="allow-oom")
+SWEPT = Script("swept", flags="allow-oom")
+
+PROGRESS_RUNS = 500
+SWEEP_BUCKETS = 4096
+
+
+class Progress(NamedTuple):
+    writes: int
+    subjects: int
+
+
+async def groups_of(redis: Connection) -> list[Sequence[int]]:
+    """The shards that one script call may touch together."""
+    return [[shard] for shard in range(SHARDS)] if await redis.clustered() else [range(SHARDS)]
+
+
+class Shards:
+    def __init__(self, redis: Connection) -> None:
+        self._redis = redis
+
+    async def _everywhere(self, script: Script, names: list[bytes], *arguments: Argument) -> list[Any]:
+        groups = [[names[shard] for shard in group] for group in await groups_of(self._redis)]
+        return await asyncio.gather(*(self._redis.run(script, group, *arguments) for group in groups))
+
+    async def fence(self, version: int) -> None:
+        """Once this returns, nothing is counted by a configuration older than `version`."""
+        await self._everywhere(FENCE, keys.VERSIONS, version)
+
+    async def progress(self, run_ids: Sequence[str]) -> dict[str, Progress]:
+        found: dict[str, Progress] = {}
+        for start in range(0, len(run_ids), PROGRESS_RUNS):
+            part = run_ids[start : start + PROGRESS_RUNS]
+            fields = [field for run_id in part for field in (run_id, f"{run_id}n")]
+            shards = chain.from_iterable(await self._everywhere(READ_HASHES, keys.PROGRESS, *fields))
+            totals = [sum(map(int, filter(None, column))) for column in zip(*shards, strict=True)]
+            found |= dict(zip(part, map(Progress, totals[::2], totals[1::2]), strict=True))
+        return found
+
+    async def garbage(self) -> dict[str, int]:
+        """What waits to be freed: "ID:subjects" or "ID:all", with the number of buckets left."""
+        flat = await self._redis.call(keys.GARBAGE, "HGETALL", keys.GARBAGE)
+        return {entry.decode(): int(left) for entry, left in zip(flat[::2], flat[1::2], strict=True)}
+
+    async def sweep(self, entry: str, left: int) -> int:
+        """Free one slice of buckets, from the last down, and say how many are left."""
+        run_id, scope = entry.split(":")
+        run, rest = RunKeys(run_id), max(0, left - SWEEP_BUCKETS)
+        for shard in range(SHARDS):
+            buckets = range(rest + shard, left, SHARDS)
+            names = [kind[shard] % bucket for kind in (run.records, run.event_ids) for bucket in buckets]
+            if scope == "all" and not rest:
+                names += (run.counters[shard], run.written[shard])
+                progress = keys.PROGRESS[shard]
+                await self._redis.call(progress, "HDEL", progress, run_id, f"{run_id}n")
+            await self._redis.call(names[0], "UNLINK", *names)
+        await self._redis.run(SWEPT, [keys.GARBAGE], entry, rest)
+        return rest

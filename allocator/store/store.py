@@ -1,0 +1,18 @@
+"""One connection, and everything that is kept through it."""
+
+from allocator.store.connection import Connection
+from allocator.store.links import Links
+from allocator.store.outbox import Outbox
+from allocator.store.runs import Runs
+from allocator.store.shards import Shards
+from allocator.store.subjects import Subjects
+
+
+class Store:
+    def __init__(self, url: str) -> None:
+        self.redis = Connection(url)
+        self.runs = Runs(self.redis)
+        self.shards = Shards(self.redis)
+        self.subjects = Subjects(self.redis)
+        self.links = Links(self.redis)
+        self.outbox = Outbox(self.redis)

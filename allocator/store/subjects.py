@@ -1,0 +1,98 @@
+"""Reads and writes of subjects' records, many in one script call."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any, NamedTuple
+
+from msgspec import msgpack
+
+from allocator.store import keys
+from allocator.store.connection import Connection
+from allocator.store.keys import SHARDS, split_handle
+from allocator.store.layout import Layout, Record
+from allocator.store.operations import Call, Enrolment, Occurrence, enrolments, erasures, occurrences
+from allocator.store.scripts import Script
+
+ASSIGN = Script("counters", "moments", "assign")
+FIND = Script("counters", "moments", "assign", flags="no-writes")
+EVENTS = Script("counters", "moments", "events")
+ERASE = Script("counters", "moments", "erase", flags="allow-oom")
+READ_HASHES = Script("read_hashes", flags="no-writes")
+
+# Replies of assign.lua besides a cell, and of events.lua.
+ENROLLED, ABSENT, TAKEN = -1, -2, -3
+UNMATCHED, DUPLICATE, COUNTED = 0, 1, 2
+
+SCAN_BUCKETS = 16
+
+
+class Stale(NamedTuple):
+    """The reply to an operation that did not run, because its shard has seen a later configuration."""
+
+    version: int
+
+
+# Bytes are the other handles of a linked subject that has no record of its own.
+Reply = int | bytes | Stale
+
+
+class Subjects:
+    def __init__(self, redis: Connection) -> None:
+        self._redis = redis
+
+    async def assign(self, version: int, operations: Sequence[Enrolment]) -> list[Reply]:
+        return await self._apply(ASSIGN, enrolments, version, operations)
+
+    async def find(self, version: int, wanted: Sequence[tuple[Layout, bytes]]) -> list[Reply]:
+        """The cell of each subject's own record, or ABSENT."""
+        operations = [(layout, handle, b"", b"", False, ()) for layout, handle in wanted]
+        return await self._apply(FIND, enrolments, version, operations)
+
+    async def count(self, version: int, operations: Sequence[Occurrence]) -> list[Reply]:
+        return await self._apply(EVENTS, occurrences, version, operations)
+
+    async def erase(self, version: int, operations: Sequence[tuple[Layout, bytes]]) -> list[Reply]:
+        return await self._apply(ERASE, erasures, version, operations)
+
+    async def _apply(
+        self, script: Script, build: Callable[[Any], Call], version: int, operations: Sequence[Any]
+    ) -> list[Reply]:
+        if not await self._redis.clustered():
+            # Counters add up over shards, so one call can keep all of its own in the first.
+            return await self._run(script, build(operations), version, 0, len(operations))
+
+        by_shard: dict[int, list[int]] = {}
+        for index, operation in enumerate(operations):
+            by_shard.setdefault(split_handle(operation[1])[1] % SHARDS, []).append(index)
+        answers = await asyncio.gather(
+            *(
+                self._run(script, build([operations[i] for i in indexes]), version, shard, len(indexes))
+                for shard, indexes in by_shard.items()
+            )
+        )
+        replies: list[Reply] = [ABSENT] * len(operations)
+        for indexes, answer in zip(by_shard.values(), answers, strict=True):
+            for index, reply in zip(indexes, answer, strict=True):
+                replies[index] = reply
+        return replies
+
+    async def _run(self, script: Script, call: Call, version: int, shard: int, size: int) -> list[Reply]:
+        names = [keys.VERSIONS[shard], keys.PROGRESS[shard]]
+        for layout in call.runs:
+            names += (layout.keys.counters[shard], layout.keys.written[shard])
+        runs = msgpack.encode([layout.described for layout in call.runs])
+        reply = await self._redis.run(script, names + call.keys, version, runs, call.packed)
+        return reply if isinstance(reply, list) else [Stale(reply)] * size
+
+    async def scan(self, layout: Layout) -> AsyncIterator[list[Record]]:
+        """Every record of a run, in slices that each hold Redis for a millisecond or two."""
+        for shard in range(SHARDS):
+            buckets = range(shard, layout.buckets, SHARDS)
+            for start in range(0, len(buckets), SCAN_BUCKETS):
+                part = buckets[start : start + SCAN_BUCKETS]
+                hashes = await self._redis.run(READ_HASHES, [layout.record_key(bucket) for bucket in part])
+                yield [
+                    layout.read(bucket, field, record)
+                    for bucket, flat in zip(part, hashes, strict=True)
+                    for field, record in zip(flat[::2], flat[1::2], strict=True)
+                ]
