@@ -1,0 +1,1 @@
+"""What the server does, apart from HTTP: assign, count, change experiments, and watch over them."""

@@ -1,0 +1,112 @@
+"""Group commit: while one call to Redis is in flight, requests queue, and then go as the next call.
+
+There is no timer, so a lone request waits for nothing. Answers go to callbacks, because a task and a
+future for each request would cost as much as the rest of an assignment.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Generic, TypeVar
+
+from allocator.model.errors import Unavailable
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Done = Callable[[list[Result] | Exception], None]
+
+CALL_SIZE = 500  # a few milliseconds of Redis
+LONGEST_QUEUE = 20_000
+LANES = 2  # a second call starts only when a whole one is waiting, so that Python and Redis overlap
+
+
+class Batcher(Generic[Item, Result]):
+    def __init__(self, process: Callable[[list[Item]], Awaitable[list[Result]]]) -> None:
+        self._process = process
+        self._queue: deque[tuple[list[Item], Done[Result]]] = deque()
+        self._waiting = 0
+        self._lanes = 0
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def add(
+        self, items: list[Item], done: Done[Result], first: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        """`done` gets a result for each item, or the failure. `first` runs before any of them."""
+        if self._waiting >= LONGEST_QUEUE:
+            raise Unavailable("the server is overloaded")
+        if first or len(items) > CALL_SIZE:
+            self._spawn(self._add_in_slices(items, done, first))
+            return
+        self._queue.append((items, done))
+        self._waiting += len(items)
+        if not self._lanes or (self._waiting >= CALL_SIZE and self._lanes < LANES):
+            self._lanes += 1
+            self._spawn(self._drain())
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.get_running_loop().create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _add_in_slices(
+        self, items: list[Item], done: Done[Result], first: Callable[[], Awaitable[None]] | None
+    ) -> None:
+        """One slice at a time, in order, so that a large batch makes nobody else wait long."""
+        results: list[Result] = []
+        try:
+            if first:
+                await first()
+            for start in range(0, len(items), CALL_SIZE):
+                results += await answer_of(self.add, items[start : start + CALL_SIZE])
+        except Exception as error:
+            done(error)
+        else:
+            done(results)
+
+    async def _drain(self) -> None:
+        queue = self._queue
+        try:
+            while queue:
+                taken = []
+                items: list[Item] = []
+                while queue and len(items) < CALL_SIZE:
+                    entry = queue.popleft()
+                    taken.append(entry)
+                    items += entry[0]
+                self._waiting -= len(items)
+                try:
+                    results = await self._process(items)
+                except Exception as error:
+                    self._fail(taken, error)
+                    continue
+                start = 0
+                for own, done in taken:
+                    end = start + len(own)
+                    done(results[start:end])
+                    start = end
+        finally:
+            self._lanes -= 1
+
+    def _fail(self, taken: list[tuple[list[Item], Done[Result]]], error: Exception) -> None:
+        if isinstance(error, Unavailable):
+            # Those behind have waited as long, and would only wait out the same timeout again.
+            taken += self._queue
+            self._queue.clear()
+            self._waiting = 0
+        for _, done in taken:
+            done(error)
+
+
+async def answer_of(start: Callable[..., None], *arguments: Any) -> Any:
+    """Await a function that takes a callback as its last argument."""
+    future = asyncio.get_running_loop().create_future()
+
+    def done(outcome: Any) -> None:
+        if not future.done():
+            future.set_result(outcome)
+
+    start(*arguments, done)
+    outcome = await future
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome

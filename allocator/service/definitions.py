@@ -1,0 +1,165 @@
+"""Creating and replacing experiments."""
+
+import secrets
+
+from msgspec.structs import replace
+
+from allocator.model import layers
+from allocator.model.errors import Conflict, Invalid, Outdated
+from allocator.model.experiment import Experiment
+from allocator.model.revisions import describe, frozen_change
+from allocator.model.run import Epoch, Run, Span
+from allocator.model.segments import EVERYONE
+from allocator.service import jobs
+from allocator.service.analyst import Analyst
+from allocator.service.catalog import Catalog
+from allocator.service.live import Live
+from allocator.service.registry import Registry, with_state
+from allocator.store.keys import buckets_for
+
+
+def _bare(document: Experiment) -> Experiment:
+    return replace(document, key=None, state=None, winner=None, traffic=None)
+
+
+def _check_tags(old: Live | None, if_match: str | None, if_none_match: str | None) -> None:
+    def matches(header: str) -> bool:
+        # A proxy that compresses marks tags as weak.
+        tags = {tag.strip().removeprefix("W/") for tag in header.split(",")}
+        return old is not None and bool(tags & {"*", old.run.etag})
+
+    if if_match is not None and not matches(if_match):
+        raise Outdated("`If-Match` does not match: the experiment has changed since it was read")
+    if if_none_match is not None and matches(if_none_match):
+        raise Outdated("`If-None-Match` matches: an experiment with this `key` exists")
+
+
+class Definitions:
+    def __init__(self, catalog: Catalog, registry: Registry, analyst: Analyst) -> None:
+        self._catalog, self._registry, self._analyst = catalog, registry, analyst
+
+    async def put(
+        self, key: str, document: Experiment, if_match: str | None = None, if_none_match: str | None = None
+    ) -> tuple[Run, bool]:
+        """The run, and whether it was created."""
+        if document.key not in (None, key):
+            raise Invalid(f"`key` is {document.key!r} in the body and {key!r} in the path")
+        while True:
+            await self._catalog.refresh()
+            old = self._catalog.runs.get(key)
+            _check_tags(old, if_match, if_none_match)
+            # Two experiments must not claim the same free part of a layer.
+            version = self._catalog.installation.version if document.layer else None
+            spans = self._spans(key, document, old)
+            if old is None:
+                new = await self._created(key, document, spans)
+                if await self._registry.write(None, new, "Created", version=version):
+                    return new, True
+            elif revised := await self._revise(old, document, spans, version):
+                return revised, False
+
+    def _spans(self, key: str, document: Experiment, old: Live | None) -> list[Span]:
+        layer = document.layer
+        if layer is None or (old and old.stopped):
+            return []
+        members = {
+            member: self._catalog.runs[member].run.layer_spans
+            for member in self._catalog.layers.get(layer.key, [])
+        }
+        held = members.pop(key, [])
+        return layers.claim(layer, held, [span for spans in members.values() for span in spans])
+
+    async def _created(self, key: str, document: Experiment, spans: list[Span]) -> Run:
+        if document.state not in (None, "running", "paused") or document.winner is not None:
+            raise Invalid("the `state` of a new experiment is running or paused, and it has no `winner`")
+        now = self._catalog.now()
+        return Run(
+            key=key,
+            id=await self._catalog.store.runs.new_id(),
+            salt=secrets.token_hex(8),
+            buckets=buckets_for(document.expected_subjects),
+            created_at=now,
+            experiment=_bare(document),
+            state=document.state or "running",
+            traffic=1.0 if document.traffic is None else document.traffic,
+            epoch=Epoch(0, now, document.starting_weights()),
+            layer_spans=spans,
+            started_at=None if document.state == "paused" else now,
+        )
+
+    async def _revise(
+        self, old: Live, document: Experiment, spans: list[Span], version: int | None
+    ) -> Run | None:
+        """None if the run changed meanwhile."""
+        run, now = old.run, self._catalog.now()
+        state = document.state or run.state
+        if state != run.state and (old.stopped or state not in ("running", "paused")):
+            raise Conflict(
+                f"`state` is {run.state}, and cannot be set to {state} here: stop and archive are final"
+            )
+        if document.winner not in (None, run.winner):
+            raise Conflict("`winner` is set by stopping the experiment")
+
+        traffic = run.traffic if document.traffic is None else document.traffic
+        new = replace(run, experiment=_bare(document), traffic=traffic, layer_spans=spans)
+        frozen = frozen_change(run.experiment, new.experiment)
+        if buckets_for(document.expected_subjects) > run.buckets:
+            frozen = frozen or "`expected_subjects` cannot grow"
+        if frozen:
+            if not await self._sealed(old, frozen):
+                return None
+            new = replace(
+                new,
+                buckets=buckets_for(document.expected_subjects),
+                first_epoch=run.epoch.number + 1,
+                since={},
+                segment_values={},
+                sealed_at=None,
+            ).next_epoch({EVERYONE: document.starting_weights()}, now)
+        else:
+            new = await self._reweighted(run, new, now)
+        if state != run.state:
+            # One write stores one epoch.
+            new = replace(
+                with_state(new, state, now), **({} if new.epoch == run.epoch else {"epoch": new.epoch})
+            )
+
+        if new.document() == run.document():
+            await self._registry.confirm()
+            return run
+        new = replace(new, revision=run.revision + 1)
+        written = await self._registry.write(
+            old, new, describe(run.document(), new.document()), version=version
+        )
+        return new if written else None
+
+    async def _sealed(self, old: Live, change: str) -> bool:
+        """Whether the run is empty and sure to stay so. If only empty, seal it for the next attempt."""
+        run = old.run
+        if run.sealed_at is not None:
+            await self._registry.confirm()
+        if old.stopped or (await self._catalog.store.shards.progress([run.id]))[run.id].subjects:
+            if run.sealed_at is not None:
+                await self._registry.write(old, replace(run, sealed_at=None))
+            raise Conflict(
+                f"{change} once {'an experiment is stopped' if old.stopped else 'subjects are enrolled'}. "
+                "Create a new experiment under another key, or delete this one and its data first."
+            )
+        if run.sealed_at is None:
+            await self._registry.write(old, replace(run, sealed_at=self._catalog.now()))
+        return run.sealed_at is not None
+
+    async def _reweighted(self, run: Run, new: Run, now: float) -> Run:
+        """Open an epoch if the weights change, or for appended metrics, which cover it and later ones."""
+        before, after = run.experiment, new.experiment
+        appended = {metric.key: run.epoch.number + 1 for metric in after.metrics[len(before.metrics) :]}
+        new = replace(new, since=run.since | appended)
+        if run.stopped_at is not None:
+            return new
+        weights = run.weights()
+        if after.policy.type == "fixed":
+            weights = {EVERYONE: after.starting_weights()}
+        elif after.policy != before.policy:
+            weights = await self._analyst.run(jobs.weights_under, run.key, after.policy)
+        moved = weights != run.weights() or after.policy.by != run.epoch.by
+        return new.next_epoch(weights, now) if moved or appended else new

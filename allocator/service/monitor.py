@@ -1,0 +1,134 @@
+"""The process that acts with nobody asking. Of all the servers on one Redis, the one with the lease works."""
+
+import asyncio
+import logging
+import os
+import secrets
+import signal
+from contextlib import suppress
+from dataclasses import dataclass
+from time import monotonic, process_time
+
+from allocator.model.errors import NotFound, Unavailable
+from allocator.model.listing import Outlook
+from allocator.model.settings import Settings
+from allocator.service.catalog import Catalog
+from allocator.service.live import Live
+from allocator.service.reader import Reader, Snapshot
+from allocator.service.registry import Registry
+from allocator.service.review import next_review, outlook_of, review, reweighted
+from allocator.service.webhooks import Courier
+from allocator.store.store import Store
+
+TICK = 0.1
+SLICE = 0.05  # of work in a tick; the runs that have waited longest go first
+BUSY_SHARE = 0.25  # of one core, at most
+REVIEW_SECONDS = 0.5  # between two statuses of one run
+CHORE_SECONDS = 0.5
+LEASE_SECONDS = 3  # only to save work: each write is a compare-and-set, so two monitors do no harm
+RETRY_SECONDS = 30
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Watch:
+    """What the monitor last saw of a run."""
+
+    mark: tuple[int, int] = (0, 0)  # the run's serial and its counters' writes
+    visited: float = 0
+    reviewed: float = 0
+    wake: float = 0
+    outlook: Outlook | None = None
+
+
+class Monitor:
+    def __init__(self, store: Store) -> None:
+        self._store, self._name = store, secrets.token_hex(8)
+        self._catalog = Catalog(store)
+        self._reader, self._registry = Reader(self._catalog), Registry(self._catalog)
+        self._courier = Courier(self._catalog)
+        self._watches: dict[str, Watch] = {}
+        self._leading, self._chores_due = False, 0.0
+
+    async def run(self, stop: asyncio.Event) -> None:
+        while not stop.is_set():
+            started = process_time()
+            with suppress(Unavailable):  # the workers report it
+                await self._tick()
+            await asyncio.sleep(max(TICK, (process_time() - started) * (1 / BUSY_SHARE - 1)))
+        with suppress(Unavailable):
+            await self._store.runs.lease(self._name, 0)
+
+    async def _tick(self) -> None:
+        if monotonic() >= self._chores_due:
+            await self._chores()
+        if not self._leading:
+            return
+        await self._catalog.refresh()
+        lives = {live.run.id: live for live in self._catalog.runs.values()}
+        self._watches = {run_id: self._watches.get(run_id) or Watch() for run_id in lives}
+        progress = await self._store.shards.progress(
+            [i for i, live in lives.items() if live.run.state != "archived"]
+        )
+        deadline = monotonic() + SLICE
+        for run_id, watch in sorted(self._watches.items(), key=lambda item: item[1].visited):
+            live = lives[run_id]
+            mark = (live.serial, progress[run_id].writes if run_id in progress else 0)
+            if mark != watch.mark or self._catalog.now() >= watch.wake:
+                await self._visit(live, watch, mark)
+                if monotonic() > deadline:
+                    break
+
+    async def _chores(self) -> None:
+        self._leading = await self._store.runs.lease(self._name, LEASE_SECONDS)
+        if self._leading:
+            await self._catalog.refresh()
+            await self._registry.confirm()  # for a server that died in the middle of a change
+            await self._courier.dispatch()
+            await self._registry.sweep(SLICE)
+        self._chores_due = monotonic() + CHORE_SECONDS
+
+    async def _visit(self, live: Live, watch: Watch, mark: tuple[int, int]) -> None:
+        watch.visited = self._catalog.now()
+        try:
+            snapshot = await self._reader.snapshot(live.run.key)
+            current = self._catalog.require(live.run.key)
+            if current.run is snapshot.run and current.run.id == live.run.id:
+                await self._act(current, snapshot, watch)
+                watch.mark = mark
+        except NotFound:
+            pass
+        except Unavailable:
+            raise
+        except Exception:
+            # One experiment's trouble must not stop the others' bandits.
+            log.exception("Could not review %s", live.run.key)
+            watch.mark, watch.wake = mark, watch.visited + RETRY_SECONDS
+
+    async def _act(self, live: Live, snapshot: Snapshot, watch: Watch) -> None:
+        now = snapshot.standing.now
+        watch.wake = watch.reviewed + REVIEW_SECONDS
+        if now >= watch.wake:
+            status = snapshot.status()
+            if (outlook := outlook_of(status)) != watch.outlook:
+                await self._store.runs.set_outlook(live.run.id, outlook)
+            watch.outlook, watch.reviewed, watch.wake = outlook, now, next_review(snapshot)
+            found = review(live.run, status, now)
+            if found.run != live.run:
+                watch.wake = now
+                await self._registry.write(live, found.run, ". ".join(found.notes), messages=found.messages)
+                return
+        if run := reweighted(snapshot):
+            await self._registry.write(live, run, fence=False)
+
+
+def run_monitor(settings: Settings) -> None:
+    async def main() -> None:
+        stop, store = asyncio.Event(), Store(settings.redis_url)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+        await Monitor(store).run(stop)
+        await store.redis.close()
+
+    os.nice(5)
+    asyncio.run(main())

@@ -1,0 +1,135 @@
+"""Events, on their way to the runs that listen for them."""
+
+from hashlib import sha256
+
+from allocator.model.errors import Forbidden, Invalid
+from allocator.model.messages import Event
+from allocator.model.subjects import handle_of
+from allocator.service.batcher import CALL_SIZE, Batcher, Done
+from allocator.service.caller import Caller
+from allocator.service.catalog import Catalog
+from allocator.service.identities import Identities
+from allocator.store.layout import Layout, milliseconds
+from allocator.store.links import handles_in
+from allocator.store.operations import Occurrence
+from allocator.store.subjects import COUNTED, DUPLICATE, UNMATCHED, Stale
+
+__all__ = ["COUNTED", "DUPLICATE", "UNMATCHED", "Recorder"]
+
+LONGEST_LEAD = 300  # seconds that a timestamp may be ahead
+
+
+class Job:
+    __slots__ = ("event", "outcome", "trusted")
+
+    def __init__(self, event: Event, trusted: bool) -> None:
+        self.event, self.trusted, self.outcome = event, trusted, UNMATCHED
+
+
+# A job, and for a linked subject the one experiment and handle that are left to do.
+Step = tuple[Job, tuple[str, bytes] | None]
+
+
+class Recorder:
+    def __init__(self, catalog: Catalog, identities: Identities) -> None:
+        self._catalog, self._identities = catalog, identities
+        self._batcher = Batcher(self._process)
+
+    def record(self, events: list[Event], caller: Caller, done: Done[int]) -> None:
+        """`done` gets UNMATCHED, DUPLICATE or COUNTED for each event: the best it did in any run."""
+        trusted, jobs, pairs = bool(caller.role), [], []
+        for index, event in enumerate(events):
+            if event.timestamp is not None or event.same_as is not None:
+                self._check(event, trusted, f" - at `$[{index}]`" if len(events) > 1 else "")
+                if event.same_as is not None:
+                    pairs.append((event.subject, event.same_as))
+            jobs.append(Job(event, trusted))
+        self._batcher.add(jobs, done, (lambda: self._identities.link_all(pairs)) if pairs else None)
+
+    def _check(self, event: Event, trusted: bool, where: str) -> None:
+        if not trusted:
+            raise Forbidden(
+                f"`{'timestamp' if event.timestamp else 'same_as'}` needs the server token{where}"
+            )
+        if event.timestamp and event.timestamp.timestamp() > self._catalog.now() + LONGEST_LEAD:
+            raise Invalid(f"`timestamp` is more than {LONGEST_LEAD // 60} minutes ahead{where}")
+
+    async def _process(self, jobs: list[Job]) -> list[int]:
+        pending: list[Step] = [(job, None) for job in jobs]
+        while pending:
+            pending = await self._attempt(pending)
+        return [job.outcome for job in jobs]
+
+    async def _attempt(self, steps: list[Step]) -> list[Step]:
+        """One round trip for as many steps as fit. Returns those that need another."""
+        catalog = self._catalog
+        version = catalog.installation.version
+        operations: list[Occurrence] = []
+        sent: list[tuple[Step, str]] = []
+        unsent, rest = [], []
+        for index, step in enumerate(steps):
+            # A step is never cut in two: all its operations run, or none does.
+            if len(operations) >= 2 * CALL_SIZE:
+                rest = steps[index:]
+                break
+            if not self._plan(step, operations, sent):
+                unsent.append(step)
+
+        again: list[Step] = []
+        linked = []
+        if operations:
+            stale = None
+            replies = await catalog.store.subjects.count(version, operations)
+            for (step, key), operation, reply in zip(sent, operations, replies, strict=True):
+                job = step[0]
+                if isinstance(reply, int):
+                    if reply > job.outcome:
+                        job.outcome = reply
+                elif isinstance(reply, Stale):
+                    stale = reply
+                    if not again or again[-1] is not step:
+                        again.append(step)
+                else:
+                    linked.append((job, key, operation[0], operation[1], handles_in(reply)))
+            if stale:
+                await catalog.catch_up(stale.version)
+        else:
+            await catalog.refresh()
+
+        if linked:
+            again += await self._follow_links(linked)
+        # That nothing listens to an event holds only if the catalog was current.
+        return again + (unsent if catalog.installation.version != version else []) + rest
+
+    def _plan(self, step: Step, operations: list[Occurrence], sent: list[tuple[Step, str]]) -> bool:
+        job, left = step
+        event, catalog = job.event, self._catalog
+        listeners = catalog.listeners.get(event.event)
+        if not listeners:
+            return False
+        only = left[0] if left else event.experiment
+        handle = left[1] if left else handle_of(catalog.installation.salt, event.subject)
+        follow = catalog.installation.linked and not left
+        value = event.value or 0
+        time = milliseconds(event.timestamp.timestamp()) if event.timestamp else None
+        event_id, before = b"", len(operations)
+        for key in listeners if only is None else listeners.keys() & {only}:
+            live, (metrics, sums) = catalog.runs[key], listeners[key]
+            if value < 0:
+                metrics = bytes(m for m in metrics if live.run.experiment.metrics[m - 1].type == "value")
+                if not metrics:
+                    continue
+            if sums and not event_id and event.id is not None:
+                event_id = sha256(f"{event.event}\n{event.id}".encode()).digest()[:8]
+            operations.append(
+                (live.layout, handle, metrics, value, event_id if sums else b"", time, job.trusted, follow)
+            )
+            sent.append((step, key))
+        return len(operations) > before
+
+    async def _follow_links(self, linked: list[tuple[Job, str, Layout, bytes, list[bytes]]]) -> list[Step]:
+        found = await self._identities.locate([(layout, others) for _, _, layout, _, others in linked])
+        return [
+            (job, (key, record.handle if record else handle))
+            for (job, key, _, handle, _), record in zip(linked, found, strict=True)
+        ]

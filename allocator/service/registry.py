@@ -1,0 +1,173 @@
+"""Changes to a run's life: each reads the run, and writes it back unless someone else got there first."""
+
+from collections.abc import Callable
+from time import monotonic
+
+from msgspec.structs import replace
+
+from allocator.model.errors import Conflict, Invalid
+from allocator.model.experiment import MOST_SEGMENT_VALUES, State
+from allocator.model.listing import Change, Page, Summary
+from allocator.model.run import Run
+from allocator.model.segments import SegmentValue
+from allocator.service.catalog import Catalog
+from allocator.service.live import Live
+from allocator.store.layout import CELLS
+
+SWEEP_SECONDS = 1.0  # what a request frees itself; the monitor does the rest
+
+
+def with_state(run: Run, state: State, now: float) -> Run:
+    """Pause or resume."""
+    if run.state == state:
+        return run
+    if run.stopped_at is not None:
+        raise Conflict(
+            f"{run.key!r} is {run.state}, which is final: start a new experiment under another key"
+        )
+    return replace(run, state=state, started_at=run.started_at or now).next_epoch(run.weights(), now)
+
+
+def stopped(run: Run, winner: str | None, now: float) -> Run:
+    if winner is not None and winner not in run.experiment.variant_keys:
+        raise Invalid(f"`winner` must be a variant of {run.key!r}, and {winner!r} is not")
+    # Stopping again changes only what is served: that is how a shipped winner is rolled back.
+    if run.stopped_at is not None:
+        return replace(run, winner=winner)
+    return replace(run, state="stopped", winner=winner, stopped_at=now, layer_spans=[], sealed_at=None)
+
+
+def stop_text(winner: str | None) -> str:
+    return f"Stopped, serving {'the control' if winner is None else winner}"
+
+
+class Registry:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog, self._store = catalog, catalog.store
+
+    async def get(self, key: str) -> Run:
+        await self._catalog.refresh()
+        return self._catalog.require(key).run
+
+    async def log(self, key: str) -> list[Change]:
+        return await self._store.runs.log((await self.get(key)).id)
+
+    async def page(self, state: State | None, after: str, limit: int) -> Page:
+        await self._catalog.refresh()
+        lives = self._catalog.runs
+        keys = sorted(key for key, live in lives.items() if key > after and state in (None, live.run.state))
+        runs = [lives[key].run for key in keys[:limit]]
+        ids = [run.id for run in runs]
+        progress, outlooks = await self._store.shards.progress(ids), await self._store.runs.outlooks(ids)
+        summaries = [
+            Summary(
+                key=run.key,
+                description=run.experiment.description,
+                state=run.state,
+                policy=run.experiment.policy.type,
+                subjects=progress[run.id].subjects,
+                leader=outlook.leader,
+                decision=outlook.decision,
+                alarms=outlook.alarms,
+            )
+            for run, outlook in zip(runs, outlooks, strict=True)
+        ]
+        return Page(summaries, runs[-1].key if len(keys) > limit else None)
+
+    async def write(
+        self,
+        old: Live | None,
+        new: Run | None,
+        text: str | None = None,
+        *,
+        fence: bool = True,
+        version: int | None = None,
+        messages: dict[str, str] | None = None,
+    ) -> bool:
+        """False if `old` is no longer current. With `fence`, no worker counts by `old` once this returns."""
+        if new and (new.epoch.number + 1) * len(new.experiment.variants) > CELLS:
+            raise Conflict(
+                f"{new.key!r} has had all the epochs that it can hold: stop it, and start a new one"
+            )
+        written = await self._store.runs.write(
+            old.run if old else None,
+            new,
+            old.serial if old else 0,
+            fence=fence,
+            version=version,
+            log=Change(self._catalog.now(), text) if text else None,
+            messages=messages,
+        )
+        if written is not None and fence:
+            await self._store.shards.fence(written)
+        return written is not None
+
+    async def confirm(self) -> None:
+        """For a change that is already stored: its first attempt may have ended before the fence."""
+        await self._store.shards.fence(self._catalog.installation.version)
+
+    async def _change(self, key: str, edit: Callable[[Run, float], Run], text: str) -> Run:
+        while True:
+            await self._catalog.refresh()
+            old = self._catalog.require(key)
+            new = edit(old.run, self._catalog.now())
+            if new == old.run:
+                await self.confirm()
+                return new
+            new = replace(new, revision=new.revision + 1)
+            if await self.write(old, new, text):
+                return new
+
+    async def pause(self, key: str) -> Run:
+        return await self._change(key, lambda run, now: with_state(run, "paused", now), "Paused")
+
+    async def resume(self, key: str) -> Run:
+        return await self._change(key, lambda run, now: with_state(run, "running", now), "Resumed")
+
+    async def stop(self, key: str, winner: str | None) -> Run:
+        return await self._change(key, lambda run, now: stopped(run, winner, now), stop_text(winner))
+
+    async def archive(self, key: str) -> Run:
+        def archived(run: Run, _: float) -> Run:
+            if run.stopped_at is None:
+                raise Conflict(f"{key!r} is {run.state}: stop it before archiving")
+            return replace(run, state="archived")
+
+        run = await self._change(key, archived, "Archived")
+        await self.sweep(SWEEP_SECONDS, run.id)
+        return run
+
+    async def delete(self, key: str) -> None:
+        while True:
+            await self._catalog.refresh()
+            old = self._catalog.require(key)
+            if await self.write(old, None):
+                return await self.sweep(SWEEP_SECONDS, old.run.id)
+
+    async def sweep(self, seconds: float, run_id: str = "") -> None:
+        """Free what deleted and archived runs left, for about this long."""
+        deadline = monotonic() + seconds
+        garbage = await self._store.shards.garbage()
+        if garbage:
+            # Nothing may be written behind the sweep.
+            await self._catalog.refresh()
+            await self.confirm()
+        for entry, left in garbage.items():
+            while left and monotonic() < deadline and run_id in ("", entry.split(":")[0]):
+                left = await self._store.shards.sweep(entry, left)
+
+    async def set_holdout(self, share: float) -> None:
+        await self._store.shards.fence(await self._store.runs.set_state(holdout=repr(share)))
+
+    async def add_segment_values(self, key: str, values: list[SegmentValue]) -> None:
+        """One attempt: the caller plans again, and comes back if a value is still unseen."""
+        old = self._catalog.runs.get(key)
+        if old is None:
+            return
+        known = {attribute: list(seen) for attribute, seen in old.run.segment_values.items()}
+        for attribute, value in values:
+            seen = known.setdefault(attribute, [])
+            if value and value not in seen and len(seen) < MOST_SEGMENT_VALUES:
+                seen.append(value)
+        await self.write(old, replace(old.run, segment_values=known), fence=False)
+        await self._catalog.refresh()

@@ -1,0 +1,99 @@
+"""Announcements, signed and retried as the Standard Webhooks specification says."""
+
+import asyncio
+import hmac
+import logging
+from base64 import b64decode, b64encode
+from contextlib import suppress
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import Any
+
+import httpx
+from msgspec import Struct, json
+
+from allocator.model.errors import Unavailable
+from allocator.model.experiment import Webhook
+from allocator.model.run import Run
+from allocator.service.catalog import Catalog
+
+RETRY_SECONDS = (1, 5, 30, 300, 1800, 7200, 18_000, 36_000, 86_400)
+TIMEOUT = 15
+MOST_IN_FLIGHT = 20
+
+log = logging.getLogger(__name__)
+
+
+class Message(Struct):
+    experiment: str
+    webhook: str | Webhook
+    body: str
+    failures: int = 0
+
+
+def announcement(run: Run, cause: str, kind: str, now: float, **data: Any) -> dict[str, str]:
+    """The message by its id, which is the same for the same cause. Empty for a run without a webhook."""
+    webhook = run.experiment.webhook
+    if webhook is None:
+        return {}
+    body = {
+        "type": kind,
+        "timestamp": datetime.fromtimestamp(now, UTC),
+        "data": {"experiment": run.key, **data},
+    }
+    message = Message(run.key, webhook, json.encode(body).decode())
+    return {f"msg_{sha256(f'{run.salt} {cause}'.encode()).hexdigest()[:32]}": json.encode(message).decode()}
+
+
+class Courier:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog, self._outbox = catalog, catalog.store.outbox
+        self._deliveries: set[asyncio.Task[None]] = set()
+
+    async def dispatch(self) -> None:
+        """Start what is due, without waiting for it."""
+        now, room = self._catalog.now(), MOST_IN_FLIGHT - len(self._deliveries)
+        for name, message in (await self._outbox.claim(now, now + 2 * TIMEOUT, room)).items():
+            delivery = asyncio.create_task(self._deliver(name, json.decode(message, type=Message)))
+            self._deliveries.add(delivery)
+            delivery.add_done_callback(self._deliveries.discard)
+
+    async def _deliver(self, name: str, message: Message) -> None:
+        failure = await self._post(name, message)
+        with suppress(Unavailable):  # the claim runs out, and the message goes again
+            if failure and message.failures < len(RETRY_SECONDS):
+                wait = RETRY_SECONDS[message.failures]
+                log.warning(
+                    "The webhook of %s failed (%s); trying again in %d s", message.experiment, failure, wait
+                )
+                message.failures += 1
+                await self._outbox.postpone(name, json.encode(message), self._catalog.now() + wait)
+                return
+            if failure:
+                log.error("The webhook of %s failed (%s) for the last time", message.experiment, failure)
+            await self._outbox.remove(name)
+
+    async def _post(self, name: str, message: Message) -> str | None:
+        """What went wrong, if anything, without the URL: that is often a secret."""
+        # A retry goes where the experiment points now, so that mending a wrong URL mends the delivery.
+        live = self._catalog.runs.get(message.experiment)
+        webhook = (live and live.run.experiment.webhook) or message.webhook
+        webhook = Webhook(webhook) if isinstance(webhook, str) else webhook
+        key = b64decode((webhook.secret or self._catalog.installation.webhook_secret).removeprefix("whsec_"))
+        timestamp = str(int(self._catalog.now()))
+        signature = hmac.digest(key, f"{name}.{timestamp}.{message.body}".encode(), "sha256")
+        headers = {
+            "content-type": "application/json",
+            "webhook-id": name,
+            "webhook-timestamp": timestamp,
+            "webhook-signature": f"v1,{b64encode(signature).decode()}",
+        }
+        try:
+            async with (
+                asyncio.timeout(TIMEOUT),
+                httpx.AsyncClient(timeout=None) as client,
+                client.stream("POST", webhook.url, content=message.body, headers=headers) as response,
+            ):
+                return None if response.is_success else f"status {response.status_code}"
+        except (httpx.HTTPError, httpx.InvalidURL, TimeoutError, ValueError, OverflowError) as error:
+            return type(error).__name__

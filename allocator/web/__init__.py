@@ -1,0 +1,1 @@
+"""HTTP. It knows nothing of Redis keys or formulas."""

@@ -1,0 +1,57 @@
+"""Request bodies, bounded in size and time, and read as JSON whatever their content type."""
+
+import asyncio
+from codecs import BOM_UTF8
+from typing import TypeVar
+
+from litestar.types import Receive
+from msgspec import DecodeError, ValidationError, json
+
+from allocator.model.errors import Invalid, TooLarge, TooSlow, Unavailable
+
+T = TypeVar("T")
+
+LARGEST_OPEN_BODY = 2**18
+LARGEST_EXPERIMENT = 2**21
+LARGEST_BATCH_BODY = 2**24
+BODY_SECONDS = 30
+MOST_BYTES_ARRIVING = 2**27  # over all requests of one worker
+
+_arriving = 0
+
+
+async def read_body(receive: Receive, content_length: str | bytes | None, limit: int) -> bytes:
+    global _arriving
+    too_large = TooLarge(f"the body is over the limit of {limit:,} bytes")
+    if int(content_length or 0) > limit:
+        raise too_large
+    body = bytearray()
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            while True:
+                message = await receive()
+                if message["type"] != "http.request":
+                    raise Invalid("the connection closed before the body was whole")
+                body += message["body"]
+                _arriving += len(message["body"])
+                if len(body) > limit:
+                    raise too_large
+                if not message.get("more_body"):
+                    return bytes(body)
+                if _arriving > MOST_BYTES_ARRIVING:
+                    raise Unavailable("the server is overloaded")
+    except TimeoutError:
+        raise TooSlow(f"the body did not arrive within {BODY_SECONDS} seconds") from None
+    finally:
+        _arriving -= len(body)
+
+
+def decode(body: bytes, decoder: json.Decoder[T]) -> T:
+    try:
+        return decoder.decode(body.removeprefix(BOM_UTF8))
+    except ValidationError as error:
+        raise Invalid(str(error)) from None
+    except (DecodeError, UnicodeDecodeError) as error:
+        raise Invalid(f"the body is not JSON in UTF-8: {error}") from None
+    except RecursionError:
+        raise Invalid("the body nests too deeply") from None

@@ -1,0 +1,140 @@
+"""Assignments and events, for both ways in: front.py (any request) and protocol.py (usual ones)."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from msgspec import json
+
+from allocator.model.errors import AllocatorError, Forbidden, NotFound, TooLarge
+from allocator.model.messages import (
+    LARGEST_BATCH,
+    LARGEST_OPEN_BATCH,
+    Assignment,
+    AssignRequest,
+    Event,
+    Receipt,
+)
+from allocator.service.assigner import Outcome
+from allocator.service.caller import Caller, Role
+from allocator.service.recorder import COUNTED, DUPLICATE, UNMATCHED
+from allocator.service.services import Services
+from allocator.web.bodies import decode
+from allocator.web.gate import Gate, Headers
+from allocator.web.problems import problem
+from allocator.web.routing import spec
+
+JSON: Headers = ((b"content-type", b"application/json"),)
+
+SPECS = {
+    "/v1/assign": spec(Role.ANYONE, body=AssignRequest, answer=Assignment, summary="Assign a subject"),
+    "/v1/assign/batch": spec(
+        Role.ANYONE, body=list[AssignRequest], answer=list[Assignment], summary="Assign many, in order"
+    ),
+    "/v1/events": spec(
+        Role.ANYONE, body=Event | list[Event], answer=Receipt, summary="Record one event or many"
+    ),
+}
+
+_one, _many, _events = (json.Decoder(described["body"]) for described in SPECS.values())
+_encode = json.Encoder().encode
+
+Send = Callable[[int, Headers, bytes], None]
+
+
+class Sender(NamedTuple):
+    """What matters of a request's headers."""
+
+    authorization: bytes | None
+    origin: bytes | None
+    user_agent: str
+
+    @classmethod
+    def of(cls, headers: dict[bytes, bytes]) -> "Sender":
+        user_agent = headers.get(b"user-agent", b"").decode("latin-1")
+        return cls(headers.get(b"authorization"), headers.get(b"origin"), user_agent)
+
+
+def send_problem(error: Exception, cors: Headers, send: Send) -> None:
+    status, headers, body = problem(error)
+    send(status, cors + tuple((name.encode(), value.encode()) for name, value in headers.items()), body)
+
+
+def _check_size(items: list[Any], caller: Caller) -> None:
+    if len(items) > LARGEST_BATCH:
+        raise TooLarge(f"a batch holds at most {LARGEST_BATCH:,} items")
+    if len(items) > LARGEST_OPEN_BATCH and not caller.role:
+        raise Forbidden(f"a batch of over {LARGEST_OPEN_BATCH} items needs the server token")
+
+
+class Exchange:
+    """One request, from its body to its answer."""
+
+    __slots__ = ("caller", "cors", "send", "services")
+    caller: Caller
+
+    def __init__(self, services: Services, send: Send) -> None:
+        self.services, self.send = services, send
+        self.cors: Headers = ()
+
+    def assign(self, body: bytes) -> None:
+        self.services.assigner.assign([decode(body, _one)], self.caller, self._assigned)
+
+    def _assigned(self, outcomes: list[Outcome] | Exception) -> None:
+        outcome = outcomes[0] if isinstance(outcomes, list) else outcomes
+        if not isinstance(outcome, Assignment):
+            self.fail(outcome)
+        elif outcome.variant is None:
+            self.fail(NotFound(f"there is no `experiment` {outcome.experiment!r}"))
+        else:
+            self.send(200, self.cors + JSON, _encode(outcome))
+
+    def assign_batch(self, body: bytes) -> None:
+        requests = decode(body, _many)
+        _check_size(requests, self.caller)
+        self.services.assigner.assign(requests, self.caller, self._assigned_batch)
+
+    def _assigned_batch(self, outcomes: list[Outcome] | Exception) -> None:
+        if not isinstance(outcomes, list):
+            self.fail(outcomes)
+        elif refusals := [outcome for outcome in outcomes if isinstance(outcome, AllocatorError)]:
+            self.fail(refusals[0])
+        else:
+            self.send(200, self.cors + JSON, _encode(outcomes))
+
+    def events(self, body: bytes) -> None:
+        events = decode(body, _events)
+        if isinstance(events, list):
+            _check_size(events, self.caller)
+        else:
+            events = [events]
+        self.services.recorder.record(events, self.caller, self._recorded)
+
+    def _recorded(self, outcomes: list[int] | Exception) -> None:
+        if not isinstance(outcomes, list):
+            return self.fail(outcomes)
+        totals = map(outcomes.count, (COUNTED, DUPLICATE, UNMATCHED)) if self.caller.role else ()
+        return self.send(200, self.cors + JSON, _encode(Receipt(len(outcomes), *totals)))
+
+    def fail(self, error: Exception) -> None:
+        send_problem(error, self.cors, self.send)
+
+
+Route = Callable[[Exchange, bytes], None]
+ROUTES: dict[str, Route] = dict(
+    zip(SPECS, (Exchange.assign, Exchange.assign_batch, Exchange.events), strict=True)
+)
+
+
+class HotRoutes:
+    def __init__(self, services: Services, gate: Gate) -> None:
+        self._services, self._gate = services, gate
+
+    def handle(self, route: Route, sender: Sender, body: bytes, send: Send) -> None:
+        """`send` is called exactly once: now, or when Redis has answered."""
+        exchange = Exchange(self._services, send)
+        try:
+            exchange.cors = self._gate.cors(sender.origin)
+            exchange.caller = Caller(self._gate.role(sender.authorization), sender.user_agent)
+            route(exchange, body)
+        except Exception as error:
+            exchange.fail(error)

@@ -1,0 +1,81 @@
+"""The OpenAPI document, made from the very types that validate requests.
+
+Beside `access`, `body`, `query` and `answer`, a route's spec may give `statuses` (its successes),
+`media_type` (of an answer that is not JSON), `error` (the type of its failures) and `optional_body`.
+"""
+
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+from litestar import Litestar
+from litestar.routes import HTTPRoute
+
+from allocator.model.fields import Key
+from allocator.service.caller import Role
+from allocator.web.hot import SPECS
+from allocator.web.problems import MEDIA_TYPE, Problem
+
+REFERENCE = "#/components/schemas/{name}"
+SECURITY: dict[Role, list[dict[str, list[str]]]] = {
+    Role.ANYONE: [{}, {"server": []}, {"admin": []}],
+    Role.SERVER: [{"server": []}, {"admin": []}],
+    Role.ADMIN: [{"admin": []}],
+}
+
+
+def _specs(app: Litestar) -> dict[tuple[str, str], dict[str, Any]]:
+    specs = {(path, "post"): {"statuses": [200], **described} for path, described in SPECS.items()}
+    for route in app.routes:
+        for handler in route.route_handlers if isinstance(route, HTTPRoute) else ():
+            if "answer" in handler.opt and handler.resolve_include_in_schema():
+                [method] = handler.http_methods
+                summary = (handler.fn.__doc__ or "").strip().partition("\n")[0].rstrip(".")
+                defaults = {"statuses": [handler.status_code], "summary": summary}
+                specs[route.path_format, method.lower()] = defaults | dict(handler.opt)
+    return specs
+
+
+def document(app: Litestar) -> dict[str, Any]:
+    specs = _specs(app)
+    used = [
+        described.get(part) for described in specs.values() for part in ("body", "query", "answer", "error")
+    ]
+    types = list(dict.fromkeys([Key, Problem, *filter(None, used)]))
+    found, components = msgspec.json.schema_components(types, ref_template=REFERENCE)
+    schemas = dict(zip(types, found, strict=True))
+
+    def content(kind: Any, media_type: str = "application/json") -> dict[str, Any]:
+        return {"content": {media_type: {"schema": schemas[kind]} if kind else {}}}
+
+    paths: dict[str, dict[str, Any]] = {}
+    for (path, method), described in sorted(specs.items()):
+        success = {"description": "Success"}
+        if described["answer"] or "media_type" in described:
+            success |= content(described["answer"], described.get("media_type", "application/json"))
+        failure = content(Problem, MEDIA_TYPE)
+        if "error" in described:
+            failure["content"] |= content(described["error"])["content"]
+        fields = components[described["query"].__name__]["properties"] if described["query"] else {}
+        operation = paths.setdefault(path, {})[method] = {
+            "summary": described["summary"],
+            "security": SECURITY[described["access"]],
+            "parameters": [{"name": "key", "in": "path", "required": True, "schema": schemas[Key]}]
+            * ("{key}" in path)
+            + [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()],
+            "responses": dict.fromkeys(map(str, described["statuses"]), success)
+            | {"default": {"description": "A failure, with its cause", **failure}},
+        }
+        if described["body"]:
+            operation["requestBody"] = {
+                "required": "optional_body" not in described,
+                **content(described["body"]),
+            }
+
+    bearer = {"type": "http", "scheme": "bearer"}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Allocator", "version": version("ab-allocator")},
+        "paths": paths,
+        "components": {"schemas": components, "securitySchemes": {"admin": bearer, "server": bearer}},
+    }

@@ -1,0 +1,35 @@
+"""Every failure becomes an RFC 9457 problem document here."""
+
+import logging
+from http import HTTPStatus
+
+from litestar.exceptions import HTTPException
+from msgspec import Struct, json
+
+from allocator.model.errors import AllocatorError
+
+MEDIA_TYPE = "application/problem+json"
+EXTRA_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
+
+log = logging.getLogger(__name__)
+
+
+class Problem(Struct):
+    type: str
+    title: str
+    status: int
+    detail: str
+
+
+def problem(error: Exception) -> tuple[int, dict[str, str], bytes]:
+    """The status, headers and body."""
+    headers = {}
+    if isinstance(error, AllocatorError):
+        status, detail = error.status, str(error)
+    elif isinstance(error, HTTPException):
+        status, detail, headers = error.status_code, error.detail, dict(error.headers or {})
+    else:
+        log.error("A request failed", exc_info=error)
+        status, detail = 500, "an unexpected error, which the server has logged"
+    body = json.encode(Problem("about:blank", HTTPStatus(status).phrase, status, detail[:1000]))
+    return status, {"content-type": MEDIA_TYPE, **EXTRA_HEADERS.get(status, {}), **headers}, body

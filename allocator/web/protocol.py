@@ -1,0 +1,143 @@
+"""uvicorn's HTTP protocol, with a short cut for small assignments and events.
+
+An ASGI request costs a scope, a task, a timer and two writes, which is more than the assignment itself.
+So a plain, whole POST to a hot route goes straight to its handler. Every other request, and any that is
+in the least unusual, is given to uvicorn untouched.
+"""
+
+import asyncio
+from functools import lru_cache
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from allocator.web.gate import Headers
+from allocator.web.hot import ROUTES, HotRoutes, Route, Sender
+
+SHORT_CUT_BYTES = 2**14  # for the head, and for the body
+LARGEST_HEAD = 2**16
+WATCH_SECONDS = 5
+HEAD_SECONDS = 15
+
+_REQUEST_LINES = {f"POST {path} HTTP/1.1".encode(): route for path, route in ROUTES.items()}
+_UNUSUAL = {b"transfer-encoding", b"expect", b"upgrade"}
+
+
+class Head(NamedTuple):
+    route: Route
+    length: int
+    sender: Sender
+
+
+@lru_cache(maxsize=1024)
+def _read_head(raw: bytes) -> Head | None:
+    """None unless the short cut applies."""
+    route = _REQUEST_LINES.get(raw[: raw.index(b"\r")])
+    if route is None:
+        return None
+    given: dict[bytes, bytes] = {}
+    parser = httptools.HttpRequestParser(SimpleNamespace(on_header=given.__setitem__))
+    try:
+        parser.feed_data(raw)
+    except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+        return None
+    headers = dict(zip(map(bytes.lower, given), given.values(), strict=True))
+    length = int(headers.get(b"content-length", 0))
+    if not (0 < length <= SHORT_CUT_BYTES and parser.should_keep_alive() and _UNUSUAL.isdisjoint(headers)):
+        return None
+    return Head(route, length, Sender.of(headers))
+
+
+@lru_cache(maxsize=256)
+def _template(status: int, headers: Headers) -> bytes:
+    lines = b"".join(b"%b: %b\r\n" % header for header in headers).replace(b"%", b"%%")
+    return STATUS_LINE[status] + lines + b"%b: %b\r\ncontent-length: %d\r\n\r\n%b"
+
+
+class Protocol(HttpToolsProtocol):
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._hot: HotRoutes = self.config.app.hot  # type: ignore[union-attr]
+        self._held = b""  # the start of a request, or what came while one was being answered
+        self._answering = self._closing = False
+        self._parsing = False  # whether uvicorn is in the middle of a request
+        self._head_bytes: int | None = None  # how much of a head uvicorn has had, while it is in one
+        self._idle = 0  # seconds since the last request began, roughly
+        self._watcher = self.loop.call_later(WATCH_SECONDS, self._watch)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._watcher.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        if self._held:
+            data, self._held = self._held + data, b""
+        elif not self._parsing:
+            self._idle = 0
+        if self._answering:
+            self._held = data
+            self.flow.pause_reading()
+            return
+        if (
+            not self._parsing
+            and (self.cycle is None or self.cycle.response_complete)
+            and not self.flow.write_paused
+        ):
+            size = data.find(b"\r\n\r\n", 0, SHORT_CUT_BYTES) + 4
+            if size > 4 and (head := _read_head(data[:size])) and len(data) - size <= head.length:
+                if self.timeout_keep_alive_task:
+                    self._unset_keepalive_if_required()
+                if len(data) - size < head.length:
+                    self._held = data
+                else:
+                    self._answering = True
+                    self._hot.handle(head.route, head.sender, data[size:], self._send)
+                return
+        super().data_received(data)
+        if self._head_bytes is not None:
+            self._head_bytes += min(len(data), LARGEST_HEAD // 2)  # the rest may belong to the request before
+            if self._head_bytes > LARGEST_HEAD:
+                self.send_400_response("The request's headers are too large.")
+
+    def _send(self, status: int, headers: Headers, body: bytes) -> None:
+        self._answering = False
+        transport = self.transport
+        if transport.is_closing():
+            return
+        if self._closing:
+            headers += ((b"connection", b"close"),)
+        name, date = self.server_state.default_headers[0]
+        transport.write(_template(status, headers) % (name, date, len(body), body))
+        if self._closing:
+            transport.close()
+        elif self._held:
+            self.flow.resume_reading()
+            self.data_received(b"")
+
+    def on_message_begin(self) -> None:
+        self._parsing, self._head_bytes = True, 0
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = None
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._parsing = False
+        super().on_message_complete()
+
+    def _watch(self) -> None:
+        """Close a connection that is idle, or slow to send a request. One timer serves all its requests."""
+        busy = self._answering or not (self.cycle is None or self.cycle.response_complete)
+        self._idle = 0 if busy else self._idle + WATCH_SECONDS
+        if self._idle > (HEAD_SECONDS if self._held or self._parsing else self.timeout_keep_alive):
+            self.transport.close()
+        else:
+            self._watcher = self.loop.call_later(WATCH_SECONDS, self._watch)
+
+    def shutdown(self) -> None:
+        self._closing = True
+        if not self._answering:
+            super().shutdown()

@@ -1,0 +1,119 @@
+"""Experiments: their definitions, their lives and their status."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from litestar import Response, delete, get, post, put
+from litestar.params import FromPath
+from msgspec import Meta
+
+from allocator.model.errors import Invalid
+from allocator.model.experiment import Experiment, State
+from allocator.model.fields import Document, Key
+from allocator.model.listing import Change, Page
+from allocator.model.messages import Stop
+from allocator.model.run import Run
+from allocator.model.status import Status
+from allocator.service import jobs
+from allocator.web.bodies import LARGEST_EXPERIMENT
+from allocator.web.routing import Request, Wired, body_of, json_response, query_of, spec
+
+ONE = "/v1/experiments/{key:str}"
+
+
+class Listing(Document):
+    state: State | None = None
+    after: str = ""
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+
+
+class Comparing(Document):
+    compare: Literal["control", "all"] = "control"
+
+
+class Preview(msgspec.Struct):
+    preview_key: str
+
+
+def _document(run: Run, status: int = 200) -> Response[bytes]:
+    return json_response(run.document(), status, {"etag": run.etag})
+
+
+@get("/v1/experiments", opt=spec(query=Listing, answer=Page))
+async def listing(request: Request, services: Wired) -> Response[bytes]:
+    """List experiments by key, a page at a time."""
+    query = query_of(request, Listing)
+    return json_response(await services.registry.page(query.state, query.after, query.limit))
+
+
+@put(ONE, opt=spec(body=Experiment, answer=Experiment, statuses=[200, 201]))
+async def write(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
+    """Create or replace an experiment."""
+    try:
+        msgspec.convert(key, Key)
+    except msgspec.ValidationError:
+        raise Invalid(
+            "`key` must be 1 to 64 letters, digits, `_`, `.` or `-`, and start with a letter or digit"
+        ) from None
+    document = await body_of(request, Experiment, limit=LARGEST_EXPERIMENT)
+    conditions = request.headers.get("if-match"), request.headers.get("if-none-match")
+    run, created = await services.definitions.put(key, document, *conditions)
+    return _document(run, 201 if created else 200)
+
+
+@get(ONE, opt=spec(answer=Experiment))
+async def read(services: Wired, key: FromPath[str]) -> Response[bytes]:
+    """Read an experiment, in a form that PUT accepts back."""
+    return _document(await services.registry.get(key))
+
+
+@delete(ONE, opt=spec())
+async def remove(services: Wired, key: FromPath[str]) -> None:
+    """Delete an experiment and all its data."""
+    await services.registry.delete(key)
+
+
+@post(f"{ONE}/pause", status_code=200, opt=spec(answer=Experiment))
+async def pause(services: Wired, key: FromPath[str]) -> Response[bytes]:
+    """Enrol nobody new."""
+    return _document(await services.registry.pause(key))
+
+
+@post(f"{ONE}/resume", status_code=200, opt=spec(answer=Experiment))
+async def resume(services: Wired, key: FromPath[str]) -> Response[bytes]:
+    """Enrol again."""
+    return _document(await services.registry.resume(key))
+
+
+@post(f"{ONE}/stop", status_code=200, opt=spec(body=Stop, answer=Experiment, optional_body=True))
+async def stop(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
+    """Stop for good, and serve the winner, else the control."""
+    return _document(await services.registry.stop(key, (await body_of(request, Stop, empty=b"{}")).winner))
+
+
+@post(f"{ONE}/archive", status_code=200, opt=spec(answer=Experiment))
+async def archive(services: Wired, key: FromPath[str]) -> Response[bytes]:
+    """Free a stopped experiment's per-subject data, and keep its results."""
+    return _document(await services.registry.archive(key))
+
+
+@get(f"{ONE}/status", opt=spec(query=Comparing, answer=Status))
+async def status(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
+    """Counts, posteriors, tests and the decision, including every acknowledged write."""
+    compare_all = query_of(request, Comparing).compare == "all"
+    return json_response(await services.analyst.run(jobs.status_json, key, compare_all))
+
+
+@get(f"{ONE}/log", opt=spec(answer=list[Change]))
+async def log(services: Wired, key: FromPath[str]) -> Response[bytes]:
+    """The changes made to an experiment, newest first."""
+    return json_response(await services.registry.log(key))
+
+
+@get(f"{ONE}/preview", opt=spec(answer=Preview))
+async def preview(services: Wired, key: FromPath[str]) -> Response[bytes]:
+    """The key that lets a browser force a variant of this experiment."""
+    return json_response(Preview((await services.registry.get(key)).preview_key))
+
+
+routes = [listing, write, read, remove, pause, resume, stop, archive, status, log, preview]

@@ -1,0 +1,44 @@
+"""What belongs to no one experiment: links, erasure, the holdout and the tokens."""
+
+from litestar import Response, delete, get, post, put
+
+from allocator.model.messages import Erasure, Holdout, Link, Tokens
+from allocator.service.caller import Role
+from allocator.web.routing import Request, Wired, body_of, json_response, spec
+
+
+@post("/v1/links", status_code=204, opt=spec(Role.SERVER, body=Link))
+async def link(request: Request, services: Wired) -> None:
+    """Make two ids one subject."""
+    pair = await body_of(request, Link)
+    await services.identities.link(pair.subject, pair.same_as)
+
+
+@delete("/v1/subjects", opt=spec(body=Erasure))
+async def erase(request: Request, services: Wired) -> None:
+    """Erase one subject everywhere. Its id is in the body, so that it reaches no proxy's log."""
+    await services.identities.erase((await body_of(request, Erasure)).subject)
+
+
+@get("/v1/holdout", opt=spec(answer=Holdout))
+async def holdout(services: Wired) -> Response[bytes]:
+    """The share of subjects that enter no experiment."""
+    await services.catalog.refresh()
+    return json_response(Holdout(services.catalog.installation.holdout))
+
+
+@put("/v1/holdout", opt=spec(body=Holdout, answer=Holdout))
+async def set_holdout(request: Request, services: Wired) -> Response[bytes]:
+    """Set the share of subjects that enter no experiment."""
+    wanted = await body_of(request, Holdout)
+    await services.registry.set_holdout(wanted.share)
+    return json_response(wanted)
+
+
+@get("/v1/tokens", opt=spec(answer=Tokens))
+async def tokens(services: Wired) -> Response[bytes]:
+    """The tokens, and the secret that signs webhooks."""
+    return json_response(services.tokens)
+
+
+routes = [link, erase, holdout, set_holdout, tokens]

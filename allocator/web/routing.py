@@ -1,0 +1,50 @@
+"""What routes have in common. Bodies and queries are read by msgspec, so all errors read alike."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+from litestar import Request as LitestarRequest
+from litestar import Response
+from litestar.di import NamedDependency
+from litestar.params import SkipValidation
+
+from allocator.model.errors import Invalid
+from allocator.service.caller import Role
+from allocator.service.services import Services
+from allocator.web.bodies import LARGEST_OPEN_BODY, decode, read_body
+
+T = TypeVar("T")
+Request = LitestarRequest[Any, Any, Any]
+Wired = NamedDependency[SkipValidation[Services]]  # for a parameter named `services`
+
+_decoder: Callable[[Any], Any] = cache(msgspec.json.Decoder)
+
+
+def spec(
+    access: Role = Role.ADMIN, *, body: Any = None, query: Any = None, answer: Any = None, **more: Any
+) -> dict[str, Any]:
+    """A route's `opt`: who may call it, and its types for the OpenAPI document (see openapi.py)."""
+    return {"access": access, "body": body, "query": query, "answer": answer, **more}
+
+
+async def body_of(
+    request: Request, kind: type[T], *, limit: int = LARGEST_OPEN_BODY, empty: bytes = b""
+) -> T:
+    body = await read_body(request.receive, request.headers.get("content-length"), limit)
+    return decode(body or empty, _decoder(kind))  # type: ignore[no-any-return]
+
+
+def query_of(request: Request, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(
+            {name: value for name, value in request.query_params.items() if value}, kind, strict=False
+        )
+    except msgspec.ValidationError as error:
+        raise Invalid(f"in the query: {error}") from None
+
+
+def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response[bytes]:
+    body = value if isinstance(value, bytes) else msgspec.json.encode(value)
+    return Response(body, status_code=status, media_type="application/json", headers=headers)
