@@ -19,11 +19,19 @@ def contrast(a: Moments, b: Moments) -> Contrast:
     for_ratio = weights.average(divide(n_a * rate_a * (1 - rate_b) + n_b * rate_b * (1 - rate_a), both.n))
     under_null = weights.average(both.variance)
     mean_a, mean_b = weights.average(rate_a), weights.average(rate_b)
+    variance = np.maximum(for_ratio, under_null)
+
+    # With a lopsided split and few conversions, one lucky subject in the small variant looks like many
+    # standard errors. As the difference's skewness passes 0.1, phase in the variance at the rates seen.
+    lean = weights.average(divide(n_a - n_b, both.n))
+    skewness = np.abs(lean * (1 - 2 * weights.average(both.mean))) / np.sqrt(under_null * weights.total)
+    as_seen = ((1 + lean) * mean_b * (1 - mean_b) + (1 - lean) * mean_a * (1 - mean_a)) / 2
+    variance += np.fmax(np.clip(5 * skewness - 0.5, 0, 1) * (as_seen - variance), 0)
     return Contrast(
         baseline=mean_a,
         variant=mean_b,
         weight=weights.total,
-        variance=np.maximum(for_ratio, under_null) / weights.total,
+        variance=variance / weights.total,
         plain_variance=weights.own_variance(a.outcome, both) + weights.own_variance(b.outcome, both),
         scale=(mean_a + mean_b) / 2,
     )

@@ -11,6 +11,8 @@ from allocator.stats.arrays import quietly
 from allocator.stats.distributions import Normal
 from allocator.stats.sequential import Contrast
 
+NEGLIGIBLE = 1e-30  # a smaller denominator counts as none, because its ratio would overflow when squared
+
 
 def residuals(y: Sample, pair: Pair, ratio: Floats) -> Sample:
     """y − ratio · x, whose mean moves as the ratio does, times the mean of x."""
@@ -44,7 +46,7 @@ def contrast(a: Moments, b: Moments) -> Contrast:
 
 
 def _positive(denominator: Floats) -> Floats:
-    return np.where(denominator > 0, denominator, np.nan)
+    return np.where(denominator > NEGLIGIBLE, denominator, np.nan)
 
 
 def levelled(strata: Moments) -> tuple[Levelled, Floats]:
@@ -52,10 +54,11 @@ def levelled(strata: Moments) -> tuple[Levelled, Floats]:
     whole = strata.merged()
     assert strata.pair
     assert whole.pair
-    spread = residuals(whole.outcome, whole.pair, divide(whole.outcome.total, whole.pair.x.total)).spread
-    size, total = strata.pair.x.total, strata.outcome.total
+    size = np.where(np.abs(strata.pair.x.total) > NEGLIGIBLE, strata.pair.x.total, 0)
+    total, sizes = strata.outcome.total, np.maximum(size.sum(axis=0), 0)
+    spread = residuals(whole.outcome, whole.pair, divide(whole.outcome.total, sizes)).spread
     if (size < 0).any():
-        return Levelled(whole.outcome.total, np.maximum(whole.pair.x.total, 0)), spread
+        return Levelled(whole.outcome.total, sizes), spread
     # A numerator without a denominator in its own stratum says nothing about drift.
     matched = np.where(size.sum(axis=1, keepdims=True) > 0, total, 0)
     found = level(size, matched, typical_event(strata))

@@ -29,7 +29,8 @@ def normal_mean(found: Levelled, spread: Floats, events: float, prior: Prior | N
     nothing. A variant with no subjects is as uncertain as a single subject.
     """
     exposure = found.exposure
-    seen, size = exposure > 0, max(exposure.sum(), TINY)
+    size = max(exposure.sum(), TINY)
+    seen = exposure > 1e-15 * size
     overall = found.total.sum() / size
     mean = np.where(seen, found.mean, overall)
     whole = spread.sum() + exposure @ (mean - overall) ** 2
@@ -39,4 +40,4 @@ def normal_mean(found: Levelled, spread: Floats, events: float, prior: Prior | N
     if prior:
         informed, weight = priors.update_normal(prior, mean, precision * seen, priors.stated_moments(prior))
         mean, precision = informed, np.where(weight > 0, weight, precision)
-    return Normal(mean, np.maximum(precision**-0.5, rounding_error(mean, np.zeros(()))))
+    return Normal(mean, np.maximum(precision**-0.5, rounding_error(mean, 0)))

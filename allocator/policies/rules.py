@@ -22,7 +22,11 @@ def thompson(policy: Policy, belief: Belief) -> Floats:
 
 def top_two(policy: Policy, belief: Belief) -> Floats:
     """Half the time the variant that Thompson sampling draws, and else the first other one that it draws."""
-    best = np.maximum(belief.probability_best, 1e-12)
+    # Chances too small to compute give way to the long-run shares of challengers, which go as 1/gap².
+    gap = belief.merit.max() - belief.merit
+    nearest = gap.min(where=gap > 0, initial=np.inf)
+    nearness = np.divide(nearest, gap, out=np.ones_like(gap), where=gap > 0)
+    best = np.maximum(belief.probability_best, 1e-9 * nearness**2)
     best /= best.sum()
     odds = best / (1 - best)
     shares = best * (1 + (odds.sum() - odds))

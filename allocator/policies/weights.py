@@ -11,6 +11,7 @@ from allocator.model.moments import Floats
 from allocator.model.segments import EVERYONE
 from allocator.model.standing import Weights
 from allocator.policies.rules import RULES, Belief
+from allocator.policies.segmented import beliefs_by_group
 from allocator.stats.best import rank
 
 FORGOTTEN_AFTER = 40  # half-lives
@@ -22,8 +23,14 @@ def next_weights(experiment: Experiment, counts: Counts, now: float) -> Weights:
         return {EVERYONE: experiment.starting_weights()}
     strata = stratify(counts.epochs)
     memory = _memory(counts.epochs, now, seconds(policy.half_life)) if policy.half_life else None
-    posterior = kinds.posterior(metric, strata.pool(counts.metrics[metric.key][:, 0], memory))
+    cells = strata.pool(counts.metrics[metric.key][:, 0], memory)
+    posterior = kinds.posterior(metric, cells)
     beliefs = {EVERYONE: Belief(rank(posterior, metric.sign).probability_best, metric.sign * posterior.mean)}
+    if policy.by:
+        learned = beliefs_by_group(metric, cells, strata.group)
+        for at, segment in enumerate(counts.segments):
+            if segment.attribute == policy.by:
+                beliefs[segment] = learned.get(at, beliefs[EVERYONE])
     return {segment: _publishable(RULES[policy.type](policy, belief)) for segment, belief in beliefs.items()}
 
 

@@ -62,11 +62,7 @@ class Cohort:
         return self.reading.significant & (self.metric.sign * self.contrast.difference < 0)
 
     def rules_out(self, lift: float) -> Bools:
-        """Whether the interval ends short of this lift, or of that share of the baseline's size."""
-        end, side = (1, 1) if lift > 0 else (0, -1)
-        relative = self.reading.lift_interval[end]
-        absolute = self.reading.difference_interval[end] - lift * np.abs(self.contrast.baseline)
-        return side * np.where(np.isnan(relative), absolute, relative - lift) < 0
+        return self.reading.rules_out(lift, self.contrast.baseline)
 
 
 @dataclass(frozen=True)

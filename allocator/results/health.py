@@ -59,6 +59,7 @@ def _outliers(metric: Metric, cells: Moments, keys: list[str]) -> list[Outlier]:
     excess = np.sqrt(np.maximum(squares - (active - 1) * usual, 0))
     largest = np.minimum(excess, divide(squares, np.abs(values.total)))
     stands_out = (others >= FEWEST_TO_COMPARE) & (largest**2 > DOMINANT_SIZE**2 * usual)
+    stands_out &= excess**2 > 0.75 * squares  # or it may be the noise in a sum of many squares
     value = (largest * stands_out).max(axis=0)
     share = np.minimum(divide(value, np.abs(values.total).sum(axis=0)), 1)
     return [

@@ -81,7 +81,7 @@ def effects(
 
 def _columns(reading: Reading) -> tuple[list[Any], ...]:
     ends = intervals(reading.difference_interval), intervals(reading.lift_interval)
-    return reading.p_value.tolist(), reading.significant.tolist(), *ends
+    return reading.p_value.ravel().tolist(), reading.significant.ravel().tolist(), *ends
 
 
 @quietly

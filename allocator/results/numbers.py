@@ -7,12 +7,15 @@ from allocator.model.status import Interval
 
 
 def plain(values: Floats) -> list[float | None]:
-    return [value if isfinite(value) else None for value in values.tolist()]
+    return [value if isfinite(value) else None for value in values.ravel().tolist()]
 
 
 def intervals(ends: Floats) -> list[Interval | None]:
-    return [(low, high) if isfinite(low) and isfinite(high) else None for low, high in ends.T.tolist()]
+    return [
+        (low, high) if isfinite(low) and isfinite(high) else None
+        for low, high in ends.reshape(2, -1).T.tolist()
+    ]
 
 
 def whole(values: Floats) -> list[int]:
-    return [round(value) for value in values.tolist()]
+    return [round(value) for value in values.ravel().tolist()]

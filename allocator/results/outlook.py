@@ -1,5 +1,7 @@
 """A rough forecast of how much more an experiment needs, if what it has seen so far holds."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from allocator.model.metric import Metric
@@ -8,6 +10,7 @@ from allocator.model.segments import EVERYONE
 from allocator.results.evidence import Evidence
 from allocator.results.verdict import contenders
 from allocator.stats.arrays import Bools, quietly
+from allocator.stats.sequential import Contrast, Reading
 
 GROWTH = np.append(0, np.geomspace(0.01, 1e7, 180))[:, None]  # further subjects, over those so far
 RECENT_SHARE = 0.3  # of all subjects: the latest, whose pace is taken to continue
@@ -16,30 +19,32 @@ RECENT_SHARE = 0.3  # of all subjects: the latest, whose pace is taken to contin
 def subjects_to_decide(evidence: Evidence) -> int | None:
     """Until a variant is significantly better, or an improvement of `mde` is ruled out for all of them."""
     metric, tried = evidence.experiment.metrics[0], contenders(evidence)
-    extra, gain, reach = _project(evidence, metric)
-    target = evidence.experiment.analysis.mde * np.abs(evidence.open(metric).contrast.baseline)
-    futile = (gain + reach < target)[:, tried].all(axis=1) & tried.any()
-    return _first(extra, (gain > reach).any(axis=1) | futile)
+    extra, contrast, reading = _project(evidence, metric)
+    futile = reading.rules_out(metric.sign * evidence.experiment.analysis.mde, contrast.baseline)
+    better = reading.significant & (metric.sign * contrast.difference > 0)
+    decided = better.any(axis=1) | (futile[:, tried].all(axis=1) & tried.any())
+    return _first(extra, np.asarray(decided))
 
 
 def subjects_to_clear(evidence: Evidence, guardrail: Metric, variant: int) -> int | None:
-    extra, gain, reach = _project(evidence, guardrail)
-    margin = (guardrail.margin or 0) * np.abs(evidence.open(guardrail).contrast.baseline)
-    return _first(extra, (gain - reach > -margin)[:, variant - 1])
+    extra, contrast, reading = _project(evidence, guardrail)
+    cleared = reading.rules_out(-guardrail.sign * (guardrail.margin or 0), contrast.baseline)
+    return _first(extra, cleared[:, variant - 1])
 
 
 @quietly
-def _project(evidence: Evidence, metric: Metric) -> tuple[Floats, Floats, Floats]:
-    """Further subjects at today's weights, the gain to expect, and the half-width of its interval by then."""
+def _project(evidence: Evidence, metric: Metric) -> tuple[Floats, Contrast, Reading]:
+    """Each number of further subjects at today's weights, with what the test would say by then."""
     cohort = evidence.open(metric)
-    contrast, extra = cohort.contrast, cohort.subjects * GROWTH
+    seen, extra = cohort.contrast, cohort.subjects * GROWTH
     weights = np.array(evidence.standing.weights[EVERYONE])
     weight_a_subject = divide(weights[0] * weights[1:], weights[0] + weights[1:])
-    variance = contrast.variance * contrast.weight / (contrast.weight + extra * weight_a_subject)
-    # Early differences are mostly noise, so shrink them as the test's own mixture does.
-    expected = (evidence.experiment.analysis.mde * contrast.scale) ** 2
-    gain = metric.sign * contrast.difference * expected / (expected + contrast.variance)
-    return extra[:, 0], gain, cohort.design(cohort.subjects + extra).half_width(variance, contrast.scale)
+    present = seen.weight / (seen.weight + extra * weight_a_subject)
+    # An early difference is partly noise, so expect later subjects to show it shrunk as the mixture has it.
+    tuned = (evidence.experiment.analysis.mde * seen.scale) ** 2
+    difference = seen.difference * (present + (1 - present) * tuned / (tuned + seen.variance))
+    later = replace(seen, variant=seen.baseline + difference, variance=seen.variance * present)
+    return extra[:, 0], later, cohort.design(cohort.subjects + extra).read(later)
 
 
 def _first(extra: Floats, enough: Bools) -> int | None:

@@ -14,6 +14,7 @@ from allocator.results.evidence import Evidence
 from allocator.results.health import health
 from allocator.results.metric import metric_result
 from allocator.results.numbers import whole
+from allocator.results.segments import segment_results
 
 MOST_COMPARISONS = 5000
 
@@ -37,7 +38,7 @@ def status(
         health=checks,
         decision=decision(evidence, checks.sample_ratio),
         bandit=None if experiment.policy.type == "fixed" else _gain(evidence),
-        segments=[],
+        segments=segment_results(evidence),
     )
 
 

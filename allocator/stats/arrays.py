@@ -11,6 +11,6 @@ Bools = NDArray[np.bool_]
 quietly = np.errstate(all="ignore")
 
 
-def rounding_error(mean: Floats, n: Floats) -> Floats:
+def rounding_error(mean: Floats, n: Floats | float) -> Floats:
     """How far a mean of n floats may be off from adding them up alone. No standard error is smaller."""
     return np.abs(mean) * (8 + n / 10) * 2.2e-16

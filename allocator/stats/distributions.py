@@ -79,10 +79,10 @@ class Beta(Distribution):
         return np.where((x >= 0) & (x <= 1), np.exp(log - special.betaln(self.alpha, self.beta)), 0.0)
 
     def cdf(self, x: Floats) -> Floats:
-        return special.betainc(self.alpha, self.beta, np.clip(x, 0, 1))
+        return np.asarray(special.betainc(self.alpha, self.beta, np.clip(x, 0, 1)), np.float64)
 
     def ppf(self, q: Floats) -> Floats:
-        return special.betaincinv(self.alpha, self.beta, q)
+        return np.asarray(special.betaincinv(self.alpha, self.beta, q), np.float64)
 
     def shortfall(self, x: Floats) -> Floats:
         return x * self.cdf(x) - self.mean * Beta(self.alpha + 1, self.beta).cdf(x)
@@ -93,7 +93,8 @@ class Beta(Distribution):
 
     def log_height(self, offset: Floats) -> Floats:
         logit = np.log(self.alpha) - np.log(self.beta) + offset
-        return self.alpha * special.log_expit(logit) + self.beta * special.log_expit(-logit)
+        height: Floats = self.alpha * special.log_expit(logit) + self.beta * special.log_expit(-logit)
+        return height
 
     def stretch(self, point: Floats) -> Floats:
         return special.expit(point) * special.expit(-point)

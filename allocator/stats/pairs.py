@@ -44,8 +44,8 @@ class Pairs:
         # Between like widths, scale down: scaled up, a rate would cross 1, and the integrand have a kink.
         over_variant = sd[self.variant] < ratio * sd[self.baseline] * np.where(ratio > 1, 2, 0.5)
         points, other = self._choose(over_variant)
-        below = other.cdf(points * np.where(over_variant, 1 / ratio, ratio)[..., None]) @ WEIGHTS
-        return np.clip(np.where(over_variant, 1 - below, below), 0, 1)
+        below: Floats = other.cdf(points * np.where(over_variant, 1 / ratio, ratio)[..., None]) @ WEIGHTS
+        return np.where(over_variant, 1 - below, below).clip(0, 1)
 
     @quietly
     def lift_ppf(self, q: Floats) -> Floats:
@@ -56,10 +56,11 @@ class Pairs:
         logs = np.log(np.maximum(self._quantiles, 1e-300))
         centre = logs @ WEIGHTS
         variance = (logs - centre[:, None]) ** 2 @ WEIGHTS
+        middle = centre[self.variant] - centre[self.baseline]
         width = np.sqrt(variance[self.variant] + variance[self.baseline])
 
         def miss(at: Floats) -> Floats:
-            ratio = np.exp(centre[self.variant] - centre[self.baseline] + width * at)
+            ratio = np.exp(middle + width * at)
             return special.ndtri(np.clip(self._ratio_cdf(ratio), 1e-12, 1 - 1e-12)) - score
 
         # The secant method, on scales that make the distribution function nearly a straight line.
@@ -72,7 +73,8 @@ class Pairs:
                 break
             error, before = miss(at), error
             slope = np.where(np.abs(step) > 1e-9, np.clip((error - before) / step, 0.2, 20), slope)
-        return np.expm1(centre[self.variant] - centre[self.baseline] + width * at)
+        lift: Floats = np.expm1(middle + width * at)
+        return lift
 
     def _fieller(self, score: Floats) -> Floats:
         """The ratio r at which r · baseline − variant is `score` standard deviations above zero."""
@@ -93,4 +95,4 @@ class Pairs:
         points, other = self._choose(over_variant)
         excess = other.shortfall(points) @ WEIGHTS  # of the narrower over the wider
         gain = sign * (mean[self.variant] - mean[self.baseline])
-        return np.maximum(np.where(over_variant == (sign > 0), excess - gain, excess), 0)
+        return np.where(over_variant == (sign > 0), excess - gain, excess).clip(min=0)

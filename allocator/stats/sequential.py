@@ -49,6 +49,14 @@ class Reading(NamedTuple):
     difference_interval: Floats
     lift_interval: Floats
 
+    def rules_out(self, lift: float, baseline: Floats) -> Bools:
+        """Whether the interval ends short of this lift or, without lifts, of that share of the baseline."""
+        end, side = (1, 1) if lift > 0 else (0, -1)
+        relative = self.lift_interval[end] - lift
+        absolute = self.difference_interval[end] - lift * np.abs(baseline)
+        ruled_out: Bools = side * np.where(np.isnan(relative), absolute, relative) < 0
+        return ruled_out
+
 
 @dataclass(frozen=True, slots=True)
 class Design:
@@ -96,7 +104,8 @@ class Design:
             widening = self._planned_widening()
             planned = np.where(np.isfinite(widening), special.ndtr(-z / widening) / self._planned_tail, 1)
             p_value = np.minimum(p_value / MIXTURE_SHARE, planned)
-        return np.fmin(1, self.comparisons * p_value)
+        corrected: Floats = np.fmin(1, self.comparisons * p_value)
+        return corrected
 
     def _mixture_bound(self, alpha: float, r: Floats) -> Floats:
         level = np.log1p(r) - 2 * np.log(alpha)
