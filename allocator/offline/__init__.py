@@ -1,0 +1,1 @@
+"""Work that needs no server: files, planning, simulation and reports."""
