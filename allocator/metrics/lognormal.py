@@ -11,7 +11,7 @@ from allocator.metrics import priors
 from allocator.metrics.drift import additive_drift, level
 from allocator.model.metric import Prior
 from allocator.model.moments import Floats, Moments, Sample, divide
-from allocator.stats.distributions import LogNormal
+from allocator.stats.gaussian import LogNormal
 
 # A variant's σ² starts from that of all variants, with this many degrees of freedom.
 BORROWED_FREEDOM = 4

@@ -8,7 +8,7 @@ from allocator.metrics.value import normal_mean
 from allocator.model.metric import Prior
 from allocator.model.moments import Floats, Moments, Pair, Sample, divide
 from allocator.stats.arrays import quietly
-from allocator.stats.distributions import Normal
+from allocator.stats.gaussian import Normal
 from allocator.stats.sequential import Contrast
 
 NEGLIGIBLE = 1e-30  # a smaller denominator counts as none, because its ratio would overflow when squared

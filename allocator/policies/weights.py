@@ -3,11 +3,12 @@
 import numpy as np
 
 from allocator.metrics import kinds
-from allocator.metrics.strata import stratify
-from allocator.model.counts import Counts, Epochs
+from allocator.metrics.strata import Strata, stratify
+from allocator.model.counts import Counts
 from allocator.model.experiment import Experiment
 from allocator.model.fields import seconds
-from allocator.model.moments import Floats
+from allocator.model.metric import Metric
+from allocator.model.moments import Floats, Moments
 from allocator.model.segments import EVERYONE
 from allocator.model.standing import Weights
 from allocator.policies.rules import RULES, Belief
@@ -22,10 +23,8 @@ def next_weights(experiment: Experiment, counts: Counts, now: float) -> Weights:
     if policy.type == "fixed":
         return {EVERYONE: experiment.starting_weights()}
     strata = stratify(counts.epochs)
-    memory = _memory(counts.epochs, now, seconds(policy.half_life)) if policy.half_life else None
-    cells = strata.pool(counts.metrics[metric.key][:, 0], memory)
-    posterior = kinds.posterior(metric, cells)
-    beliefs = {EVERYONE: Belief(rank(posterior, metric.sign).probability_best, metric.sign * posterior.mean)}
+    cells = _remembered(experiment, counts, strata, now)
+    beliefs = {EVERYONE: _belief(metric, cells)}
     if policy.by:
         learned = beliefs_by_group(metric, cells, strata.group)
         for at, segment in enumerate(counts.segments):
@@ -34,9 +33,24 @@ def next_weights(experiment: Experiment, counts: Counts, now: float) -> Weights:
     return {segment: _publishable(RULES[policy.type](policy, belief)) for segment, belief in beliefs.items()}
 
 
-def _memory(epochs: Epochs, now: float, half_life: float) -> Floats:
-    age = np.maximum(now - (epochs.opened + epochs.last_enrolment) / 2, 0) / half_life
-    return np.where(age < FORGOTTEN_AFTER, 0.5 ** np.minimum(age, FORGOTTEN_AFTER), 0)
+def likeliest_best(experiment: Experiment, counts: Counts, now: float) -> str:
+    """The variant to serve when a bandit ends. Of several that tie, the first."""
+    cells = _remembered(experiment, counts, stratify(counts.epochs), now)
+    return experiment.variant_keys[_belief(experiment.metrics[0], cells).probability_best.round(9).argmax()]
+
+
+def _belief(metric: Metric, cells: Moments) -> Belief:
+    posterior = kinds.posterior(metric, cells)
+    return Belief(rank(posterior, metric.sign).probability_best, metric.sign * posterior.mean)
+
+
+def _remembered(experiment: Experiment, counts: Counts, strata: Strata, now: float) -> Moments:
+    """The primary metric by stratum, with each epoch faded by its age under a half-life."""
+    epochs, half_life, memory = counts.epochs, experiment.policy.half_life, None
+    if half_life:
+        age = np.maximum(now - (epochs.opened + epochs.last_enrolment) / 2, 0) / seconds(half_life)
+        memory = np.where(age < FORGOTTEN_AFTER, 0.5 ** np.minimum(age, FORGOTTEN_AFTER), 0)
+    return strata.pool(counts.metrics[experiment.metrics[0].key][:, 0], memory)
 
 
 def _publishable(weights: Floats) -> list[float]:

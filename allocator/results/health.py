@@ -57,7 +57,7 @@ def _outliers(metric: Metric, cells: Moments, keys: list[str]) -> list[Outlier]:
     others = active.sum() - active
     usual = divide(np.maximum(squares.sum() - squares, 0), others)
     excess = np.sqrt(np.maximum(squares - (active - 1) * usual, 0))
-    largest = np.minimum(excess, divide(squares, np.abs(values.total)))
+    largest = np.minimum(excess, squares / np.maximum(np.abs(values.total), 1e-100))
     stands_out = (others >= FEWEST_TO_COMPARE) & (largest**2 > DOMINANT_SIZE**2 * usual)
     stands_out &= excess**2 > 0.75 * squares  # or it may be the noise in a sum of many squares
     value = (largest * stands_out).max(axis=0)

@@ -120,13 +120,16 @@ def _ends(cohort: Cohort) -> Floats:
 
 
 def _known(cohort: Cohort) -> Floats:
-    """1 for each variant, or NaN while its posterior has no scale: no prior gives one, and no data do."""
+    """1 for each variant, or NaN if it is never served, or neither prior nor data scale its posterior."""
     metric, strata = cohort.metric, cohort.strata
-    if metric.type in ("conversion", "count") or (metric.prior and metric.prior.mean is not None):
-        return np.ones(len(cohort.experiment.variants))
-    size = strata.pair.x.total if metric.type == "ratio" and strata.pair else strata.outcome.n
-    informative = strata.logs.n.any() if strata.logs else strata.outcome.total.any()
-    return np.where((size.sum(axis=0) > 0) & informative, 1, np.nan)
+    n = strata.outcome.n.sum(axis=0)
+    known = n + cohort.experiment.starting_weights() > 0
+    if metric.type in ("value", "ratio") and not (metric.prior and metric.prior.mean is not None):
+        events = strata.logs.n.sum() if strata.logs else strata.conversions.sum() * strata.outcome.total.any()
+        known &= (n > 1) & (events > 1)
+        if metric.type == "ratio" and strata.pair:
+            known &= strata.pair.x.total.sum(axis=0) > 0
+    return np.where(known, 1, np.nan)
 
 
 @quietly
@@ -144,11 +147,13 @@ def _variants(cohort: Cohort) -> list[VariantResult]:
         plain(posterior.sd * known),
         intervals(posterior.ppf(_ends(cohort)) * known),
     )
-    best, loss = rank(posterior, cohort.metric.sign)
+    best, loss = np.full((2, len(keys)), np.nan)
+    if (ranked := known > 0).sum() > 1:
+        best[ranked], loss[ranked] = rank(posterior[ranked], cohort.metric.sign)
     seen = observed(keys, cohort.metric, cohort.strata.merged())
     return [
         VariantResult(*astuple(one), *rest)
-        for one, *rest in zip(seen, summaries, plain(best), plain(loss * known), strict=True)
+        for one, *rest in zip(seen, summaries, plain(best), plain(loss), strict=True)
     ]
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import special
 
 from allocator.stats.arrays import Bools, Floats, Ints, quietly
-from allocator.stats.distributions import Distribution, Normal
+from allocator.stats.distributions import Distribution
+from allocator.stats.gaussian import Normal
 
 # The trapezoid rule on normal scores converges geometrically for a smooth integrand.
 SCORES = np.linspace(-5.5, 5.5, 23)
@@ -95,4 +96,5 @@ class Pairs:
         points, other = self._choose(over_variant)
         excess = other.shortfall(points) @ WEIGHTS  # of the narrower over the wider
         gain = sign * (mean[self.variant] - mean[self.baseline])
-        return np.where(over_variant == (sign > 0), excess - gain, excess).clip(min=0)
+        risk: Floats = np.maximum(np.where(over_variant == (sign > 0), excess - gain, excess), 0)
+        return risk

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from allocator.stats.arrays import Floats
-from allocator.stats.distributions import Normal
+from allocator.stats.gaussian import Normal
 
 SPREADS = (0.01, 0.1, 0.3)  # in the units of the estimates
 PRIOR = (0.8, 0.1, 0.1)  # groups mostly agree

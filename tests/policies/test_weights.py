@@ -6,7 +6,7 @@ import pytest
 from allocator.model.experiment import Policy
 from allocator.model.segments import EVERYONE, SegmentValue
 from allocator.policies.rules import Belief, top_two
-from allocator.policies.weights import next_weights
+from allocator.policies.weights import likeliest_best, next_weights
 from allocator.results.status import status
 from tests.results.builders import DAY, experiment, rates, rows, standing
 from tests.results.traffic import play, regret
@@ -60,6 +60,12 @@ def test_top_two_equals_drawing_a_leader_and_a_challenger():
 
 def test_top_two_prefers_the_runner_up_however_clear_the_leader_is():
     assert weights(CLEAR, type="top_two", floor=0) == pytest.approx([0.4, 0.5, 0.1], abs=0.001)
+
+
+def test_a_bandit_ends_on_its_leader_and_without_data_on_the_control():
+    definition = experiment(3, policy={"type": "top_two"})
+    assert likeliest_best(definition, CLEAR, 0) == "v1"
+    assert likeliest_best(definition, rates([0] * 3, m=[0] * 3), 0) == "control"
 
 
 def test_conversions_yet_to_come_do_not_count_against_the_leader():

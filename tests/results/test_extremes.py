@@ -47,7 +47,8 @@ def check(definition, counts, now=LATER):
     assert msgspec.json.decode(msgspec.json.encode(found), type=Status) == found
     assert "nan" not in found.decision.summary
     for metric in found.metrics:
-        assert sum(variant.probability_best for variant in metric.variants) == pytest.approx(1)
+        chances = [one.probability_best for one in metric.variants if one.probability_best is not None]
+        assert not chances or sum(chances) == pytest.approx(1)
         for one in metric.comparisons:
             assert 0 <= one.sequential.p_value <= 1
             low, high = one.bayesian.lift_interval or (0, 0)
@@ -111,7 +112,10 @@ def test_rounding_of_a_constant_value_is_no_effect(value, model):
     variant = np.arange(100_001) % 2 * (np.arange(100_001) > 200)
     found = check(definition, rows(definition, variant, m=np.full(len(variant), value)))
     assert not found.metrics[0].comparisons[0].sequential.significant
-    assert found.metrics[0].variants[0].probability_best == pytest.approx(0.5, abs=0.1)
+    no_amounts = model == "lognormal" and value < 0
+    assert found.metrics[0].variants[0].probability_best == (
+        None if no_amounts else pytest.approx(0.5, abs=0.1)
+    )
 
 
 def test_a_large_mean_keeps_a_small_spread():

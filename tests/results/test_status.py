@@ -49,6 +49,19 @@ def test_an_empty_variant_has_no_mean_and_no_difference():
     assert (comparison.sequential.p_value, comparison.bayesian.probability_better) == (1, None)
 
 
+def test_variants_too_small_to_have_a_spread_are_left_out_of_the_ranking():
+    definition = experiment(4, [{"key": "m", "type": "value"}])
+    found = look(definition, rows(definition, [0, 0, 1, 1, 2], m=[3, 5, 3, 5, 9])).metrics[0].variants
+    assert [one.probability_best for one in found] == pytest.approx([0.5, 0.5, None, None])
+    assert (found[2].mean, found[2].posterior.interval) == (9, None)
+
+
+def test_a_variant_that_is_never_served_is_never_best():
+    definition = experiment([{"key": "control"}, {"key": "v1"}, {"key": "off", "weight": 0}])
+    found = look(definition, rates([100, 100, 0], m=[5, 5, 0])).metrics[0].variants
+    assert [one.probability_best for one in found] == pytest.approx([0.5, 0.5, None])
+
+
 def test_a_ratio_is_of_totals():
     ratio = {"key": "r", "type": "ratio", "numerator": "m", "denominator": "n"}
     definition = experiment(metrics=[ratio, {"key": "m", "type": "value"}, {"key": "n", "type": "count"}])

@@ -5,7 +5,8 @@ import pytest
 from scipy import integrate, special, stats
 
 from allocator.stats.best import rank
-from allocator.stats.distributions import Beta, Gamma, LogNormal, Normal
+from allocator.stats.distributions import Beta, Gamma
+from allocator.stats.gaussian import LogNormal, Normal
 
 
 def make(family, *parameters):
