@@ -7,7 +7,7 @@ from rich.text import Text
 from allocator.model.status import Interval
 
 UNDEFINED = "-"
-BAR_WIDTH = 16
+BAR_WIDTH = 12
 
 
 def number(value: float | None) -> str:

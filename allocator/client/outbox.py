@@ -5,31 +5,21 @@ import random
 import threading
 import time
 from collections import deque
-from datetime import UTC, datetime, timedelta
-from email.utils import parsedate_to_datetime
+from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
 
-import msgspec
-
+from allocator.client.delivery import Waiting, post
 from allocator.client.pools import Pool
-from allocator.client.wire import Busy, Server, read
+from allocator.client.wire import Busy, Server
 from allocator.model.errors import AllocatorError, Unauthorized, Unavailable
-from allocator.model.messages import Event, Receipt
+from allocator.model.messages import Event
 
 log = logging.getLogger("allocator")
 
 LINGER = 0.05  # seconds for a batch to gather
-LATE = 1.0  # an event that has waited longer says when it happened
-SEND_TIMEOUT = 5.0
 LONGEST_PAUSE = 10.0
 EXIT_PATIENCE = 5.0
 SENDER = "allocator-events"
-
-
-class Waiting(NamedTuple):
-    event: Event
-    since: float  # by the monotonic clock
 
 
 def _exiting() -> bool:
@@ -49,12 +39,13 @@ class Outbox:
     def __init__(self, server: Server, capacity: int) -> None:
         self.dropped = 0
         self._server = server
-        self._pool = Pool(server)
+        self._pool = Pool(server, connections=1)
         self._capacity = capacity
         self._queue: deque[Waiting] = deque()
         self._changed = threading.Condition()
         self._settled = 0  # how many have left the queue
-        self._sending = self._failing = self._overflowed = self._hurry = False
+        self._sending = self._failing = self._overflowed = False
+        self._flushes = 0  # how many callers are waiting
         self._refusal: AllocatorError | None = None
 
     def add(self, event: Event) -> bool:
@@ -70,22 +61,29 @@ class Outbox:
                 self._changed.wait()
             self._queue.append(waiting)
             idle, self._sending = not self._sending, True
-        if idle and _exiting():  # called from an `atexit` hook, when Python no longer waits for threads
-            self._run()
-        elif idle:
-            threading.Thread(target=self._run, name=SENDER, daemon=False).start()
+        if idle:
+            self._start()
         return True
+
+    def _start(self) -> None:
+        if not _exiting():  # In an `atexit` hook, Python no longer waits for threads.
+            with suppress(RuntimeError):  # no thread to be had
+                return threading.Thread(target=self._run, name=SENDER, daemon=False).start()
+        return self._run()
 
     def flush(self, timeout: float) -> bool:
         """Waits for the events added so far, as long as some get through every `timeout` seconds."""
         with self._changed:
             goal = self._settled + len(self._queue)
-            self._hurry = self._settled < goal
+            self._flushes += 1
             self._changed.notify_all()
-            seen = -1
-            while seen < self._settled < goal:
-                seen = self._settled
-                self._changed.wait_for(lambda: self._settled > seen, timeout)  # noqa: B023
+            try:
+                seen = -1
+                while seen < self._settled < goal:
+                    seen = self._settled
+                    self._changed.wait_for(lambda: self._settled > seen, timeout)  # noqa: B023
+            finally:
+                self._flushes -= 1
             refusal, self._refusal = self._refusal, None
             if refusal:
                 raise refusal
@@ -118,11 +116,11 @@ class Outbox:
             with self._changed:
                 batch, start = list(islice(self._queue, self._server.batch_size)), self._settled
                 if not batch:
-                    self._sending = self._hurry = False
+                    self._sending = False
                     return
             try:
                 self._deliver(batch, start)
-            except Unavailable as error:
+            except Exception as error:  # Whatever it is, no other thread would send them.
                 with self._changed:
                     if not self._failing:
                         log.warning("Events are kept and will be sent again: %s", error)
@@ -144,19 +142,16 @@ class Outbox:
         """Sleeps, though only briefly when someone is waiting for the events."""
         until = time.monotonic() + seconds
         with self._changed:
-            while not self._hurry and (left := until - time.monotonic()) > 0:
+            while (self._failing or not self._flushes) and (left := until - time.monotonic()) > 0:
                 self._changed.wait(min(left, 0.25))
-                if _exiting():
+                if self._flushes or _exiting():
                     break
-            # While the server fails, one flush earns one early try.
-            self._hurry = self._hurry and not self._failing
 
     def _deliver(self, batch: list[Waiting], start: int) -> None:
         """Sends a batch that begins at position `start`. A refused one is halved to find the culprits."""
         refusal = None
         try:
-            request = self._server.request("POST", "/v1/events", self._dated(batch), SEND_TIMEOUT)
-            read(self._pool.send(request), Receipt)
+            post(self._pool, batch)
         except Unavailable:
             raise
         except AllocatorError as error:
@@ -172,25 +167,3 @@ class Outbox:
                 self.dropped += len(batch) if refusal else 0
                 self._refusal = self._refusal or refusal
                 self._settle(len(batch))
-
-    def _dated(self, batch: list[Waiting]) -> list[Event]:
-        if not self._server.trusted or time.monotonic() - batch[0].since < LATE:
-            return [event for event, _ in batch]
-        now, tick = self._server_time(), time.monotonic()
-        return [
-            event
-            if event.timestamp
-            else msgspec.structs.replace(event, timestamp=now - timedelta(seconds=tick - since))
-            for event, since in batch
-        ]
-
-    def _server_time(self) -> datetime:
-        """Our clock, pulled to within the server's. Left behind, it would date events before enrolment."""
-        response = self._pool.send(self._server.request("GET", "/healthz", timeout=SEND_TIMEOUT))
-        now = datetime.now(UTC)
-        try:
-            date = parsedate_to_datetime(response.headers.get("Date", "")).replace(tzinfo=UTC)
-        except ValueError:
-            return now
-        # The header is in whole seconds, and is renewed once a second.
-        return min(max(now, date), date + timedelta(seconds=2))

@@ -1,62 +1,77 @@
 """Pooled connections to one server.
 
 These use httpx's transports without its Client, whose cookies, redirects, proxies and line of log for each
-request cost time and could take the token elsewhere.
+request cost time and could take the token elsewhere. Each transport holds one connection, because httpx's own
+pool looks over all its connections and waiting callers for every request.
 """
 
 import asyncio
-from typing import Any
+import queue
+from collections.abc import Callable
+from typing import TypeVar
 
 import httpx
 
 from allocator.client.wire import Server, checked
 
+T = TypeVar("T")
+
 CONNECTIONS = 32
+# An idle connection goes before the server's 5 s are up, so that it does not close under a request.
+_LIMITS = httpx.Limits(max_connections=1, keepalive_expiry=4)
 
 
-def _options(server: Server) -> dict[str, Any]:
-    # Idle connections go before the server's 5 s are up, so that none closes under a request.
-    limits = httpx.Limits(max_connections=CONNECTIONS, keepalive_expiry=4)
-    # Loading the certificate authorities takes tens of milliseconds, and plain HTTP has no use for them.
-    return {"limits": limits, "verify": server.secure}
+def _transports(kind: Callable[..., T], server: Server, count: int) -> list[T]:
+    return [kind(limits=_LIMITS, verify=server.tls) for _ in range(count)]
 
 
 class Pool:
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, connections: int = CONNECTIONS) -> None:
         self.server = server
-        self._transport = httpx.HTTPTransport(**_options(server))
+        self._all = _transports(httpx.HTTPTransport, server, connections)
+        self._free: queue.LifoQueue[httpx.HTTPTransport] = queue.LifoQueue()
+        for transport in self._all:
+            self._free.put(transport)
 
     def send(self, request: httpx.Request) -> httpx.Response:
         try:
-            response = self._transport.handle_request(request)
-            response.read()
-        except httpx.RequestError as error:
+            transport = self._free.get(timeout=request.extensions["timeout"]["pool"])
+            try:
+                response = transport.handle_request(request)
+                response.read()
+            finally:
+                self._free.put(transport)
+        except (httpx.RequestError, queue.Empty) as error:
             raise self.server.unreachable(error) from None
         return checked(request, response)
 
     def close(self) -> None:
-        self._transport.close()
+        for transport in self._all:
+            transport.close()
 
 
 class AsyncPool:
     def __init__(self, server: Server) -> None:
         self.server = server
-        self._transport = httpx.AsyncHTTPTransport(**_options(server))
-        # The transport's own queue takes time quadratic in its length, so callers wait here instead.
-        self._free = asyncio.Semaphore(CONNECTIONS)
+        self._all = _transports(httpx.AsyncHTTPTransport, server, CONNECTIONS)
+        self._free = self._all.copy()
+        self._turns = asyncio.Semaphore(CONNECTIONS)  # first come, first served, which a queue is not
 
     async def send(self, request: httpx.Request) -> httpx.Response:
         try:
             async with asyncio.timeout(request.extensions["timeout"]["pool"]):
-                await self._free.acquire()
+                await self._turns.acquire()
+            transport = self._free.pop()
             try:
-                response = await self._transport.handle_async_request(request)
+                response = await transport.handle_async_request(request)
                 await response.aread()
             finally:
-                self._free.release()
+                self._free.append(transport)
+                self._turns.release()
         except (httpx.RequestError, TimeoutError) as error:
             raise self.server.unreachable(error) from None
         return checked(request, response)
 
     async def close(self) -> None:
-        await self._transport.aclose()
+        for transport in self._all:
+            await transport.aclose()

@@ -1,5 +1,6 @@
 """How a call becomes an HTTP request, and a response becomes a value or an error."""
 
+import queue
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -51,7 +52,8 @@ class Server:
         if address.scheme not in ("http", "https") or not address.host or (address.port or 0) > 65535:
             raise Invalid(f"the server's URL must look like http://HOST:PORT, not {url!r}")
         self.url = url.rstrip("/")
-        self.secure = address.scheme == "https"
+        # Loading the certificate authorities takes tens of milliseconds, and plain HTTP has no use for them.
+        self.tls = httpx.create_ssl_context(verify=address.scheme == "https")
         self.trusted = token is not None
         self.batch_size = 1000 if self.trusted else LARGEST_OPEN_BATCH
         self._headers = httpx.Headers({"Content-Type": "application/json", "User-Agent": "allocator-python"})
@@ -71,8 +73,9 @@ class Server:
         )
 
     def unreachable(self, error: Exception) -> Unavailable:
-        cause = "it took too long" if isinstance(error, httpx.TimeoutException | TimeoutError) else error
-        return Unavailable(f"no answer from {self.url}: {cause or type(error).__name__}")
+        slow = isinstance(error, httpx.TimeoutException | TimeoutError | queue.Empty)
+        cause = "it took too long" if slow else str(error) or type(error).__name__
+        return Unavailable(f"no answer from {self.url}: {cause}")
 
 
 class Busy(Unavailable):

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from allocator import Client
-from allocator.client import outbox
+from allocator.client import delivery
 from allocator.model.errors import Invalid, Unauthorized
 
 
@@ -40,8 +40,8 @@ def test_a_delayed_event_keeps_its_time_whatever_our_clock_says(
         def now(cls, zone):
             return datetime.now(zone) + timedelta(seconds=skew)
 
-    monkeypatch.setattr(outbox, "datetime", Skewed)
-    monkeypatch.setattr(outbox, "LATE", 0)
+    monkeypatch.setattr(delivery, "datetime", Skewed)
+    monkeypatch.setattr(delivery, "LATE", 0)
     backend.assign(shop, "ann")
     with Client(relay.url, server.server_token) as client:
         client.track("ann", shop, 1)

@@ -17,7 +17,7 @@ from allocator.model.errors import NotFound, Unavailable
 from allocator.model.status import Status
 
 TICK = 0.25  # seconds
-# Visitors a tick: a rush for the first minute, in which the verdicts come, then a trickle to leave running.
+# Visitors a tick: a trickle, which swells slowly enough to see the weights move, and is back after a minute.
 RUSH, TRICKLE, RUSH_TICKS = 125, 10, 240
 TICKS_A_TABLE, TICKS_A_LINE = 4, 8
 
@@ -26,7 +26,7 @@ def run_demo(client: Client, revive: Callable[[], None]) -> None:
     for key, experiment in EXPERIMENTS.items():
         client.put_experiment(key, experiment)
     out = console()
-    out.print("Simulated visitors are arriving. For more, run `allocator status checkout` beside this.\n")
+    out.print("Simulated visitors are arriving. For the details: allocator status checkout\n")
     view, period = (_table, TICKS_A_TABLE) if out.is_terminal else (_lines, TICKS_A_LINE)
     visitors = Visitors(client)
     tick = 0
@@ -34,7 +34,7 @@ def run_demo(client: Client, revive: Callable[[], None]) -> None:
         while True:
             began = time.monotonic()
             revive()
-            visitors.arrive(RUSH if tick < RUSH_TICKS else TRICKLE)
+            visitors.arrive(min(TRICKLE + 3 * tick, RUSH) if tick < RUSH_TICKS else TRICKLE)
             visitors.act()
             if tick % period == 0:
                 show(view(_statuses(client)))
@@ -51,7 +51,7 @@ def _statuses(client: Client) -> list[Status]:
 
 
 def _table(statuses: list[Status]) -> RenderableType:
-    rows = table("", "Subjects", "True rate", "Seen", "P(best)", "Weight now", left=(0, 5))
+    rows = table("", "Subjects", "Truth", "Seen", "P(best)", "Weight now", left=(0, 5))
     for status in statuses:
         decision, primary = status.decision, status.metrics[0]
         verdict = action(decision.action) + plain(f" {decision.variant or ''}")
@@ -67,7 +67,8 @@ def _table(statuses: list[Status]) -> RenderableType:
                 figures.share(variant.weight),
             )
         rows.add_row()
-    return rows
+    note = "A bandit spends few visitors on losers, so its proof comes later than a split's."
+    return Group(rows, Text(note, "dim"))
 
 
 def _lines(statuses: list[Status]) -> RenderableType:

@@ -1,0 +1,43 @@
+"""Posting a batch of events, with their true times if they have been kept waiting."""
+
+import time
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from allocator.client.pools import Pool
+from allocator.client.wire import read
+from allocator.model.messages import Event, Receipt
+
+LATE = 1.0  # seconds; until then the time of arrival will do
+TIMEOUT = 5.0
+
+
+class Waiting(NamedTuple):
+    event: Event
+    since: float  # by the monotonic clock
+
+
+def post(pool: Pool, batch: list[Waiting]) -> None:
+    events = [event for event, _ in batch]
+    if pool.server.trusted and time.monotonic() - batch[0].since >= LATE:
+        now, tick = _server_time(pool), time.monotonic()
+        events = [
+            replace(event, timestamp=event.timestamp or now - timedelta(seconds=tick - since))
+            for event, since in batch
+        ]
+    read(pool.send(pool.server.request("POST", "/v1/events", events, TIMEOUT)), Receipt)
+
+
+def _server_time(pool: Pool) -> datetime:
+    """Our clock, pulled to within the server's. Left behind, it would date events before enrolment."""
+    response = pool.send(pool.server.request("GET", "/healthz", timeout=TIMEOUT))
+    now = datetime.now(UTC)
+    try:
+        date = parsedate_to_datetime(response.headers.get("Date", "")).replace(tzinfo=UTC)
+    except ValueError:
+        return now
+    # The header is in whole seconds, and is renewed once a second.
+    return min(max(now, date), date + timedelta(seconds=2))
