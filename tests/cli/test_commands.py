@@ -1,12 +1,12 @@
 import json
-import signal
+import re
 import socket
-import subprocess
+from types import SimpleNamespace
 
+import httpx
 import pytest
 
 from allocator.cli.main import main
-from tests.support.server import ALLOCATOR
 
 TOML = """description = "Größer 🌱"
 variants = [{key = "control"}, {key = "green"}]
@@ -111,25 +111,29 @@ def test_status_shows_the_verdict_first_and_names_as_text(run, server, key):
     assert any(line.startswith("緑 <b>\\u202e") for line in lines)
 
 
-def test_watch_follows_changes_and_outlasts_a_restart(start_server, wait_for, tmp_path):
-    server = start_server()
-    server.admin.put(
-        "/v1/experiments/w", json={"variants": [{"key": "a"}, {"key": "b"}], "metrics": [{"key": "m"}]}
-    )
-    output = tmp_path / "output"
-    with output.open("w") as file:
-        watch = subprocess.Popen([*ALLOCATOR, "status", "w", "--watch"], env=server.env, stdout=file)
-    try:
-        wait_for(lambda: "0 subjects" in output.read_text())
-        server.stop()
-        wait_for(lambda: "Out of date" in output.read_text())
-        server.start()
-        server.anyone.post("/v1/assign/batch", json=[{"experiment": "w", "subject": n} for n in range(2)])
-        wait_for(lambda: "2 subjects" in output.read_text())
-        watch.send_signal(signal.SIGINT)
-        assert watch.wait(20) == 0
-    finally:
-        watch.kill()
+def test_watch_prints_changes_and_outlasts_an_outage(run, server, applied, key, monkeypatch):
+    def refuse(*_):
+        raise httpx.ConnectError("refused")
+
+    def between_looks():
+        with monkeypatch.context() as outage:
+            outage.setattr(httpx.HTTPTransport, "handle_request", refuse)
+            yield
+            yield
+        server.anyone.post("/v1/assign/batch", json=[{"experiment": key, "subject": n} for n in range(2)])
+        yield
+        raise KeyboardInterrupt
+
+    steps = between_looks()
+    monkeypatch.setattr("allocator.cli.commands.status.time", SimpleNamespace(sleep=lambda _: next(steps)))
+    code, out, _ = run("status", key, "--watch")
+    assert code == 0
+    assert re.findall(r"Out of date|· \d subjects", out) == [
+        "· 0 subjects",
+        "Out of date",
+        "· 0 subjects",
+        "· 2 subjects",
+    ]
 
 
 def test_tokens(run, server):

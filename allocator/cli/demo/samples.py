@@ -46,7 +46,7 @@ EXPERIMENTS = {
             Variant("free-trial", payload={"text": "Try a month for free"}),
             Variant("discount", payload={"text": "Subscribe and save 10%"}),
         ],
-        policy=Policy("epsilon_greedy"),
+        policy=Policy("epsilon_greedy", epsilon=0.2),
         metrics=[Metric("subscribe", window=WINDOW)],
     ),
 }
