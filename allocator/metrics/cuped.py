@@ -9,6 +9,8 @@ from allocator.model.moments import Floats, Moments, Pair, Sample, divide
 from allocator.stats.arrays import quietly, rounding_error
 from allocator.stats.sequential import Contrast
 
+UNTRUSTED_EVENTS = 10
+
 
 @quietly
 def contrast(a: Moments, b: Moments, unadjusted: Contrast) -> Contrast:
@@ -20,18 +22,19 @@ def contrast(a: Moments, b: Moments, unadjusted: Contrast) -> Contrast:
     assert a.pair
     assert b.pair
     both = a.pair.join(b.pair)
-    shared = (a.outcome.n > 0) & (b.outcome.n > 0)
-    n, spread = (both.x.n * shared).sum(axis=0), (both.x.spread * shared).sum(axis=0)
-    varies = spread > (both.x.n * rounding_error(both.x.mean, both.x.n) ** 2 * shared).sum(axis=0)
-    usable = varies & (n > 2)
-    slope = np.where(usable, (both.cross * shared).sum(axis=0) / spread, 0)
+    shared = means.Weighting.of(a.outcome, b.outcome).shared
+    spread, noise = shared(both.x.spread), shared(both.x.n * rounding_error(both.x.mean, both.x.n) ** 2)
+    usable = (spread > noise) & (shared(both.x.n) > 2)
+    slope = np.where(usable, shared(both.cross) / spread, 0)
+    events = a.conversions + b.conversions
     adjusted = means.of_samples(
         _adjust(a.outcome, a.pair, both.x.mean, slope),
         _adjust(b.outcome, b.pair, both.x.mean, slope),
-        a.conversions + b.conversions,
+        events,
     )
-    # A covariate that predicts perfectly leaves only the rounding errors of the subtraction.
-    variance = np.maximum(adjusted.variance, 1e-12 * unadjusted.variance)
+    # A covariate can predict a few events perfectly by chance, so hold back their share of the gain.
+    trusted = np.maximum(1 - UNTRUSTED_EVENTS / shared(events), 0)
+    variance = np.fmax(adjusted.variance, trusted * adjusted.variance + (1 - trusted) * unadjusted.variance)
     return replace(
         adjusted,
         variance=np.where(usable, variance, unadjusted.variance),

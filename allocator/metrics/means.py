@@ -11,6 +11,7 @@ from allocator.stats.sequential import Contrast
 
 # A mean near zero gives no scale for relative effects. This share of the mean absolute value stands in.
 LEAST_SCALE = 0.25
+FEW_EVENTS = 20  # subjects with one, in both variants together
 
 
 class Weighting(NamedTuple):
@@ -27,6 +28,11 @@ class Weighting(NamedTuple):
     def average(self, values: Floats) -> Floats:
         average: Floats = (self.each * values).sum(axis=0) / self.total
         return average
+
+    def shared(self, values: Floats) -> Floats:
+        """The sum over the strata that have both variants."""
+        total: Floats = (values * (self.each > 0)).sum(axis=0)
+        return total
 
     def variance(self, cells: Sample, unit_variance: Floats) -> Floats:
         """Of the average of one variant's cell means."""
@@ -58,7 +64,8 @@ def of_samples(a: Sample, b: Sample, conversions: Floats) -> Contrast:
     pooled = weights.average(both.variance) / weights.total
     variance = cautious_variance(pooled, of_a, of_b, mean_a, mean_b)
     scale = np.maximum(np.abs(mean_a + mean_b) / 2, LEAST_SCALE * typical_size(weights, both, conversions))
-    return above_rounding(Contrast(mean_a, mean_b, weights.total, variance, of_a + of_b, scale), both.n)
+    found = Contrast(mean_a, mean_b, weights.total, variance, of_a + of_b, scale)
+    return guarded(found, both.n, weights.shared(conversions))
 
 
 def typical_size(weights: Weighting, both: Sample, conversions: Floats) -> Floats:
@@ -67,7 +74,12 @@ def typical_size(weights: Weighting, both: Sample, conversions: Floats) -> Float
     return np.sqrt(weights.average(divide(conversions, both.n)) * weights.average(square))
 
 
-def above_rounding(found: Contrast, n: Floats) -> Contrast:
-    """Constant values differ in their last digits, which must not pass for an effect."""
+def guarded(found: Contrast, n: Floats, events: Floats) -> Contrast:
+    """Widen a variance that is too small to believe.
+
+    Constant values differ in their last digits, which must not pass for an effect. A handful of values
+    may be alike by chance, which must not pass for proof that there is none.
+    """
     noise = rounding_error(found.scale, n.sum(axis=0)) ** 2
-    return replace(found, variance=np.where(found.variance > 0, np.maximum(found.variance, noise), 0))
+    doubt = np.maximum((FEW_EVENTS - 1) / np.maximum(events - 1, 0), 1) ** 2
+    return replace(found, variance=np.where(found.variance > 0, np.maximum(found.variance, noise) * doubt, 0))

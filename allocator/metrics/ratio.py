@@ -42,7 +42,8 @@ def contrast(a: Moments, b: Moments) -> Contrast:
     variance = means.cautious_variance(pooled / x, of_a, of_b, ratio_a, ratio_b)
     typical = means.typical_size(weights, y, a.conversions + b.conversions) / x
     scale = np.maximum(np.abs(ratio), means.LEAST_SCALE * typical)
-    return means.above_rounding(Contrast(ratio_a, ratio_b, weights.total, variance, of_a + of_b, scale), y.n)
+    found = Contrast(ratio_a, ratio_b, weights.total, variance, of_a + of_b, scale)
+    return means.guarded(found, y.n, weights.shared(a.conversions + b.conversions))
 
 
 def _positive(denominator: Floats) -> Floats:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from allocator.metrics.means import FEW_EVENTS
 from allocator.model.metric import Metric
 from allocator.model.moments import Floats, divide
 from allocator.model.segments import EVERYONE
@@ -19,6 +20,8 @@ RECENT_SHARE = 0.3  # of all subjects: the latest, whose pace is taken to contin
 def subjects_to_decide(evidence: Evidence) -> int | None:
     """Until a variant is significantly better, or an improvement of `mde` is ruled out for all of them."""
     metric, tried = evidence.experiment.metrics[0], contenders(evidence)
+    if evidence.open(metric).strata.conversions.sum() < FEW_EVENTS:
+        return None
     extra, contrast, reading = _project(evidence, metric)
     futile = reading.rules_out(metric.sign * evidence.experiment.analysis.mde, contrast.baseline)
     better = reading.significant & (metric.sign * contrast.difference > 0)

@@ -78,6 +78,19 @@ def test_means_that_are_negative_or_near_zero(means, action):
     assert decide(definition, rows(definition, variant, m=values)).action == action
 
 
+@pytest.mark.parametrize("values", [[100, 101], [100, 101, 99, 100]])
+def test_a_few_similar_values_prove_nothing(values):
+    definition = experiment(metrics=[{"key": "m", "type": "value"}])
+    found = decide(definition, rows(definition, np.arange(len(values)) % 2, m=values))
+    assert (found.action, found.subjects_needed) == ("wait", None)
+
+
+def test_a_covariate_that_predicts_a_few_conversions_proves_nothing():
+    before = (np.arange(200) < 6) * 1.0
+    counts = rows(experiment(), np.arange(200) % 2, {"m": before}, m=np.where(before, 1, np.nan))
+    assert decide(experiment(), counts).action == "wait"
+
+
 def test_the_likeliest_best_of_several_winners_ships():
     assert decide(experiment(4), rates([20_000] * 4, m=[2000, 2400, 2500, 2450])).variant == "v2"
 

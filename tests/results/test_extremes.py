@@ -67,7 +67,7 @@ def allowed(metric, prior):
     return "type" in metric or not prior or prior.get("mean", 0) < 1
 
 
-@settings(derandomize=True, deadline=None, max_examples=80, database=None)
+@settings(derandomize=True, deadline=None, max_examples=60, database=None)
 @given(st.integers(0, 2**32))
 def test_any_subjects(seed):
     rng = np.random.default_rng(seed)

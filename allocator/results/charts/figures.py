@@ -1,0 +1,31 @@
+"""Every chart of one metric and one pair of variants."""
+
+from allocator.model.counts import Counts
+from allocator.model.experiment import Experiment
+from allocator.model.history import Focus
+from allocator.model.standing import Standing
+from allocator.results.charts import beliefs, timelines
+from allocator.results.charts.drawing import Chart, View
+from allocator.results.evidence import Evidence
+from allocator.results.history import choose
+
+
+def charts(
+    experiment: Experiment,
+    counts: Counts,
+    standing: Standing,
+    metric: str | None = None,
+    baseline: str | None = None,
+    variant: str | None = None,
+) -> dict[str, Chart]:
+    """In the order in which to show them."""
+    view = View(Evidence(experiment, counts, standing), choose(experiment, Focus(metric, baseline, variant)))
+    lift = beliefs.lift_of(view)
+    return {
+        "posteriors": beliefs.posteriors(view),
+        "sequence": timelines.sequence(view),
+        "lift_density": beliefs.lift_density(view, lift),
+        "lift_cumulative": beliefs.lift_cumulative(view, lift),
+        "means": timelines.means(view),
+        "weights": timelines.weights(view),
+    }

@@ -1,0 +1,28 @@
+"""One line on each statistical term, for someone who has not met it. Imports nothing, so a worker may."""
+
+TERMS = {
+    "subjects": "Visitors or users enrolled in the experiment. Each counts once, in one variant.",
+    "weight": "The share of new subjects that a variant gets now.",
+    "mean": "The metric's average so far: for a conversion, the share of subjects who converted.",
+    "lift": "How much higher or lower than the control, in percent, among subjects who came at the same time.",
+    "interval": "The range that should hold the true lift. It stays valid however often you look.",
+    "significant": "The gap is more than chance explains, allowing for repeated looks and for the variants.",
+    "p_value": "How easily chance alone gives such a gap. The smaller, the stronger the evidence.",
+    "probability_best": "The chance that a variant is the best of all. It steers a bandit, but is no verdict.",
+    "probability_better": "The chance that the variant is truly better than the one it is compared with.",
+    "expected_loss": "What you give up on average, in the metric's units, by picking this one over the best.",
+    "stakes": "What choosing the variant is expected to gain, and to risk, for each 1,000 subjects.",
+    "matured": "Only the subjects whose window has closed, so that late events cannot change the result.",
+    "posterior": "Where each variant's true value is likely to be. Less overlap means a clearer difference.",
+    "lift_density": "Which lifts are likely. The shaded share is the chance that the variant is better.",
+    "lift_cumulative": "The chance that the true lift is at most a given size, with its likeliest range.",
+    "sequence": "The interval as subjects arrived. A band that is clear of zero marks a real difference.",
+    "weights": "How new subjects were shared out. A bandit moves them toward what works.",
+    "means": "Each variant's average over the subjects enrolled by then. It swings early on, then settles.",
+    "bandit_gain": "An estimate of what the bandit has won by not sharing subjects out equally.",
+    "guardrail": "A metric that must not get worse. Clear harm to it blocks a verdict to ship.",
+    "sample_ratio": "Checks that each variant got its promised share of subjects. If not, tracking is at fault.",
+    "uncounted": "Events that arrived but changed no metric, by cause.",
+    "segments": "The same comparison within groups of subjects. Use it for ideas, and test those anew.",
+    "variance_removed": "The share of noise taken out by using what subjects did before the experiment.",
+}

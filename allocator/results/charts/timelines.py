@@ -1,0 +1,93 @@
+"""Charts over time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from allocator.results.charts.drawing import (
+    LIFT_AXIS,
+    MUTED,
+    Chart,
+    Json,
+    View,
+    area,
+    chart,
+    colour,
+    trace,
+    zero_line,
+)
+
+TIME_AXIS = {"type": "date", "hoverformat": "%e %b %Y, %H:%M:%S", "nticks": 5}
+TOO_EARLY = "This appears once subjects have been arriving for a while."
+OTHERS = f"{MUTED}/0.25"
+
+
+def _times(seconds: list[float]) -> list[float]:
+    """Plotly shows milliseconds in the reader's time zone."""
+    return [1000 * time for time in seconds]
+
+
+def _settled(lows: Sequence[float], highs: Sequence[float]) -> Json:
+    """Bounds for an axis, without which the wild first points would flatten all the rest."""
+    low, high = min(lows), max(highs)
+    room = (high - low) / 2
+    return {"autorangeoptions": {"clipmin": low - room, "clipmax": high + room}} if room else {}
+
+
+def sequence(view: View) -> Chart:
+    past, variant = view.history.comparison, view.chosen.variant
+    relative = any(past.lift_interval[-1:])
+    title = f"{'Lift' if relative or not past.lift else 'Difference'} over time"
+    estimates = past.lift if relative else past.difference
+    ends = past.lift_interval if relative else past.difference_interval
+    known = [(t, y, *end) for t, y, end in zip(view.history.time, estimates, ends, strict=True) if end]
+    if len(known) < 2:
+        return chart("sequence", title, TOO_EARLY)
+    seconds, y, lows, highs = map(list, zip(*known, strict=True))
+    x, axis = _times(seconds), LIFT_AXIS if relative else view.metric_axis
+    shown = axis["hoverformat"]
+    hover = f"%{{y}} (%{{customdata[0]:{shown}}} to %{{customdata[1]:{shown}}})<extra></extra>"
+    data = [
+        area(x + x[::-1], lows + highs[::-1], colour(variant, 0.18), "toself"),
+        view.curve(variant, x, y, customdata=list(zip(lows, highs, strict=True)), hovertemplate=hover),
+    ]
+    late = len(x) * 3 // 4
+    axis = axis | _settled([0, *lows[late:]], [0, *highs[late:]])
+    figure = view.figure(data, TIME_AXIS, axis, shapes=[zero_line("y")], hovermode="x unified")
+    confidence = 100 * (1 - view.evidence.experiment.analysis.alpha)
+    return chart("sequence", title, f"{view.pair}, with its {confidence:g}% interval.", figure=figure)
+
+
+def means(view: View) -> Chart:
+    past, title = view.history, f"Average {view.chosen.metric.key} over time"
+    series = {at: past.variants[at].mean for at in view.likeliest}
+    late = [mean for one in series.values() for mean in one[len(one) // 2 :] if mean is not None]
+    if len(past.time) < 2 or not late:
+        return chart("means", title, TOO_EARLY)
+    data = [view.curve(at, _times(past.time), one) for at, one in series.items()]
+    figure = view.figure(data, TIME_AXIS, view.metric_axis | _settled(late, late), hovermode="x unified")
+    return chart("means", title, view.selection, legend=view.legend(view.likeliest), figure=figure)
+
+
+def weights(view: View) -> Chart:
+    past, title = view.history, "Traffic over time"
+    if not past.time or not past.time[-1] > past.opened[0]:
+        return chart("weights", title, TOO_EARLY)
+    drawn = view.foremost([variant.subjects[-1] for variant in past.variants])
+    # Each weight holds from its opening to the next, and the last one to the latest enrolment.
+    x = _times([*past.opened, past.time[-1]])
+    shares = np.array([variant.weight + variant.weight[-1:] for variant in past.variants])
+
+    def band(y: list[float], fill: str) -> Json:
+        edge = {"width": 0, "shape": "hv", "color": fill}
+        return {"x": x, "y": y, "stackgroup": "all", "fillcolor": fill, "line": edge}
+
+    data = [view.curve(at, **band(shares[at].tolist(), colour(at, 0.8))) for at in drawn]
+    legend = view.legend(drawn)
+    if len(rest := np.delete(shares, drawn, axis=0)):
+        legend.append((f"{len(rest)} more", OTHERS))
+        data.append(trace(name=legend[-1][0], **band(rest.sum(axis=0).tolist(), OTHERS)))
+    axis = {"tickformat": ".0%", "hoverformat": ".1%", "range": [0, 1], "dtick": 0.25}
+    figure = view.figure(data, TIME_AXIS, axis, hovermode="x unified")
+    by = view.evidence.experiment.policy.by
+    return chart("weights", title, f"On average over {by}." if by else "", legend=legend, figure=figure)

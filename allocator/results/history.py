@@ -1,0 +1,105 @@
+"""Weights, means and the confidence sequence over time, from prefixes of the epochs. Nothing is stored."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from allocator.metrics import kinds
+from allocator.model.errors import Invalid
+from allocator.model.experiment import Experiment
+from allocator.model.history import ComparisonHistory, Focus, History, VariantHistory
+from allocator.model.metric import Metric
+from allocator.model.moments import Floats, Ints, sum_by
+from allocator.results.evidence import Evidence
+from allocator.results.numbers import intervals, plain, whole
+from allocator.stats.arrays import quietly
+
+MOST_POINTS = 100
+MOST_CELLS = 200_000  # rows times points in one step, which bounds memory however old an experiment is
+
+
+class Chosen(NamedTuple):
+    metric: Metric
+    baseline: int
+    variant: int
+
+
+def choose(experiment: Experiment, focus: Focus) -> Chosen:
+    def index(field: str, keys: list[str], default: int) -> int:
+        key = getattr(focus, field)
+        if key is not None and key not in keys:
+            raise Invalid(f"`{field}` must be one of the experiment's, and {key!r} is not")
+        return default if key is None else keys.index(key)
+
+    keys = experiment.variant_keys
+    baseline = index("baseline", keys, 0)
+    variant = index("variant", keys, 0 if baseline else 1)
+    if baseline == variant:
+        raise Invalid("`baseline` and `variant` must be two different variants")
+    metric = index("metric", [metric.key for metric in experiment.metrics], 0)
+    return Chosen(experiment.metrics[metric], baseline, variant)
+
+
+@quietly
+def history(evidence: Evidence, chosen: Chosen) -> History:
+    """The last point is the status."""
+    counts, epochs = evidence.counts, evidence.counts.epochs
+    enrolled = counts.subjects[:, 0]
+    ends = _thinned(np.unique(epochs.number[enrolled.any(axis=1)]))
+    # Each row belongs to the first point that covers it. Empty rows at the end belong to none.
+    point, size = np.searchsorted(ends, epochs.number), len(ends)
+
+    def summed(values: Floats) -> Floats:
+        return sum_by(values, point, size + 1)[:size]
+
+    arrivals = enrolled.sum(axis=1, keepdims=True)
+    weights = summed(epochs.weights * arrivals) / summed(arrivals)
+    subjects = summed(enrolled).cumsum(axis=0)
+    cells = counts.metrics[chosen.metric.key][:, 0]
+    units = cells.pair.x.total if chosen.metric.type == "ratio" and cells.pair else cells.outcome.n
+    units = summed(units).cumsum(axis=0)
+    means = np.where(units > 0, summed(cells.outcome.total).cumsum(axis=0) / units, np.nan)
+    latest = np.maximum.accumulate(np.where(arrivals[:, 0] > 0, epochs.last_enrolment, -np.inf))
+    return History(
+        experiment=evidence.standing.key,
+        metric=chosen.metric.key,
+        epoch=ends.tolist(),
+        opened=epochs.opened[np.searchsorted(point, np.arange(size))].tolist(),
+        time=latest[np.searchsorted(epochs.number, ends, "right") - 1].tolist(),
+        subjects=whole(subjects.sum(axis=1)),
+        variants=[
+            VariantHistory(key, weights[:, at].tolist(), whole(subjects[:, at]), plain(means[:, at]))
+            for at, key in enumerate(evidence.experiment.variant_keys)
+        ],
+        comparison=_sequence(evidence, chosen, ends, summed(cells.outcome.n).sum(axis=1).cumsum()),
+    )
+
+
+def _thinned(numbers: Ints) -> Ints:
+    """Evenly spaced, with the first and the last."""
+    kept = np.linspace(0, len(numbers) - 1, min(len(numbers), MOST_POINTS))
+    return numbers[kept.round().astype(np.intp)]
+
+
+def _sequence(evidence: Evidence, chosen: Chosen, ends: Ints, subjects: Floats) -> ComparisonHistory:
+    metric, baseline, variant = chosen
+    keys, numbers = evidence.experiment.variant_keys, evidence.counts.epochs.number
+    cells = evidence.counts.metrics[metric.key][:, 0][:, None, [baseline, variant]]
+    overall = evidence.open(metric)
+    found = ComparisonHistory(keys[variant], keys[baseline], [], [], [], [])
+    step = max(1, MOST_CELLS // len(numbers))
+    for start in range(0, len(ends), step):
+        covered = (numbers[:, None] <= ends[start : start + step])[..., None].astype(np.float64)
+        strata = evidence.strata.pool(cells.map(covered.__mul__))
+        contrast = kinds.contrast(metric, strata, np.array([0]), np.array([1]))
+        design = overall.design(subjects[start : start + step, None])
+        if baseline and variant:
+            # Without the control it is one of all K(K − 1)/2 pairs, as under `compare=all`.
+            design = replace(design, comparisons=design.comparisons * len(keys) // 2)
+        reading = design.read(contrast)
+        found.difference += plain(contrast.difference)
+        found.lift += plain(contrast.lift)
+        found.difference_interval += intervals(reading.difference_interval)
+        found.lift_interval += intervals(reading.lift_interval)
+    return found

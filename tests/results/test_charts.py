@@ -1,0 +1,77 @@
+import json
+
+import msgspec
+import numpy as np
+import pytest
+from scipy import stats
+
+from allocator.results.charts.figures import charts
+from allocator.results.status import status
+from tests.results.builders import experiment, rates, rows, standing
+
+COUNTS = rates([[1000, 1000], [1000, 1000]], m=[[100, 110], [100, 115]])
+
+
+def drawn(definition, counts, *focus):
+    found = charts(definition, counts, standing(definition), *focus)
+    json.dumps(msgspec.to_builtins(found), allow_nan=False)
+    return found
+
+
+def integral(trace):
+    return np.trapezoid(trace["y"], trace["x"])
+
+
+def test_posteriors_are_scipys_betas():
+    curves = drawn(experiment(), COUNTS)["posteriors"].figure["data"]
+    for curve, converted in zip(curves, (200, 225), strict=True):
+        assert curve["y"] == pytest.approx(stats.beta(1 + converted, 2001 - converted).pdf(curve["x"]))
+        assert integral(curve) == pytest.approx(1, abs=0.002)
+
+
+@pytest.mark.parametrize("goal", ["increase", "decrease"])
+def test_the_lift_charts_agree_with_the_status(goal):
+    definition = experiment(metrics=[{"key": "m", "goal": goal}])
+    [pair] = status(definition, COUNTS, standing(definition)).metrics[0].comparisons
+    found = drawn(definition, COUNTS)
+    shaded, _ = found["lift_density"].figure["data"]
+    assert integral(shaded) == pytest.approx(pair.bayesian.probability_better, abs=0.003)
+    assert f"{pair.bayesian.probability_better:.1%}" in found["lift_density"].caption
+    low, _, high = found["lift_cumulative"].figure["data"][-1]["x"]
+    assert (low, high) == pytest.approx(pair.bayesian.lift_interval, abs=1e-4)
+    band = found["sequence"].figure["data"][-1]["customdata"]
+    assert band[-1] == pytest.approx(pair.sequential.lift_interval)
+
+
+def test_without_data_each_chart_says_why_it_is_empty():
+    for chart in drawn(experiment(), rates([0, 0], m=[0, 0])).values():
+        assert chart.figure is None
+        assert chart.caption
+
+
+@pytest.mark.parametrize(
+    "model", [{"type": "count"}, {"type": "value"}, {"type": "value", "model": "lognormal"}]
+)
+@pytest.mark.parametrize("values", [[np.nan] * 4, [5, 5, 5, 5], [1, np.nan, np.nan, np.nan], [1e12, 1, 2, 3]])
+def test_scant_or_extreme_data_give_finite_figures(model, values):
+    definition = experiment(metrics=[{"key": "m", **model}])
+    assert drawn(definition, rows(definition, [0, 0, 1, 1], m=values))["weights"].figure
+
+
+def test_a_hundred_variants_draw_the_chosen_pair_and_the_best():
+    converted = np.full((2, 100), 10)
+    converted[:, 77] = 40
+    found = drawn(experiment(100), rates(np.full((2, 100), 200), m=converted), "m", "v50", "v99")
+    names = [name for name, _ in found["posteriors"].legend]
+    assert len(names) == 8
+    assert {"v50", "v77", "v99"} <= set(names)
+    bands = [band["y"] for band in found["weights"].figure["data"]]
+    assert np.sum(bands, axis=0) == pytest.approx(1)
+
+
+def test_names_are_escaped_in_figures_and_plain_outside_them():
+    name = "<b>%{x}</b> & $5"
+    found = drawn(experiment([{"key": "control"}, {"key": name}]), COUNTS)
+    assert found["posteriors"].legend[1][0] == name
+    assert found["posteriors"].figure["data"][1]["name"] == "&lt;b&gt;&#37;{x}&lt;/b&gt; &amp; &#36;5"
+    assert "<b>" not in json.dumps([chart.figure for chart in found.values()])
