@@ -54,8 +54,10 @@ def sequence(view: View) -> Chart:
     late = len(x) * 3 // 4
     axis = axis | _settled([0, *lows[late:]], [0, *highs[late:]])
     figure = view.figure(data, TIME_AXIS, axis, shapes=[zero_line("y")], hovermode="x unified")
-    confidence = 100 * (1 - view.evidence.experiment.analysis.alpha)
-    return chart("sequence", title, f"{view.pair}, with its {confidence:g}% interval.", figure=figure)
+    analysis = view.evidence.experiment.analysis
+    kind = "one-sided bounds" if analysis.sides == 1 and not view.chosen.metric.guardrail else "interval"
+    caption = f"{view.pair}, with its {100 * (1 - analysis.alpha):g}% {kind}."
+    return chart("sequence", title, caption, figure=figure)
 
 
 def means(view: View) -> Chart:

@@ -1,0 +1,31 @@
+// Draws a figure from allocator.results.charts in the page's colours. It needs Plotly and theme.css only.
+
+const CONFIG = { displayModeBar: false, responsive: true, showTips: false, doubleClick: "autosize" };
+
+// A figure names a colour as "--variant-1", or with an opacity as "--variant-1/0.2".
+export function cssColour(name) {
+  const [variable, opacity = 1] = name.split("/");
+  return `color-mix(in srgb, var(${variable}) ${100 * opacity}%, transparent)`;
+}
+
+function themed(figure, element) {
+  const found = new Map();
+  const resolve = (name) => {
+    const [variable, opacity = 1] = name.split("/");
+    if (!found.has(variable)) {
+      element.style.color = `var(${variable})`;
+      found.set(variable, getComputedStyle(element).color.slice("rgb(".length, -1));
+    }
+    return `rgba(${found.get(variable)}, ${opacity})`;
+  };
+  return JSON.parse(JSON.stringify(figure), (key, value) => (key.endsWith("color") ? resolve(value) : value));
+}
+
+// Call it again with new data, or when the theme changes: the reader's zoom stays.
+export function draw(element, figure) {
+  const { data, layout } = themed(figure, element);
+  layout.font.family = layout.hoverlabel.font.family = getComputedStyle(element).fontFamily;
+  // On a touch screen, a drag must scroll the page.
+  if (matchMedia("(pointer: coarse)").matches) layout.dragmode = false;
+  return Plotly.react(element, data, layout, CONFIG);
+}
