@@ -98,6 +98,8 @@ class Analyst:
             self._outages += 1
             raise
 
-    def close(self) -> None:
-        if self._pool:
-            self._pool.shutdown(cancel_futures=True)
+
+def dismiss_analysts() -> None:
+    """They only read, so there is nothing to wait for."""
+    for child in multiprocessing.active_children():
+        child.kill()

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from allocator.model.messages import Tokens
 from allocator.model.settings import Settings
-from allocator.service.analyst import Analyst
+from allocator.service.analyst import Analyst, dismiss_analysts
 from allocator.service.assigner import Assigner
 from allocator.service.catalog import Catalog
 from allocator.service.definitions import Definitions
@@ -44,6 +44,5 @@ class Services:
             yield
         finally:
             following.cancel()
-            self.analyst.close()
-            self.slow_analyst.close()
+            dismiss_analysts()
             await self.store.redis.close()

@@ -12,7 +12,7 @@ from allocator.web.gate import Gate, Headers
 from allocator.web.hot import ROUTES, HotRoutes, Sender, send_problem
 
 # What a page on another site may call. No other route gets CORS headers.
-CROSS_ORIGIN = ("/ofrep/", "/allocator.js", "/allocator.d.ts", "/healthz", "/readyz", "/openapi.json")
+CROSS_ORIGIN = ("/ofrep/", "/v1/beacon", "/allocator.", "/healthz", "/readyz", "/openapi.json")
 EXPOSED: Headers = ((b"access-control-expose-headers", b"etag, retry-after"),)
 PREFLIGHT: Headers = (
     (b"access-control-allow-methods", b"GET, POST"),

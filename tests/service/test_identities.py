@@ -1,0 +1,80 @@
+from tests.support.trial import Trial, at_once, ok, people, refused
+
+
+def link(server, subject, same_as):
+    ok(server.backend.post("/v1/links", json={"subject": subject, "same_as": same_as}))
+
+
+def test_someone_who_logs_in_keeps_the_variant_and_converts_by_user_id(server):
+    trial, cookies, users = Trial(server), people(20), people(20)
+    variants = trial.variants(cookies)
+    for user, cookie in zip(users, cookies, strict=True):
+        link(server, user, cookie)
+    assert trial.variants(users) == variants
+    assert trial.track_all(users)["counted"] == trial.track_all(cookies)["duplicate"] == 20
+    assert trial.counts() == (20, 20)
+
+
+def test_a_link_holds_in_later_experiments_whichever_id_comes_first(server):
+    ids = people(3)
+    link(server, ids[0], ids[1])
+    link(server, ids[2], ids[1])
+    trial = Trial(server, variants=[{"key": str(number)} for number in range(50)])
+
+    def assign(client, number):
+        return ok(client.post("/v1/assign", json={"experiment": trial.key, "subject": ids[number % 3]}))
+
+    assert len({answer["variant"] for answer in at_once(server, 30, assign)}) == 1
+    assert trial.counts() == (1, 0)
+
+
+def test_a_purchase_can_carry_its_link_and_counts_once_under_either_id(server):
+    trial, (cookie, user, phone) = Trial(server, metrics=[{"key": "buy", "type": "value"}]), people(3)
+    variant = trial.assign(cookie)["variant"]
+    assert trial.track(user, same_as=cookie, value=5, id="order") == "counted"
+    assert trial.track(cookie, value=5, id="order") == "duplicate"
+    assert trial.assign(phone, same_as=user) == trial.assign(cookie) | {"variant": variant}
+    assert (trial.counts(), trial.sum("total")) == ((1, 1), 5)
+    event = {"subject": user, "event": trial.event, "same_as": cookie}
+    refused(server.anyone.post("/v1/events", json=event), 403, "same_as")
+
+
+def test_two_enrolled_ids_keep_their_variants_and_status_counts_the_splits(server):
+    trial, cookies, users = Trial(server), people(20), people(20)
+    before = trial.variants(cookies), trial.variants(users)
+    for user, cookie in 2 * list(zip(users, cookies, strict=True)):
+        link(server, user, cookie)
+    assert (trial.variants(cookies), trial.variants(users)) == before
+    assert trial.status()["health"]["split_links"] == sum(a != b for a, b in zip(*before, strict=True))
+
+
+def test_a_second_device_never_changes_what_the_user_is_served(server):
+    trial = Trial(server, variants=[{"key": str(number)} for number in range(100)])
+    for _ in range(8):
+        old_phone, laptop, user, tablet = people(4)
+        trial.assign(old_phone)
+        variant = trial.assign(laptop)["variant"]
+        for device in (laptop, old_phone, tablet):
+            link(server, user, device)
+        assert trial.variants([user, tablet]) == [variant, variant]
+
+
+def test_links_made_at_once_end_in_one_subject(server):
+    ids = people(13)
+
+    def chain(client, number):
+        ok(client.post("/v1/links", json={"subject": ids[number], "same_as": ids[number + 1]}))
+
+    at_once(server, 12, chain, server.server_token)
+    assert Trial(server).reasons(ids) == {"assigned": 1, "returning": 12}
+
+
+def test_erasing_a_subject_removes_its_records_ids_links_and_counts(server):
+    trial, (cookie, user, other) = Trial(server, metrics=[{"key": "buy", "type": "value"}]), people(3)
+    trial.assign_all([cookie, other])
+    trial.track(user, same_as=cookie, value=7, id="order")
+    trial.track(other, value=2)
+    ok(server.admin.request("DELETE", "/v1/subjects", json={"subject": user}))
+    assert (trial.counts(), trial.sum("total")) == ((1, 1), 2)
+    assert trial.reasons([cookie, user]) == {"assigned": 2}
+    assert trial.track(cookie, value=7, id="order") == "counted"
