@@ -1,0 +1,158 @@
+"""From any three of sample size, effect, alpha and power to the fourth."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Literal
+
+import msgspec
+import numpy as np
+from scipy import optimize
+
+from allocator.model.errors import Invalid
+from allocator.model.experiment import Analysis
+from allocator.model.moments import Floats
+from allocator.model.plan import MOST_SUBJECTS, ModeSize, Plan, PlanRequest
+from allocator.offline.power import Comparison
+from allocator.policies.epochs import FEWEST_SUBJECTS, GROWTH
+from allocator.stats.sequential import PLAN_OVERRUN, Design
+
+DEFAULT_ALPHA, DEFAULT_POWER = 0.05, 0.8
+HIGHEST_POWER = 0.9999  # that the sequential sizes can be worked out for
+PLANNED_GROWTH = 0.02
+
+
+def plan(
+    baseline: float,
+    *,
+    target: float | None = None,
+    mde: float | None = None,
+    subjects: int | None = None,
+    alpha: float | None = None,
+    power: float | None = None,
+    sd: float | None = None,
+    goal: Literal["increase", "decrease"] | None = None,
+    sides: Literal[1, 2] = 2,
+    variants: int | None = None,
+    weights: Sequence[float] | None = None,
+    daily_subjects: float | None = None,
+) -> Plan:
+    """Work out whichever is left out: `subjects` (per variant), the effect, `power`, or else `alpha`.
+
+    `baseline` is a rate or, with `sd`, a mean. The effect is a `target`, or a relative `mde`.
+    """
+    given = msgspec.to_builtins(locals(), enc_hook=lambda value: np.asarray(value, float).tolist())
+    try:
+        request = msgspec.convert(given, PlanRequest, strict=False)
+    except msgspec.ValidationError as error:
+        raise Invalid(str(error)) from None
+    return answer(request)
+
+
+def answer(request: PlanRequest) -> Plan:
+    baseline, shares = request.baseline, request.shares
+    alpha, power = request.alpha or DEFAULT_ALPHA, request.power or DEFAULT_POWER
+    target = baseline if request.wanted is None else request.wanted
+    test = Comparison(baseline, target, request.sd, shares, request.sides)
+    total = float(len(shares) * (request.subjects or 0))
+    if request.unknown in ("subjects", "mde") and power <= alpha:
+        raise Invalid("`power` must be above `alpha`, which is what chance alone achieves")
+
+    match request.unknown:
+        case "subjects":
+            total = _reach(
+                lambda n: test.fixed_power(n, alpha, test.effect_size), power, 2 / min(shares), 1e18
+            )
+            if total > MOST_SUBJECTS * len(shares):
+                raise Invalid(f"so small an effect needs more than {MOST_SUBJECTS:,} subjects a variant")
+        case "mde":
+            size = _reach(lambda size: test.fixed_power(total, alpha, size), power, 1e-12, 1e4)
+            test = replace(test, target=_target(request, size))
+        case "power":
+            power = test.fixed_power(total, alpha, test.effect_size)
+        case "alpha":
+            alpha = _reach(lambda level: test.fixed_power(total, level, test.effect_size), power, 1e-30, 1)
+            if alpha > 1:
+                raise Invalid("no `alpha` gives that `power` with so few `subjects`")
+
+    mde = request.mde or abs(test.target / baseline - 1)
+    by_variant = [math.ceil(round(share * total, 6)) for share in shares]
+    sequential, planned = _mode_sizes(request, test, alpha, mde, power, total)
+    return Plan(
+        solved=request.unknown,
+        baseline=baseline,
+        target=test.target,
+        sd=request.sd,
+        mde=mde,
+        alpha=alpha,
+        power=power,
+        sides=request.sides,
+        subjects_per_variant=request.subjects or math.ceil(total / len(shares)),
+        subjects_by_variant=by_variant,
+        total_subjects=sum(by_variant),
+        days=_days(request, sum(by_variant)),
+        sequential=sequential,
+        planned=planned,
+    )
+
+
+def _reach(
+    rising: Callable[[float], float], goal: float, low: float, high: float, within: float = 1e-13
+) -> float:
+    """The least x from `low` at which a rising function reaches its goal. Infinite, if not by `high`."""
+    if rising(low) >= goal:
+        return low
+    if rising(high) < goal:
+        return math.inf
+    found = optimize.brentq(
+        lambda log: rising(math.exp(log)) - goal, math.log(low), math.log(high), xtol=within
+    )
+    return math.exp(found)
+
+
+def _target(request: PlanRequest, effect_size: float) -> float:
+    if request.sd and math.isfinite(effect_size):
+        return request.baseline + request.sign * effect_size * request.sd
+    if request.sd is None:
+        angle = math.asin(math.sqrt(request.baseline)) + request.sign * effect_size / 2
+        if 0 < angle < math.pi / 2:
+            return math.sin(angle) ** 2
+    raise Invalid("no effect is large enough to reach that `power` with so few `subjects`")
+
+
+def _days(request: PlanRequest, total: int) -> float | None:
+    return total / request.daily_subjects if request.daily_subjects else None
+
+
+def _mode_sizes(
+    request: PlanRequest, test: Comparison, alpha: float, mde: float, power: float, fixed_total: float
+) -> tuple[ModeSize | None, ModeSize | None]:
+    """A verdict is read as each epoch matures, so the looks are as far apart as epochs are."""
+    try:
+        msgspec.convert({"alpha": alpha, "mde": mde}, Analysis)
+    except msgspec.ValidationError:
+        return None, None
+    if not alpha < power <= HIGHEST_POWER:
+        return None, None
+    variants = len(test.shares)
+    design = Design(alpha, mde, variants - 1, request.sign if request.sides == 1 else 0)
+
+    def sized(looks: Floats, found: Floats, total: float, planned: int | None) -> ModeSize:
+        each = math.ceil(total / variants)
+        median = round(float(np.interp(0.5, found, looks))) if found[-1] >= 0.5 else None
+        return ModeSize(each, each * variants, _days(request, each * variants), median, planned)
+
+    def under_plan(end: float) -> tuple[Floats, Floats]:
+        looks = end / (1 + PLANNED_GROWTH) ** np.arange(150, -1, -1.0)
+        return looks, test.found_by(replace(design, progress=looks / end * PLAN_OVERRUN), looks)
+
+    first = max(FEWEST_SUBJECTS, fixed_total / 100)
+    looks = first * (1 + GROWTH) ** np.arange(150.0)
+    found = test.found_by(design, looks)
+    sequential = (
+        sized(looks, found, float(np.interp(power, found, looks)), None) if found[-1] >= power else None
+    )
+
+    end = _reach(lambda end: under_plan(end)[1][-1], power, first, looks[-1], within=1e-5)
+    planned = sized(*under_plan(end), end, math.ceil(end / PLAN_OVERRUN)) if math.isfinite(end) else None
+    return sequential, planned
