@@ -1,0 +1,1 @@
+"""Benchmarks. `python -m loadtest --help` lists the parts."""
