@@ -66,7 +66,9 @@ async def _amid(ours: Ours, bandits: list[Audience], viewers: int, measure: Call
     ):
         tasks.create_task(_visit(client, bandits, over))
         readers = [tasks.create_task(_read(client, *pair)) for pair in zip(paths, flowing, strict=True)]
-        await asyncio.wait_for(asyncio.gather(*(event.wait() for event in flowing)), 120)
+        async with asyncio.timeout(120):
+            for event in flowing:
+                await event.wait()
         result = await asyncio.to_thread(measure)
         over.set()
         for reader in readers:

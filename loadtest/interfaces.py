@@ -11,7 +11,6 @@ from uuid import uuid4
 
 from allocator import AsyncClient, Client
 from allocator.cli.main import build_group
-from allocator.model.messages import AssignRequest
 from loadtest.report import Failed, heading, options, positive, progress, require_equal, table
 from loadtest.runs import CONNECTIONS, fill
 from loadtest.targets import KEY, Ours, definition
@@ -28,6 +27,7 @@ COMMANDS = [
     f"export {KEY}",
     f"report {KEY}",
     "plan --baseline 0.13 --mde 0.05",
+    "simulate --rates 4%,5% --runs 20",
     "holdout",
     "erase nobody",
     "apply brief.json",
@@ -79,7 +79,7 @@ def _client_rates(ours: Ours, seconds: float) -> dict[str, float]:
 
     def in_batches() -> None:
         for batch in arrivals(ASSIGN_BATCH.batch):
-            client.assign_batch([AssignRequest(KEY, subject) for subject in batch])
+            client.assign_batch([{"experiment": KEY, "subject": subject} for subject in batch])
 
     with Client(url, token, timeout=30, buffer=10**8) as client:
         rates = {

@@ -83,6 +83,7 @@ def _bandits(args: Namespace) -> None:
 
     with Ours(policy="thompson") as ours:
         fill(ours, ours.audience, args.subjects)
+        run(ours, ASSIGN, min(1, args.duration))  # A cold start would make the idle figures easy to match.
         rows = [measure("One bandit, idle", 1)]
         others = [ours.create(f"bandit-{number}") for number in range(1, args.bandits)]
         for _ in range(SUBJECTS_A_BANDIT):
