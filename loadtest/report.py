@@ -59,7 +59,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def program_version(*command: str) -> str:
     banner = subprocess.run(command, capture_output=True, text=True).stdout
-    return re.findall(r"\d+\.\d+\.\d+", banner)[0]
+    return str(re.findall(r"\d+\.\d+\.\d+", banner)[0])
 
 
 def heading(title: str, *also: str) -> None:
