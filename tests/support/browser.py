@@ -23,11 +23,13 @@ USER_AGENT = (
 )
 
 
-def launch(playwright, **options):
+def launch(playwright, ignored=()):
     path = shutil.which("chromium")
     assert path, "these tests need `chromium` on PATH"
     return playwright.chromium.launch(
-        executable_path=path, args=[*FLAGS, f"--user-agent={USER_AGENT}"], **options
+        executable_path=path,
+        args=[*FLAGS, f"--user-agent={USER_AGENT}"],
+        ignore_default_args=list(ignored),
     )
 
 

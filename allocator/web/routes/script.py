@@ -1,0 +1,66 @@
+"""The browser script, and the one route that only it calls."""
+
+import asyncio
+import gzip
+from functools import cache
+from importlib.resources import files
+from typing import Annotated
+
+from litestar import Response, get, post
+from litestar.datastructures import CacheControlHeader
+from msgspec import Meta
+
+from allocator.model.fields import Document
+from allocator.model.messages import LARGEST_OPEN_BATCH, AssignRequest, Event, Receipt
+from allocator.service.batcher import answer_of
+from allocator.service.caller import Role
+from allocator.web.callers import caller_of
+from allocator.web.etags import tagged
+from allocator.web.routing import Request, Wired, body_of, json_response, spec
+
+# The tag blocks a page's first paint, so a browser that has the script should not wait to revalidate it.
+CACHED = CacheControlHeader(public=True, max_age=3600, stale_while_revalidate=30 * 86400)
+
+
+class Beacon(Document):
+    assignments: Annotated[list[AssignRequest], Meta(max_length=LARGEST_OPEN_BATCH)]
+    event: Event
+
+
+@cache
+def _content(name: str, compressed: bool) -> bytes:
+    content = (files("allocator.web") / "static" / name).read_bytes()
+    return gzip.compress(content, mtime=0) if compressed else content
+
+
+def _file(request: Request, name: str, media_type: str) -> Response[bytes]:
+    compressed = "gzip" in request.headers.get("accept-encoding", "")
+    headers = {"vary": "accept-encoding", "cross-origin-resource-policy": "cross-origin"}
+    if compressed:
+        headers["content-encoding"] = "gzip"
+    return tagged(request, _content(name, compressed), media_type, headers)
+
+
+@get("/allocator.js", opt=spec(Role.ANYONE, media_type="text/javascript"), cache_control=CACHED)
+async def script(request: Request) -> Response[bytes]:
+    """The browser script."""
+    return _file(request, "allocator.js", "text/javascript")
+
+
+@get("/allocator.d.ts", opt=spec(Role.ANYONE, media_type="text/plain"))
+async def declarations(request: Request) -> Response[bytes]:
+    """The browser script's TypeScript declarations."""
+    return _file(request, "allocator.d.ts", "text/plain")
+
+
+@post("/v1/beacon", status_code=200, opt=spec(Role.ANYONE, body=Beacon, answer=Receipt))
+async def beacon(request: Request, services: Wired) -> Response[bytes]:
+    """Record assignments and then an event, for a page that may be gone before any answer."""
+    sent, caller = await body_of(request, Beacon), caller_of(request)
+    # Each on its own: a batch is refused whole, and one refusal must not cost the others or the event.
+    await asyncio.gather(*(answer_of(services.assigner.assign, [one], caller) for one in sent.assignments))
+    await answer_of(services.recorder.record, [sent.event], caller)
+    return json_response(Receipt(1))
+
+
+routes = [script, declarations, beacon]
