@@ -7,13 +7,11 @@ if TYPE_CHECKING:
     from allocator.client.clients import AsyncClient as AsyncClient
     from allocator.client.clients import Client as Client
     from allocator.offline.planning import plan as plan
-    from allocator.offline.planning import plan as plan
 
 # Loaded on first use, so that a backend which wants the client does not pay for scipy.
 _EXPORTS = {
     "AsyncClient": "allocator.client.clients",
     "Client": "allocator.client.clients",
-    "plan": "allocator.offline.planning",
     "plan": "allocator.offline.planning",
 }
 

@@ -39,7 +39,7 @@ def _headline(plan: Plan) -> str:
     show = figures.number if plan.sd else figures.rate
     lift = figures.lift(plan.mde if plan.target > plan.baseline else -plan.mde)
     return (
-        f"{plan.subjects_per_variant:,} subjects a variant tell {show(plan.baseline)} from {show(plan.target)} "
-        f"({lift}) with power {figures.probability(plan.power)}, at alpha {plan.alpha:.3g}, "
-        f"{'one' if plan.sides == 1 else 'two'}-sided."
+        f"{plan.subjects_per_variant:,} subjects a variant tell {show(plan.baseline)} "
+        f"from {show(plan.target)} ({lift}) with power {figures.probability(plan.power)}, "
+        f"at alpha {plan.alpha:.3g}, {'one' if plan.sides == 1 else 'two'}-sided."
     )

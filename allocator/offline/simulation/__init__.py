@@ -1,0 +1,1 @@
+"""Simulated experiments, run by the server's own policies, epochs and results."""

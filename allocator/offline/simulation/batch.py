@@ -1,0 +1,164 @@
+"""Many runs of one experiment, advanced together. They share a clock, and so the ends of their epochs."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from allocator.model.counts import Counts, Epochs
+from allocator.model.experiment import Experiment
+from allocator.model.fields import seconds
+from allocator.model.moments import Floats, Moments
+from allocator.model.segments import EVERYONE, SegmentValue
+from allocator.model.standing import Standing
+from allocator.offline.simulation.world import DAY, World
+from allocator.policies.epochs import EPOCHS_A_HALF_LIFE, FEWEST_SUBJECTS, GROWTH, LONGEST, epoch_due
+from allocator.policies.weights import next_weights
+
+Schedule = Callable[[Experiment, Counts, int, float, float], bool]
+
+
+def epoch_size(experiment: Experiment, before: float) -> float:
+    return max(FEWEST_SUBJECTS, GROWTH * before)
+
+
+def longest_epoch(experiment: Experiment) -> float:
+    half_life = experiment.policy.half_life
+    return min(LONGEST, seconds(half_life) / EPOCHS_A_HALF_LIFE) if half_life else LONGEST
+
+
+class Batch:
+    """Whole cells [epoch, run, segment, variant] are drawn at once. Only the primary metric is simulated."""
+
+    def __init__(self, experiment: Experiment, world: World, runs: int, rng: np.random.Generator) -> None:
+        self.experiment, self.world, self.runs, self.rng = experiment, world, runs, rng
+        self.metric = experiment.metrics[0]
+        self.segments = [EVERYONE] + [
+            SegmentValue(segment.key, value)
+            for segment in experiment.declared_segments
+            for value in segment.values or ()
+        ]
+        self.now, self.subjects = 0.0, 0
+        self.lost = np.zeros(runs)  # in expectation, against serving each segment its best variant
+        self.opened = [0.0]
+        self._weights = np.tile(experiment.starting_weights(), (1, runs, len(world.mix), 1))
+        self._last_enrolment = [0.0]
+        self._pending = np.zeros(self._weights.shape, dtype=np.intp)  # conversions that are yet to come
+        self._open = self._nobody()
+        self._closed = self._open[:0]
+
+    def advance(self, looks_an_epoch: int = 1, due: Schedule = epoch_due) -> Iterator[None]:
+        """Enrol the world's subjects in steps, and yield after each."""
+        longest = longest_epoch(self.experiment) / DAY * self.world.daily_subjects
+        before = 0
+        while left := self.world.subjects - self.subjects:
+            size = min(epoch_size(self.experiment, before), longest)
+            self._enrol(min(math.ceil(size / looks_an_epoch), left))
+            yield
+            # A millisecond later, so that rounding cannot make a day fall short of a day.
+            moment = len(self.opened) - 1, self.opened[-1], self.now + 1e-3
+            if self.subjects < self.world.subjects and due(self.experiment, self.counts(0), *moment):
+                self._next_epoch()
+                before = self.subjects
+
+    def settle(self) -> None:
+        """Let every late conversion arrive."""
+        self._pending[:] = 0
+        self._changed()
+
+    def counts(self, run: int) -> Counts:
+        cells = self.cells[:, run]
+        return Counts(self.epochs(run), cells.outcome.n, {self.metric.key: cells}, self.segments)
+
+    def standing(self, run: int, now: float) -> Standing:
+        return Standing(key="simulated", now=now, weights={EVERYONE: self._weights[-1, run, 0].tolist()})
+
+    def epochs(self, run: int) -> Epochs:
+        groups = np.arange(1, len(self.segments)) if self.experiment.policy.by else np.zeros(1, np.intp)
+        number = np.arange(len(self.opened)).repeat(len(groups))
+        weights = self._weights[:, run, : len(groups)].reshape(len(number), -1)
+        times = np.array([self.opened, self._last_enrolment])[:, number]
+        return Epochs(number, np.tile(groups, len(self.opened)), weights, *times)
+
+    @cached_property
+    def cells(self) -> Moments:
+        """What the server would have counted by now: [row of the epochs, run, segment, variant]."""
+        cells: Moments = _stacked(self._closed, self._open)
+        if self.world.delayed:
+            cells = Moments.of_rates(cells.outcome.n, cells.conversions - self._pending)
+        if len(self.segments) == 1:
+            return cells
+        values = len(self.world.mix)
+        belongs = np.hstack([np.ones((values, 1)), np.eye(values)])[:, None, :, None]
+
+        def with_margins(array: Floats) -> Floats:
+            rows: Floats = array.swapaxes(1, 2)[:, :, :, None] * belongs
+            return rows.reshape(-1, *rows.shape[2:])
+
+        cells, epochs = cells.map(with_margins), len(self.opened)
+        return cells if self.experiment.policy.by else cells.pool(np.arange(epochs).repeat(values), epochs)
+
+    def _enrol(self, arrivals: int) -> None:
+        world, rng = self.world, self.rng
+        length = arrivals / world.daily_subjects * DAY
+        subjects = rng.multinomial(rng.multinomial(arrivals, world.mix, self.runs), self._shares())
+        means = np.broadcast_to(world.means_at(self.now + length / 2), subjects.shape)
+        merit = self.metric.sign * means
+        self.lost += (subjects * (merit.max(axis=-1, keepdims=True) - merit)).sum(axis=(1, 2))
+
+        new = world.outcome(rng, subjects[None], means[None])
+        self._open = _stacked(self._open, new).merged()[None]
+        self.subjects += arrivals
+        self.now = self._last_enrolment[-1] = self.subjects / world.daily_subjects * DAY
+        if world.delayed:
+            self._delay(new.conversions[0], length)
+        self._changed()
+
+    def _shares(self) -> Floats:
+        shares: Floats = self._weights[-1] / self._weights[-1].sum(axis=-1, keepdims=True)
+        return shares
+
+    def _delay(self, new: Floats, length: float) -> None:
+        """An exponential wait has no memory, so every pending conversion is as likely to come next."""
+        span = length / self.world.delay
+        self._pending = self.rng.binomial(self._pending, math.exp(-span))
+        self._pending[-1] += self.rng.binomial(
+            new.astype(np.intp), self.world.delayed * -math.expm1(-span) / span
+        )
+        self._pending[np.array(self._last_enrolment) + seconds(self.metric.window) < self.now] = 0
+
+    def _next_epoch(self) -> None:
+        weights = self._weights[-1:].copy()
+        if self.experiment.policy.type != "fixed":
+            for run in range(self.runs):
+                chosen = next_weights(self.experiment, self.counts(run), self.now)
+                weights[0, run] = [
+                    chosen.get(one, chosen[EVERYONE]) for one in self.segments[1:] or [EVERYONE]
+                ]
+        self._weights = np.concatenate([self._weights, weights])
+        self._pending = np.concatenate([self._pending, np.zeros_like(self._pending[:1])])
+        self._closed, self._open = _stacked(self._closed, self._open), self._open.map(np.zeros_like)
+        self.opened.append(self.now)
+        self._last_enrolment.append(self.now)
+        self._changed()
+
+    def _nobody(self) -> Moments:
+        subjects = np.zeros_like(self._pending)
+        return self.world.outcome(self.rng, subjects, np.broadcast_to(self.world.means, subjects.shape))
+
+    def _changed(self) -> None:
+        vars(self).pop("cells", None)
+
+
+def _stacked(first: Any, second: Any) -> Any:
+    """Two `Moments`, or like parts of them, one after the other along the first axis."""
+    if first is None:
+        return None
+    if isinstance(first, np.ndarray):
+        return np.concatenate([first, second])
+    return type(first)(
+        *(_stacked(getattr(first, one.name), getattr(second, one.name)) for one in fields(first))
+    )

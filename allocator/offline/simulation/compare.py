@@ -1,0 +1,78 @@
+"""Policies side by side: what each loses, how soon it decides, and how often it is wrong."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from allocator.model.experiment import Policy
+from allocator.model.fields import seconds
+from allocator.model.standing import Verdict
+from allocator.offline.simulation.batch import Batch
+from allocator.offline.simulation.scenario import Performance, Scenario, Simulation
+from allocator.offline.simulation.world import DAY, World
+from allocator.results.verdict import verdict
+
+RUNS_AT_ONCE = 20
+
+
+def simulate(scenario: Scenario, progress: Callable[[int], None] = lambda runs: None) -> Simulation:
+    """`progress` hears of the runs as they end. A policy's figures do not depend on which others are run."""
+    return Simulation(scenario, [_perform(scenario, policy, progress) for policy in scenario.policies])
+
+
+def _perform(scenario: Scenario, policy: Policy, progress: Callable[[int], None]) -> Performance:
+    experiment, world, rng = (
+        scenario.experiment(policy),
+        _world(scenario),
+        np.random.default_rng(scenario.seed),
+    )
+    lost, verdicts = [], []
+    for done in range(0, scenario.runs, RUNS_AT_ONCE):
+        batch = Batch(experiment, world, min(RUNS_AT_ONCE, scenario.runs - done), rng)
+        for _ in batch.advance():
+            pass
+        batch.settle()
+        lost += batch.lost.tolist()
+        for run in range(batch.runs):
+            verdicts.append(_first_verdict(batch, run))
+            progress(1)
+
+    merit = experiment.metrics[0].sign * world.means
+    shipped = merit[[int(one.variant or 0) for one in verdicts if one and one.action == "ship"]]
+    kept = sum(one.action == "keep_control" for one in verdicts if one)
+    worthwhile = merit.max() - merit[0] >= scenario.analysis.mde * world.means[0] * (1 - 1e-9)
+    median = sorted(one.at if one else math.inf for one in verdicts)[(scenario.runs - 1) // 2]
+    return Performance(
+        policy=policy,
+        lost=float(np.mean(lost)),
+        lost_error=float(np.std(lost, ddof=1) / math.sqrt(scenario.runs)),
+        worst_lost=float(np.quantile(lost, 0.95)),
+        median_days=round(median / DAY, 3) if math.isfinite(median) else None,
+        decided=(len(shipped) + kept) / scenario.runs,
+        shipped_best=int(((shipped == merit.max()) & (shipped > merit[0])).sum()) / scenario.runs,
+        kept_control=kept / scenario.runs,
+        error_rate=int((shipped <= merit[0]).sum() + kept * worthwhile) / scenario.runs,
+    )
+
+
+def _world(scenario: Scenario) -> World:
+    delayed = float(scenario.delay is not None) if scenario.delayed is None else scenario.delayed
+    return World(
+        np.array(scenario.rates),
+        scenario.daily_subjects,
+        scenario.days,
+        scenario.drift,
+        scenario.drift_shape,
+        delayed,
+        seconds(scenario.delay or "P1D"),
+    )
+
+
+def _first_verdict(batch: Batch, run: int) -> Verdict | None:
+    """A verdict reads only the epochs that have matured, whose counts are final, so it can be replayed."""
+    counts = batch.counts(run)
+    for matured in (counts.epochs.last_enrolment + batch.experiment.window(batch.metric) + 1e-3).tolist():
+        if reached := verdict(batch.experiment, counts, batch.standing(run, matured)):
+            return reached
+    return None

@@ -1,0 +1,42 @@
+"""Error rates, coverage and conversions lost, by seeded simulation of the server's own statistics."""
+
+import argparse
+from pathlib import Path
+
+from loadtest.report import positive, progress
+
+
+def main(argv: list[str]) -> int:
+    from loadtest.proof import alarms, errors, regret, speed
+    from loadtest.proof.study import Settings
+
+    studies = {
+        "false-positives": errors.false_positives,
+        "coverage": errors.coverage,
+        "sample-ratio": alarms.sample_ratio,
+        "regret": regret.lost,
+        "upworthy": regret.upworthy,
+        "segments": regret.by_segment,
+        "cuped": speed.cuped,
+        "plans": speed.plans,
+        "gbstats": speed.against_gbstats,
+    }
+    parser = argparse.ArgumentParser("python -m loadtest proof", description=__doc__)
+    parser.add_argument("--only", action="append", choices=studies, help="a study; may be repeated")
+    parser.add_argument("--effort", type=positive, default=100, help="percent of the usual number of runs")
+    parser.add_argument("--seed", type=positive, default=1)
+    parser.add_argument("--upworthy", type=Path, help="a CSV of the Upworthy Research Archive's counts")
+    parser.add_argument("--gbstats", type=Path, help="the python of an environment that has gbstats")
+    given = parser.parse_args(argv)
+    for path in (given.upworthy, given.gbstats):
+        if path and not path.is_file():
+            parser.error(f"{path} is not a file")
+
+    settings = Settings(given.effort / 100, given.seed, given.upworthy, given.gbstats)
+    misses = []
+    for name in given.only or studies:
+        print(f"## {name}\n", flush=True)
+        misses += studies[name](settings)
+    for miss in misses:
+        progress(f"Missed: {miss}")
+    return 1 if misses else 0
