@@ -1,40 +1,124 @@
-"""An experiment in which everyone gets "green", so that a default cannot pass for an answer."""
+"""One experiment on a real server, driven over HTTP."""
 
-import pytest
+import asyncio
+import uuid
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
-from tests.support.waiting import wait_for
+from allocator.service.catalog import Catalog
+from allocator.service.reader import Reader
+from allocator.store.counts import from_records
+from allocator.store.store import Store
+
+TWO = [{"key": "control"}, {"key": "green"}]
+
+
+def ok(response):
+    assert response.is_success, f"{response.status_code} {response.text}"
+    return response.json() if response.content else None
+
+
+def refused(response, status, *words):
+    """Asserts a problem document whose detail has all the words."""
+    assert response.status_code == status, f"{response.status_code} {response.text}"
+    assert response.headers["content-type"] == "application/problem+json"
+    assert response.json()["status"] == status
+    for word in words:
+        assert word in response.json()["detail"]
+
+
+def people(count):
+    """Subjects that no other test has."""
+    prefix = uuid.uuid4().hex[:12]
+    return [f"{prefix}-{number}" for number in range(count)]
+
+
+def stamp(seconds):
+    return datetime.fromtimestamp(seconds, UTC).isoformat()
+
+
+def at_once(server, count, call, token=None):
+    """`call(client, number)` from many connections, which the workers share among them."""
+    clients = [server.client(token) for _ in range(min(count, 25))]
+    with ThreadPoolExecutor(len(clients)) as pool:
+        return list(pool.map(lambda number: call(clients[number % len(clients)], number), range(count)))
 
 
 class Trial:
-    """Its one metric counts the events named `event`."""
+    """Its default metric, "buy", listens to an event of its own, so that other experiments stay out of it."""
 
-    def __init__(self, server, key, event=None):
-        self.server, self.key, self.event = server, key, event or key
-        self.path = f"/v1/experiments/{key}"
+    def __init__(self, server, key=None, **fields):
+        self.server, self.key = server, key or f"test-{uuid.uuid4().hex[:12]}"
+        self.path, self.event = f"/v1/experiments/{self.key}", f"buy {self.key}"[:64]
+        self.document = {"variants": TWO, "metrics": [{"key": "buy"}]}
+        ok(self.put(**fields))
 
-    def put(self, payload="Green", weights=(0, 1), **fields):
-        variants = [
-            {"key": "control", "weight": weights[0]},
-            {"key": "green", "weight": weights[1], "payload": payload},
+    def put(self, headers=None, **fields):
+        document = self.document | fields
+        document["metrics"] = [
+            metric if metric.get("type") == "ratio" else {"event": self.event, **metric}
+            for metric in document["metrics"]
         ]
-        metrics = [{"key": "events", "event": self.event, "type": "count"}]
-        answer = self.server.admin.put(self.path, json={"variants": variants, "metrics": metrics, **fields})
-        assert answer.is_success, answer.text
-        return self
+        response = self.server.admin.put(self.path, json=document, headers=headers)
+        if response.is_success:
+            self.document = {
+                name: value for name, value in document.items() if name not in ("state", "traffic")
+            }
+        return response
 
     def do(self, action, **body):
-        self.server.admin.post(f"{self.path}/{action}", json=body or None).raise_for_status()
-        return self
+        return ok(self.server.admin.post(f"{self.path}/{action}", json=body or None))
+
+    def assign(self, subject, **fields):
+        request = {"experiment": self.key, "subject": subject, **fields}
+        return ok(self.server.backend.post("/v1/assign", json=request))
+
+    def assign_all(self, subjects, **fields):
+        requests = [{"experiment": self.key, "subject": subject, **fields} for subject in subjects]
+        return ok(self.server.backend.post("/v1/assign/batch", json=requests))
+
+    def variants(self, subjects, **fields):
+        return [answer["variant"] for answer in self.assign_all(subjects, **fields)]
+
+    def reasons(self, subjects, **fields):
+        return Counter(answer["reason"] for answer in self.assign_all(subjects, **fields))
+
+    def track(self, subject, **fields):
+        """What became of one event: counted, duplicate or unmatched."""
+        receipt = self.track_all([subject], **fields)
+        return next(outcome for outcome in ("counted", "duplicate", "unmatched") if receipt[outcome])
+
+    def track_all(self, subjects, **fields):
+        events = [{"subject": subject, "event": self.event, **fields} for subject in subjects]
+        return ok(self.server.backend.post("/v1/events", json=events))
+
+    def status(self):
+        return ok(self.server.admin.get(f"{self.path}/status"))
+
+    def metric(self, key="buy"):
+        return next(metric for metric in self.status()["metrics"] if metric["key"] == key)
+
+    def sum(self, field, metric="buy"):
+        return sum(variant[field] for variant in self.metric(metric)["variants"])
 
     def counts(self):
-        """Subjects and events, for each variant that has any."""
-        variants = self.server.admin.get(f"{self.path}/status").json()["metrics"][0]["variants"]
-        return {one["key"]: (one["subjects"], one["total"]) for one in variants if one["subjects"]}
-
-    def reaches(self, subjects, events):
-        wait_for(lambda: self.counts() == {"green": (subjects, events)})
+        """Subjects, and conversions of the first metric."""
+        status = self.status()
+        return status["subjects"], sum(variant["conversions"] for variant in status["metrics"][0]["variants"])
 
 
-@pytest.fixture
-def trial(server, key):
-    return Trial(server, key).put()
+def counted_and_recounted(redis_url, key):
+    """`Counts` from the counters, and from the subjects' records."""
+
+    async def read():
+        store = Store(redis_url)
+        catalog = Catalog(store)
+        snapshot = await Reader(catalog).snapshot(key)
+        records = [record async for part in store.subjects.scan(catalog.runs[key].layout) for record in part]
+        await store.redis.close()
+        return snapshot.counts, from_records(snapshot.run, snapshot.epochs, records)
+
+    # In a thread of its own, because a browser test may have an event loop running in this one.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, read()).result()

@@ -1,12 +1,12 @@
 """allocator.js in Chromium, from a second origin and under a sub-path: identity and preview links."""
 
-# ruff: noqa: F401, F811
+# ruff: noqa: F401
 
 import pytest
 
 from tests.support.browser import browser, new_page, page
 from tests.support.site import site
-from tests.support.trial import Trial, trial
+from tests.support.green import Green, trial
 
 pytestmark = pytest.mark.extra
 
@@ -141,7 +141,7 @@ def test_a_preview_records_once_seen_and_in_the_variant_that_was_shown(page, sit
 
 
 def test_a_preview_link_holds_for_the_tab_and_records_nothing(page, site, trial):
-    other = Trial(site.server, f"{trial.key}-other").put()
+    other = Green(site.server, f"{trial.key}-other").put()
     trial.put(weights=(1, 0)).do("pause")
     preview_key = site.server.admin.get(f"{trial.path}/preview").json()["preview_key"]
     url = site.page(f"<h1 data-allocator={trial.key} data-allocator-click={trial.event}>Old</h1>")
