@@ -137,8 +137,11 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
         return seconds(metric.window)
 
     def starting_weights(self) -> list[float]:
-        """A fixed split's weights; for a bandit, the equal split that it has before any data."""
-        weights = [variant.weight if self.policy.type == "fixed" else 1.0 for variant in self.variants]
+        """A fixed split's weights; for a bandit, an equal split of the variants whose weight is not 0."""
+        weights = [
+            variant.weight if self.policy.type == "fixed" else float(variant.weight > 0)
+            for variant in self.variants
+        ]
         # Rounded, so that 1:2 and 0.1:0.2 are the same weights, and so one stratum.
         return [float(f"{weight / sum(weights):.14g}") for weight in weights]
 

@@ -159,7 +159,7 @@ class Definitions:
         weights = run.weights()
         if after.policy.type == "fixed":
             weights = {EVERYONE: after.starting_weights()}
-        elif after.policy != before.policy:
-            weights = await self._analyst.run(jobs.weights_under, run.key, after.policy)
+        elif (after.policy, after.starting_weights()) != (before.policy, before.starting_weights()):
+            weights = await self._analyst.run(jobs.weights_under, run.key, after)
         moved = weights != run.weights() or after.policy.by != run.epoch.by
         return new.next_epoch(weights, now) if moved or appended else new

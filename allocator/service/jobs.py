@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from msgspec import json
 from msgspec.structs import replace
 
-from allocator.model.experiment import Policy
+from allocator.model.experiment import Experiment
 from allocator.model.standing import Weights
 
 if TYPE_CHECKING:
@@ -16,10 +16,9 @@ async def status_json(reader: "Reader", key: str, compare_all: bool) -> bytes:
     return json.encode((await reader.snapshot(key)).status(compare_all=compare_all))
 
 
-async def weights_under(reader: "Reader", key: str, policy: Policy) -> Weights:
+async def weights_under(reader: "Reader", key: str, revised: Experiment) -> Weights:
     from allocator.policies.weights import next_weights
 
     snapshot = await reader.snapshot(key)
-    return next_weights(
-        replace(snapshot.run.experiment, policy=policy), snapshot.counts, snapshot.standing.now
-    )
+    experiment = replace(snapshot.run.experiment, policy=revised.policy, variants=revised.variants)
+    return next_weights(experiment, snapshot.counts, snapshot.standing.now)
