@@ -2,36 +2,31 @@
 
 import re
 from functools import cache, lru_cache
+from typing import Any
 
+import re2
 from crawleruseragents import CRAWLER_USER_AGENTS_DATA
 
 # The list also has the libraries that backends call with, and Facebook's in-app browser, which is people.
-_CRAWLING_LIBRARY = re.compile(
-    "crawl|scrap|bot|httrack|colly|larbin|ninja|newspaper|trafilatura", re.IGNORECASE
-)
+_CRAWLING_LIBRARY = re.compile("(?i)crawl|scrap|bot|httrack|colly|larbin|ninja|newspaper|trafilatura")
 _PEOPLE = {"MetaIAB Facebook"}
-_LONGEST = 512
+LONGEST = 512  # of a user agent's text that is looked at
 
 
 @cache
-def _patterns() -> tuple[list[str], list[re.Pattern[str]]]:
-    """Plain words apart from true patterns: looking for each is ten times faster than one alternation."""
-    words, patterns = [], []
-    for entry in CRAWLER_USER_AGENTS_DATA:
-        pattern = entry["pattern"]
-        if pattern in _PEOPLE or (
-            "http-library" in entry.get("tags", ()) and not _CRAWLING_LIBRARY.search(pattern)
-        ):
-            continue
-        if re.fullmatch(r"(?:[\w !/:;,@=-]|\\\W)+", pattern):
-            words.append(re.sub(r"\\(.)", r"\1", pattern))
-        else:
-            patterns.append(re.compile(pattern))
-    return words, patterns
+def _any_crawler() -> Any:
+    """RE2 tries all 1,500 patterns in one pass: microseconds, where `re` takes most of a millisecond."""
+    patterns = [
+        entry["pattern"]
+        for entry in CRAWLER_USER_AGENTS_DATA
+        if entry["pattern"] not in _PEOPLE
+        and ("http-library" not in entry.get("tags", ()) or _CRAWLING_LIBRARY.search(entry["pattern"]))
+    ]
+    options = re2.Options()
+    options.max_mem, options.never_capture, options.log_errors = 2**26, True, False
+    return re2.compile("|".join(patterns).encode(), options)
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=256)
 def is_crawler(user_agent: str) -> bool:
-    words, patterns = _patterns()
-    text = user_agent[:_LONGEST]
-    return any(map(text.__contains__, words)) or any(pattern.search(text) for pattern in patterns)
+    return _any_crawler().search(user_agent[:LONGEST].encode()) is not None
