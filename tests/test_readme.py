@@ -1,0 +1,53 @@
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from allocator.client.local import find_server
+from allocator.store.tether import Tethered
+from tests.support.redis_servers import free_port
+from tests.support.trial import Trial, ok
+from tests.support.waiting import wait_for
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def test_the_first_screen_goes_from_make_to_a_status(tmp_path):
+    """Only the port and the folders differ from the README's."""
+    start, steps = blocks(PAGES[0], "sh")[:2]
+    port, log = str(free_port()), tmp_path / "log"
+    env = {name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "MFLAGS", "ARGS")}
+    env |= {"ALLOCATOR_PORT": port, "ALLOCATOR_DATA_DIR": str(tmp_path / "data")}
+    server = Tethered(start.split(), log, cwd=ROOT, env=env)
+    try:
+        wait_for(lambda: " is ready at " in log.read_text() or not server.running, 170)
+        script = steps.replace("8000", port).replace("/tmp/", f"{tmp_path}/")
+        done = subprocess.run(["sh", "-ec", script], cwd=ROOT, env=env, capture_output=True, text=True)
+    finally:
+        server.stop()
+    wait_for(lambda: not find_server(tmp_path / "data"))
+    assert done.returncode == 0, done.stderr + log.read_text()
+    variant = re.search(r'"variant":"(\w+)".*"reason":"assigned"', done.stdout)[1]
+    assert '{"accepted":1}' in done.stdout
+    assert re.search(rf"{variant}\b.*\b1\b.*100", done.stdout.partition('{"accepted":1}')[2])
+
+
+def test_the_example_experiment_is_accepted(server):
+    example = blocks(ROOT / "docs/experiments.md", "json")[0]
+    assert len(ok(server.admin.put(Trial(server).path, content=example))["metrics"]) == 5
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            linked = page.parent / target if target else page
+            assert linked.exists(), f"{page.name} links to {target}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+                assert anchor in slugs, f"{page.name} links to {target}#{anchor}"
