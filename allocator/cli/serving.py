@@ -21,6 +21,7 @@ from allocator.cli.supervisor import STOP_SIGNALS, Supervisor
 from allocator.client.local import LocalServer, announce, default_data_dir, find_server
 from allocator.model.errors import Unavailable
 from allocator.model.settings import Settings
+from allocator.model.sign_in import LINK_SECONDS, SignInLink
 from allocator.store.embedded import embedded_redis
 
 BLAS_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
@@ -32,6 +33,7 @@ class RunningServer:
     url: str
     admin_token: str
     server_token: str
+    sign_in_url: str
     revive: Callable[[], None]
     supervise: Callable[[], NoReturn]
 
@@ -111,8 +113,24 @@ def _start(stack: ExitStack, options: ServeOptions, demo: bool) -> RunningServer
     _wait_until_ready(url, supervisor)
     supervisor.fork("The monitor", partial(_monitor, settings))
     store = data_dir if owns_data else "a throwaway store" if demo else "the Redis of --redis-url"
-    click.echo(f"Allocator is ready at {url}\nWorkers: {settings.workers}. Data: {store}. Ctrl-C stops it.")
-    return RunningServer(url, tokens.admin, tokens.server, supervisor.revive, supervisor.supervise)
+    link = asyncio.run(_sign_in_link(settings, tokens.admin)).under(url)
+    click.echo(
+        f"Allocator is ready at {url}\nWorkers: {settings.workers}. Data: {store}. Ctrl-C stops it.\n"
+        f"Open the dashboard: {link}\n"
+        f"That link works once, within {LINK_SECONDS // 60} minutes. `allocator dashboard` prints another."
+    )
+    return RunningServer(url, tokens.admin, tokens.server, link, supervisor.revive, supervisor.supervise)
+
+
+async def _sign_in_link(settings: Settings, admin_token: str) -> SignInLink:
+    from allocator.store.connection import Connection
+    from allocator.store.sessions import Sessions
+
+    redis = Connection(settings.redis_url)
+    try:
+        return await Sessions(redis, admin_token).new_link()
+    finally:
+        await redis.close()
 
 
 def _monitor(settings: Settings) -> None:

@@ -1,8 +1,13 @@
 """An experiment over time. Each list has one entry a point; a number that is undefined is None."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
+from allocator.model.errors import Invalid
+from allocator.model.experiment import Experiment
 from allocator.model.fields import Document, Key, Name
+from allocator.model.metric import Metric
 from allocator.model.status import Interval
 
 
@@ -12,6 +17,28 @@ class Focus(Document, frozen=True):
     metric: Key | None = None
     baseline: Name | None = None
     variant: Name | None = None
+
+
+class Chosen(NamedTuple):
+    metric: Metric
+    baseline: int
+    variant: int
+
+
+def choose(experiment: Experiment, focus: Focus) -> Chosen:
+    def index(field: str, keys: list[str], default: int) -> int:
+        key = getattr(focus, field)
+        if key is not None and key not in keys:
+            raise Invalid(f"`{field}` must be one of the experiment's, and {key!r} is not")
+        return default if key is None else keys.index(key)
+
+    keys = experiment.variant_keys
+    baseline = index("baseline", keys, 0)
+    variant = index("variant", keys, 0 if baseline else 1)
+    if baseline == variant:
+        raise Invalid("`baseline` and `variant` must be two different variants")
+    metric = index("metric", [metric.key for metric in experiment.metrics], 0)
+    return Chosen(experiment.metrics[metric], baseline, variant)
 
 
 class VariantHistory(Struct):

@@ -1,15 +1,11 @@
 """Weights, means and the confidence sequence over time, from prefixes of the epochs. Nothing is stored."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from allocator.metrics import kinds
-from allocator.model.errors import Invalid
-from allocator.model.experiment import Experiment
-from allocator.model.history import ComparisonHistory, Focus, History, VariantHistory
-from allocator.model.metric import Metric
+from allocator.model.history import Chosen, ComparisonHistory, History, VariantHistory
 from allocator.model.moments import Floats, Ints, sum_by
 from allocator.results.evidence import Evidence
 from allocator.results.numbers import intervals, plain, whole
@@ -17,28 +13,6 @@ from allocator.stats.arrays import quietly
 
 MOST_POINTS = 100
 MOST_CELLS = 200_000  # rows times points in one step, which bounds memory however old an experiment is
-
-
-class Chosen(NamedTuple):
-    metric: Metric
-    baseline: int
-    variant: int
-
-
-def choose(experiment: Experiment, focus: Focus) -> Chosen:
-    def index(field: str, keys: list[str], default: int) -> int:
-        key = getattr(focus, field)
-        if key is not None and key not in keys:
-            raise Invalid(f"`{field}` must be one of the experiment's, and {key!r} is not")
-        return default if key is None else keys.index(key)
-
-    keys = experiment.variant_keys
-    baseline = index("baseline", keys, 0)
-    variant = index("variant", keys, 0 if baseline else 1)
-    if baseline == variant:
-        raise Invalid("`baseline` and `variant` must be two different variants")
-    metric = index("metric", [metric.key for metric in experiment.metrics], 0)
-    return Chosen(experiment.metrics[metric], baseline, variant)
 
 
 @quietly

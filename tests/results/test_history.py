@@ -5,11 +5,11 @@ import pytest
 
 from allocator.model.counts import Counts, Epochs
 from allocator.model.errors import Invalid
-from allocator.model.history import Focus
+from allocator.model.history import Focus, choose
 from allocator.model.tally import Subjects, tally
 from allocator.results import history as module
 from allocator.results.evidence import Evidence
-from allocator.results.history import MOST_POINTS, choose, history
+from allocator.results.history import MOST_POINTS, history
 from allocator.results.status import status
 from tests.results.builders import DAY, epochs, experiment, rates, standing
 from tests.results.traffic import play

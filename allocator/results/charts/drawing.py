@@ -7,11 +7,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from allocator.model.history import History
+from allocator.model.history import Chosen, History
 from allocator.model.status import VariantResult
 from allocator.results.charts.terms import TERMS
 from allocator.results.evidence import Evidence
-from allocator.results.history import Chosen, history
+from allocator.results.history import history
 from allocator.results.metric import metric_result
 
 Json = dict[str, Any]

@@ -2,12 +2,11 @@
 
 from allocator.model.counts import Counts
 from allocator.model.experiment import Experiment
-from allocator.model.history import Focus
+from allocator.model.history import Focus, choose
 from allocator.model.standing import Standing
 from allocator.results.charts import beliefs, timelines
 from allocator.results.charts.drawing import Chart, View
 from allocator.results.evidence import Evidence
-from allocator.results.history import choose
 
 
 def charts(

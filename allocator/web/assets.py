@@ -1,0 +1,58 @@
+"""The dashboard's files, each read and compressed once in a worker's life."""
+
+import gzip
+import json
+import re
+from base64 import b64encode
+from functools import cache
+from hashlib import sha256
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import NamedTuple
+
+from allocator.model.errors import NotFound
+from allocator.results.charts.terms import TERMS
+
+FOLDER = Path(__file__).parent / "static" / "dashboard"
+MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+# Plotly adds its rules by script to an empty <style>, which the hash of nothing allows.
+EMPTY_STYLE = f"'sha256-{b64encode(sha256().digest()).decode()}'"
+CONTENT_SECURITY_POLICY = (
+    f"default-src 'none'; script-src 'self'; style-src 'self' {EMPTY_STYLE}; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+
+
+class Asset(NamedTuple):
+    plain: bytes
+    gzipped: bytes
+    media_type: str
+    etag: str
+
+
+def _plotly() -> bytes:
+    return Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js"))).read_bytes()
+
+
+def _page() -> bytes:
+    """Plotly inlines a style sheet for maps, which the policy refuses, unless the sheet's id is taken."""
+    ids = re.findall(rb'getElementById\("([0-9a-f]{64})"\)', _plotly())
+    taken = b"".join(b'<template id="%b"></template>' % found for found in ids)
+    return (FOLDER / "index.html").read_bytes().replace(b"</head>", taken + b"</head>")
+
+
+SOURCES = {path.name: path.read_bytes for path in FOLDER.iterdir() if path.suffix in MEDIA_TYPES} | {
+    "index.html": _page,
+    "plotly.min.js": _plotly,
+    "terms.js": lambda: f"export const TERMS = {json.dumps(TERMS)};".encode(),
+}
+
+
+@cache
+def asset(name: str) -> Asset:
+    if name not in SOURCES:
+        raise NotFound("the dashboard has no such file")
+    body = SOURCES[name]()
+    etag = f'W/"{sha256(body).hexdigest()[:20]}"'
+    return Asset(body, gzip.compress(body, 6), MEDIA_TYPES[Path(name).suffix], etag)

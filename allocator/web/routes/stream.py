@@ -1,0 +1,77 @@
+"""An experiment's status as server-sent events."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from functools import cache, partial
+from time import monotonic
+from typing import Any
+
+from litestar import get
+from litestar.params import FromPath
+from litestar.response import Stream
+
+from allocator.model.errors import AllocatorError
+from allocator.model.history import Focus, choose
+from allocator.service import views
+from allocator.service.feeds import Feeds, Topic
+from allocator.service.services import Services
+from allocator.web.auth import role_of, signed_in
+from allocator.web.routing import Request, Wired, query_of, spec
+
+STATUS_PAUSE, CHARTS_PAUSE = 0.25, 0.5
+KEEP_ALIVE_SECONDS = 10
+SESSION_CHECK_SECONDS = 1
+MEDIA_TYPE = "text/event-stream"
+
+
+class Watching(Focus, frozen=True):
+    charts: bool = False
+
+
+@cache
+def _feeds_of(services: Services) -> Feeds:
+    """They close on the signal to drain: uvicorn waits for open responses, and tells the app only then."""
+    feeds, loop = Feeds(services), asyncio.get_running_loop()
+
+    def stop(drain: Any, *arguments: Any) -> None:
+        loop.call_soon_threadsafe(feeds.close)
+        drain(*arguments)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, partial(stop, signal.getsignal(number)))
+    return feeds
+
+
+async def _events(request: Request, feeds: Feeds, topics: list[Topic]) -> AsyncIterator[bytes]:
+    by_cookie, checked = not role_of(request), monotonic()
+    yield b"retry: 1000\n\n"
+    with feeds.watching(topics) as viewer, suppress(AllocatorError):
+        while not viewer.ended:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(viewer.woken.wait(), KEEP_ALIVE_SECONDS)
+            if by_cookie and monotonic() > checked + SESSION_CHECK_SECONDS:
+                if not await signed_in(request):
+                    return
+                checked = monotonic()
+            # A keep-alive is an event, because a page never sees a comment, and so could not miss one.
+            for event, document in (viewer.take() or {"keep-alive": b"{}"}).items():
+                name = b"event: %b\n" % event.encode() if event else b""
+                yield b"%bdata: %b\n\n" % (name, document)
+
+
+@get("/v1/experiments/{key:str}/stream", opt=spec(query=Watching, media_type=MEDIA_TYPE))
+async def stream(request: Request, services: Wired, key: FromPath[str]) -> Stream:
+    """The status as server-sent events: at once, and whenever it changes."""
+    query, run = query_of(request, Watching), await services.registry.get(key)
+    focus = Focus(query.metric, query.baseline, query.variant)
+    choose(run.experiment, focus)
+    topics = [Topic("", STATUS_PAUSE, views.status_update, key)]
+    if query.charts:
+        topics.append(Topic("charts", CHARTS_PAUSE, views.charts_update, key, (focus,)))
+    events = _events(request, _feeds_of(services), topics)
+    return Stream(events, media_type=MEDIA_TYPE, headers={"x-accel-buffering": "no"})
+
+
+routes = [stream]

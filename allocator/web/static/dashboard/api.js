@@ -1,0 +1,51 @@
+// Calls to the server. Every URL is relative, so the dashboard works under any sub-path.
+
+export const experimentPath = (key) => `v1/experiments/${encodeURIComponent(key)}`;
+
+// A payload may hold a whole number that JavaScript would round, and saving must not change it.
+export const parseExactly = (text) =>
+  JSON.parse(text, (_, value, { source } = {}) =>
+    typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source) ? JSON.rawJSON(source) : value,
+  );
+
+// `needed` is set by the page. It resolves once the operator has signed in again.
+export const signIn = { needed: null };
+
+export async function request(method, path, body, headers = {}) {
+  const response = await fetch(path, {
+    method,
+    headers: { "x-allocator-dashboard": "1", ...headers },
+    body: body && JSON.stringify(body),
+    signal: AbortSignal.timeout(30_000),
+  }).catch(() => {
+    throw new Error("The server cannot be reached.");
+  });
+  if (response.status === 401 && path !== "session") {
+    await signIn.needed();
+    return request(method, path, body, headers);
+  }
+  if (response.ok) return response;
+  const { detail = `The server answered ${response.status}.` } = await response.json().catch(() => ({}));
+  throw Object.assign(new Error(detail), { status: response.status });
+}
+
+export const get = async (path) => (await request("GET", path)).json();
+
+export async function readExperiment(key) {
+  const response = await request("GET", experimentPath(key));
+  return { experiment: parseExactly(await response.text()), etag: response.headers.get("etag") };
+}
+
+// Without an `etag` it only creates, and with one it only replaces that version.
+export const writeExperiment = (key, experiment, etag) =>
+  request("PUT", experimentPath(key), experiment, etag ? { "if-match": etag } : { "if-none-match": "*" });
+
+export async function listExperiments() {
+  const found = [];
+  for (let after = ""; after !== null; ) {
+    const page = await get(`v1/experiments?limit=1000&after=${after}`);
+    found.push(...page.experiments);
+    after = page.next;
+  }
+  return found;
+}

@@ -1,0 +1,110 @@
+// Inputs that write straight into the document being edited, and only when the operator changes them.
+// So whatever has no input, or is left alone, is saved exactly as it was read.
+
+import { parseExactly } from "./api.js";
+import { h } from "./dom.js";
+import { UNITS } from "./format.js";
+import { select } from "./parts.js";
+
+const ISO = /^P(?:([\d.]+)W)?(?:([\d.]+)D)?(?:T(?:([\d.]+)H)?(?:([\d.]+)M)?(?:([\d.]+)S)?)?$/i;
+const WRITTEN = { day: "P#D", hour: "PT#H", minute: "PT#M", second: "PT#S" };
+
+// Text that is not JSON yet, by object and field, so that it outlives the redrawing of its section.
+const unfinished = new WeakMap();
+let ids = 0;
+
+function seconds(duration) {
+  const parts = ISO.exec(duration)?.slice(1) ?? [];
+  return [7 * UNITS.day, ...Object.values(UNITS)].reduce((sum, length, at) => sum + length * (parts[at] ?? 0), 0);
+}
+
+// `path` is where the object is in the document, as the server's errors spell it.
+export function fieldsOf(object, path, { disabled: allDisabled = false } = {}) {
+  // `read` gives the control's value, or undefined for none.
+  function field(name, label, control, read, { help, disabled = allDisabled, then, wide, ...attributes }) {
+    const inputs = control.matches("div") ? [...control.children] : [control];
+    const id = `field-${++ids}`;
+    inputs[0].id = id;
+    inputs[0].setAttribute("aria-describedby", `${id}-help ${id}-error`);
+    for (const [key, value] of Object.entries(attributes)) inputs[0].setAttribute(key, value);
+    for (const input of inputs) input.disabled = disabled;
+    control.addEventListener("input", () => {
+      const value = read();
+      if (value === undefined) delete object[name];
+      else object[name] = value;
+      then?.();
+    });
+    const ticked = control.type === "checkbox";
+    return h(
+      `.field${ticked ? ".tick" : ""}${wide ? ".wide" : ""}`,
+      { "data-path": path ? `${path}.${name}` : name },
+      ticked && control,
+      h("label", { for: id }, label),
+      !ticked && control,
+      help && h("small", { id: `${id}-help` }, help),
+      h("p.error", { id: `${id}-error` }),
+    );
+  }
+
+  function numeric(scale) {
+    return (name, label, options = {}) => {
+      const value = object[name] == null ? "" : +(scale * object[name]).toPrecision(13);
+      const input = h("input", { type: "number", step: "any", value });
+      return field(name, label, input, () => (input.value ? +(input.value / scale).toPrecision(13) : undefined), options);
+    };
+  }
+
+  return {
+    number: numeric(1),
+    percent: (name, label, options) => numeric(100)(name, `${label} (%)`, { min: 0, ...options }),
+
+    text(name, label, { lines, ...options } = {}) {
+      const input = lines ? h("textarea", { rows: lines }) : h("input", { autocomplete: "off", autocapitalize: "off" });
+      input.value = object[name] ?? "";
+      input.dir = "auto";
+      return field(name, label, input, () => input.value.trim() || undefined, options);
+    },
+
+    tick(name, label, options = {}) {
+      const input = h("input", { type: "checkbox", checked: Boolean(object[name]) });
+      return field(name, label, input, () => input.checked, options);
+    },
+
+    choice(name, label, choices, options = {}) {
+      const input = select(choices, object[name], () => {});
+      return field(name, label, input, () => choices[input.selectedIndex][0], options);
+    },
+
+    duration(name, label, options = {}) {
+      const total = seconds(object[name] ?? "");
+      const fitting = Object.keys(UNITS).find((unit) => total % UNITS[unit] === 0) ?? "second";
+      const amount = h("input", { type: "number", step: "any", min: 0, value: total / UNITS[fitting] || "" });
+      const units = Object.keys(UNITS);
+      const unit = select(units.map((one) => [one, `${one}s`]), fitting, () => {}, { "aria-label": `${label}, unit` });
+      const read = () => (amount.value ? WRITTEN[units[unit.selectedIndex]].replace("#", +amount.value) : undefined);
+      return field(name, label, h(".joined", amount, unit), read, options);
+    },
+
+    json(name, label, { lines = 1, ...options } = {}) {
+      if (!unfinished.has(object)) unfinished.set(object, {});
+      const typed = unfinished.get(object);
+      const input = h("textarea.code", { rows: lines, spellcheck: "false" });
+      input.value = typed[name] ?? (object[name] == null ? "" : JSON.stringify(object[name], null, lines > 1 ? 2 : 0));
+
+      function read() {
+        input.setCustomValidity("");
+        delete typed[name];
+        try {
+          return input.value.trim() ? parseExactly(input.value) : undefined;
+        } catch {
+          input.setCustomValidity('This is not JSON. Text and names go in double quotes, as in {"colour": "green"}.');
+          typed[name] = input.value;
+          return object[name];
+        }
+      }
+
+      if (name in typed) read();
+      return field(name, label, input, read, options);
+    },
+  };
+}

@@ -1,0 +1,107 @@
+// The sections of the form, in order. Each is drawn from the draft, and drawn again when its shape changes.
+
+import { h } from "./dom.js";
+import { fieldsOf } from "./fields.js";
+import { KEY, metricFields, variantFields } from "./form-lists.js";
+import { POLICIES } from "./format.js";
+import { planner } from "./planner.js";
+
+const PURPOSES = {
+  fixed: "Shares by weight. The quickest way to proof.",
+  thompson: "Moves traffic to what works. Loses the least.",
+  top_two: "Focuses on the two best, to tell them apart.",
+  epsilon_greedy: "Serves the leader, and explores a little.",
+};
+
+function basics({ draft, creating }) {
+  const field = fieldsOf(draft, "");
+  const states = [["running", "At once"], ["paused", "Paused, until I resume it"]];
+  return h(
+    ".fields",
+    field.text("key", "Key", { ...KEY, disabled: !creating, placeholder: "checkout-button", help: "What your code calls it." }),
+    field.percent("traffic", "Traffic", { max: 100, required: "", help: "The rest see the control, uncounted." }),
+    creating && field.choice("state", "Starts", states),
+    field.text("description", "Description", { lines: 2, wide: true, maxlength: 2000, placeholder: "What do you expect, and why?" }),
+  );
+}
+
+function policy({ draft, redraw }) {
+  const { type } = draft.policy;
+  const field = fieldsOf(draft.policy, "policy");
+
+  function option([value, title]) {
+    function onchange() {
+      const { half_life, by, floor } = value === "fixed" ? {} : draft.policy;
+      draft.policy = { type: value, half_life, by, floor: value === "epsilon_greedy" ? undefined : floor };
+      redraw();
+    }
+    const radio = h("input", { type: "radio", name: "policy", checked: value === type, onchange });
+    return h("label.option", { "data-path": `policy ${value}` }, radio, h("strong", title), h("small", PURPOSES[value]));
+  }
+
+  return [
+    h(".options", { role: "radiogroup", "aria-label": "Policy" }, Object.entries(POLICIES).map(option)),
+    type !== "fixed" &&
+      h(
+        ".fields",
+        type === "epsilon_greedy"
+          ? field.percent("epsilon", "Exploration", { placeholder: 10, max: 100, help: "Shared out equally." })
+          : field.percent("floor", "Floor", { placeholder: "Automatic", max: 50, help: "The least that a variant gets." }),
+        field.duration("half_life", "Half-life", { placeholder: "None", help: "Forgets old data, if tastes change." }),
+        field.text("by", "Learn separately by", { placeholder: "A segment", help: "One of the segments below." }),
+      ),
+  ];
+}
+
+function analysis(form) {
+  const field = fieldsOf(form.draft.analysis, "analysis", { disabled: form.locked });
+  return [
+    h(
+      ".fields",
+      field.percent("mde", "Lift that matters", { placeholder: 10, help: "The smallest worth shipping." }),
+      field.percent("alpha", "False alarms", { placeholder: 5, max: 50, help: "Alpha: the chance of a false winner." }),
+      field.choice("sides", "Looks for", [[2, "Better or worse"], [1, "Better only"]]),
+      field.number("planned_subjects", "Planned subjects", { min: 2, step: 1, placeholder: "No plan", help: "In all. A plan needs fewer." }),
+    ),
+    planner(form),
+  ];
+}
+
+function audience({ draft, locked, layer }) {
+  const field = fieldsOf(draft, "");
+  const then = () => (draft.layer = Object.keys(layer).length ? layer : null);
+  const inLayer = fieldsOf(layer, "layer");
+  return h(
+    ".fields",
+    field.json("targeting", "Targeting (JSON)", { lines: 3, wide: true, placeholder: '{"attribute": "country", "in": ["DE", "FR"]}', help: "Only subjects whose attributes pass are enrolled." }),
+    field.json("segments", "Segments (JSON)", { disabled: locked, placeholder: '["device"]', help: "Attributes to split results by." }),
+    inLayer.text("key", "Layer", { then, help: "Its experiments share no subject." }),
+    inLayer.percent("share", "Share of the layer", { then, max: 100 }),
+    field.number("expected_subjects", "Expected subjects", { min: 1, step: 1, help: "Give it if over ten million." }),
+    field.tick("server_only", "Only the backend may assign", { wide: true, help: "For a price test, say." }),
+  );
+}
+
+function automation({ draft, webhook }) {
+  const field = fieldsOf(draft, "");
+  const then = () => (draft.webhook = webhook.secret ? webhook : webhook.url);
+  const inWebhook = fieldsOf(webhook, "webhook");
+  return h(
+    ".fields",
+    field.tick("auto_stop", "Stop at the verdict, and serve the winner", { wide: true }),
+    field.duration("ends_after", "End after", { placeholder: "Never", help: "A bandit then serves its leader." }),
+    field.duration("archive_after", "Archive after", { placeholder: "Never", help: "From the stop." }),
+    inWebhook.text("url", "Webhook", { then, type: "url", placeholder: "https://", help: "Told of verdicts and alarms." }),
+    inWebhook.text("secret", "Webhook secret", { then, placeholder: "The server's own" }),
+  );
+}
+
+export const SECTIONS = [
+  { path: "basics", title: "Basics", show: basics },
+  { path: "variants", title: "Variants", note: "The first is the control. Your site gets the payload with the variant.", show: variantFields },
+  { path: "metrics", title: "Metrics", note: "Each listens for the event of its name. The first decides the verdict.", show: metricFields },
+  { path: "policy", title: "Allocation", note: "How new subjects are shared out.", show: policy },
+  { path: "analysis", title: "Analysis", note: "How sure you want to be, and how long that takes.", show: analysis },
+  { path: "audience", title: "Audience", note: "Optional. Who takes part.", show: audience },
+  { path: "automation", title: "Automation", note: "Optional. What happens with nobody watching.", show: automation },
+];

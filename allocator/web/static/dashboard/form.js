@@ -1,0 +1,117 @@
+// Creating and editing an experiment.
+
+import { experimentPath, get, readExperiment, writeExperiment } from "./api.js";
+import { fill, h } from "./dom.js";
+import { SECTIONS } from "./form-sections.js";
+import { explained, isOver, toast } from "./parts.js";
+
+const LOCKED = "It has data, so what would change their meaning is locked: variants, existing metrics, analysis and segments.";
+const OUTDATED = "Someone else changed this experiment after you opened it, so nothing was saved. Reload to see their version.";
+
+const blank = () => ({
+  traffic: 1,
+  variants: [{ key: "control" }, { key: "treatment" }],
+  metrics: [{ window: "P7D" }],
+  policy: { type: "fixed" },
+  analysis: { mde: 0.1, alpha: 0.05 },
+});
+
+function showError(place, message) {
+  fill(place.querySelector(":scope > .error"), explained(message));
+  if (place.matches(".field")) place.querySelector("input, select, textarea").ariaInvalid = "true";
+  place.closest("details")?.setAttribute("open", "");
+}
+
+function reveal(place) {
+  place.querySelector("[aria-invalid]")?.focus({ preventScroll: true });
+  place.querySelector(":scope > .error").scrollIntoView({ block: "center" });
+}
+
+// The server writes "`window` must be … - at `$.metrics[0]`". Finds the narrowest place that this names.
+function locate(element, detail) {
+  const [, message, at = ""] = /^(.*?)(?: - at `\$\.?(.*)`)?$/s.exec(detail);
+  const names = [...message.matchAll(/`([\w.]+)`/g)].map(([, name]) => (at ? `${at}.${name}` : name));
+  const outer = [...at.matchAll(/[.[]/g)].map(({ index }) => at.slice(0, index)).reverse();
+  const places = new Map([...element.querySelectorAll("[data-path]")].map((place) => [place.dataset.path, place]));
+  return [[...names, at, `${at}.url`, `${at}.key`, ...outer].map((path) => places.get(path)).find(Boolean), message];
+}
+
+export async function formPage({ element, signal, key }) {
+  const creating = !key;
+  const title = creating ? "New experiment" : `Edit ${key}`;
+  document.title = `${title} · Allocator`;
+  const { experiment: draft, etag } = creating ? { experiment: blank() } : await readExperiment(key);
+  const locked = !creating && (isOver(draft.state) || (await get(`${experimentPath(key)}/status`)).subjects > 0);
+  const form = {
+    draft,
+    creating,
+    locked,
+    lockedMetrics: locked ? draft.metrics.length : 0,
+    layer: { ...draft.layer },
+    webhook: typeof draft.webhook === "string" ? { url: draft.webhook } : { ...draft.webhook },
+    plan: {},
+    redraw,
+  };
+  const sections = h(".page");
+  const save = h("button.primary", { type: "submit" }, creating ? "Create experiment" : "Save changes");
+  const back = creating ? "#/" : `#/experiments/${key}`;
+  const footer = h("footer.save", h("p.error", { role: "alert" }), h("a.button", { href: back }, "Cancel"), save);
+  let edited = false;
+
+  function redraw() {
+    const focused = document.activeElement.closest("[data-path]")?.dataset.path;
+    const section = ({ path, title, note, show }) =>
+      h(
+        "section.part",
+        h("header", h("h2", title), note && h("p.muted", note)),
+        h(".card", { "data-path": path }, show(form), h("p.error")),
+      );
+    fill(sections, SECTIONS.map(section));
+    const place = [...sections.querySelectorAll("[data-path]")].find(({ dataset }) => dataset.path === focused);
+    (place?.querySelector("input, select, textarea") ?? place)?.focus({ preventScroll: true });
+  }
+
+  function clearErrors(within) {
+    for (const error of within.querySelectorAll(".error")) fill(error);
+    for (const input of within.querySelectorAll("[aria-invalid]")) input.ariaInvalid = null;
+  }
+
+  function oninput({ target }) {
+    edited = true;
+    if (target.ariaInvalid) clearErrors(target.closest(".field"));
+    form.onedit();
+  }
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    clearErrors(element);
+    const invalid = [...event.target.elements].filter((input) => input.willValidate && !input.validity.valid);
+    for (const input of invalid) {
+      showError(input.closest(".field"), input.validity.patternMismatch ? input.title : input.validationMessage);
+    }
+    if (invalid.length) return reveal(invalid[0].closest(".field"));
+    save.disabled = true;
+    try {
+      await writeExperiment(draft.key, draft, etag);
+      toast(creating ? "Created" : "Saved");
+      location.hash = `#/experiments/${draft.key}`;
+    } catch (error) {
+      const clash = creating ? "An experiment with this `key` exists already." : OUTDATED;
+      const [place = footer, message] = locate(sections, error.status === 412 ? clash : error.message);
+      showError(place, message);
+      reveal(place);
+      save.disabled = false;
+    }
+  }
+
+  addEventListener("beforeunload", (event) => edited && event.preventDefault(), { signal });
+  fill(
+    element,
+    h(
+      "header.page-head",
+      h("div", h("a.back", { href: back }, key ?? "Experiments"), h("h1", title), locked && h("p.muted", LOCKED)),
+    ),
+    h("form.page", { novalidate: true, onsubmit, oninput }, sections, footer),
+  );
+  redraw();
+}

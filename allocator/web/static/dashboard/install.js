@@ -1,0 +1,91 @@
+// Code to copy into a site, and links that show each variant there.
+
+import { h } from "./dom.js";
+import { cardHead, colourOf, copyButton, swatch, tabs } from "./parts.js";
+
+const SITE = "allocator-site";
+
+// A name may hold anything, even the end of a script, and must stay a string in the code around it.
+const quoted = (text) => JSON.stringify(text).replaceAll("<", "\\u003c");
+const shell = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+
+function snippets({ key, experiment }) {
+  const server = new URL(".", location.href).href;
+  const [control, other] = experiment.variants.map((variant) => quoted(variant.key));
+  const [primary] = experiment.metrics;
+  const metric = experiment.metrics.find((one) => one.key === primary.numerator) ?? primary;
+  const event = metric.event ?? metric.key;
+  const valued = metric.type === "value";
+  const track = (metric.server_only ?? valued)
+    ? `// Your backend sends ${quoted(event)}, which needs the server token: see Python or HTTP.`
+    : `// Later, when the visitor does it:\n  allocator.track(${quoted(event)}${valued ? ", { value: 49.9 }" : ""});`;
+  const curl = (path, body) =>
+    `curl ${shell(server + path)} \\\n  -H "Authorization: Bearer $ALLOCATOR_SERVER_TOKEN" \\\n  -d ${shell(JSON.stringify(body))}`;
+  const browser = `<script src="${server}allocator.js"></script>
+<script type="module">
+  const { variant, payload } = await allocator.assign(${quoted(key)}, { default: ${control} });
+  if (variant === ${other}) { /* show it */ }
+
+  ${track}
+</script>`;
+  return {
+    ...(experiment.server_only ? {} : { Browser: browser }),
+    Python: `import os
+import allocator
+
+client = allocator.Client(${quoted(server)}, os.environ["ALLOCATOR_SERVER_TOKEN"])
+variant = client.assign(${quoted(key)}, "user-17", default=${control}).variant
+
+# Later, when the user does it:
+client.track("user-17", ${quoted(event)}${valued ? ", value=49.9" : ""})`,
+    HTTP: [
+      curl("v1/assign", { experiment: key, subject: "user-17" }),
+      curl("v1/events", { subject: "user-17", event, ...(valued && { value: 49.9 }) }),
+    ].join("\n\n"),
+  };
+}
+
+export function install(view) {
+  const all = snippets(view);
+  const language = view.language in all ? view.language : Object.keys(all)[0];
+  const options = Object.keys(all).map((name) => [name, name]);
+  return [
+    cardHead(
+      "Add it to your site",
+      "Ask which variant to show, then report what the visitor did.",
+      tabs("Language", options, language, (chosen) => view.set({ language: chosen })),
+    ),
+    h(".snippet", h("pre", { tabindex: 0 }, all[language]), copyButton(all[language], "pre")),
+  ];
+}
+
+function siteUrl(text) {
+  const url = URL.parse(text.includes("://") ? text : `https://${text}`);
+  return /^https?:$/.test(url?.protocol) ? url : null;
+}
+
+export function previews({ key, keys, previewKey, experiment, set }) {
+  if (experiment.server_only) {
+    return cardHead("Preview", "Only your backend assigns this experiment. To see a variant, have it send “force”.");
+  }
+  const site = localStorage.getItem(SITE) ?? "";
+
+  function oninput(event) {
+    localStorage.setItem(SITE, event.target.value);
+    set({});
+  }
+
+  function row(variant, at) {
+    const url = siteUrl(site.trim());
+    url?.searchParams.set("allocator", `${key}:${variant}`);
+    url?.searchParams.set("allocator_key", previewKey);
+    const link = url && h("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, "Open preview");
+    return h("li", swatch(colourOf(at), variant), link);
+  }
+
+  return [
+    cardHead("Preview", "See each variant on your own site. A preview counts for nothing."),
+    h("label.field", h("span", "A page of your site"), h("input", { type: "url", value: site, placeholder: "https://example.com/checkout", oninput })),
+    h("ul.log.scrolling", keys.map(row)),
+  ];
+}

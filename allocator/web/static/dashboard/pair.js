@@ -1,0 +1,48 @@
+// Choosing two variants for the charts, and the test behind one against the control.
+
+import { h } from "./dom.js";
+import { chance, change, count, lift, pValue, range, rough, share } from "./format.js";
+import { choices, figure, select, term } from "./parts.js";
+
+function facts({ sequential, bayesian, matured, variance_removed: removed }) {
+  const closed = matured?.lift != null;
+  return h(
+    "dl.card.flush.figures",
+    figure(term("probability_better", "Chance to be better"), chance(bayesian.probability_better), "than the control"),
+    figure(term("p_value", "P-value"), pValue(sequential.p_value), term("significant", sequential.significant ? "significant" : "not significant")),
+    figure(
+      term("matured", "Lift in closed windows"),
+      lift(matured?.lift),
+      closed ? `${range(matured.lift_interval)}, ${count(matured.subjects)} subjects` : "none to go on yet",
+    ),
+    bayesian.gain_per_1000 != null &&
+      figure(
+        term("stakes", "Gain per 1,000 subjects"),
+        change(bayesian.gain_per_1000),
+        `at a risk of ${bayesian.risk_per_1000 < 0.01 ? "under 0.01" : rough(bayesian.risk_per_1000)}`,
+      ),
+    removed != null && figure(term("variance_removed", "Variance removed"), share(removed), "by a covariate"),
+  );
+}
+
+export function comparison({ keys, focus, metric, choose }) {
+  // Picking the one on the other side swaps the two.
+  const picker = (label, side, other) =>
+    select(
+      choices(keys),
+      focus[side],
+      (key) => choose({ [side]: key, [other]: key === focus[other] ? focus[side] : focus[other] }),
+      { "aria-label": label },
+    );
+  const tested = metric.comparisons.find((one) => one.variant === focus.variant && one.baseline === focus.baseline);
+  return [
+    h(
+      ".picker",
+      h("h2", "Compare"),
+      picker("Variant", "variant", "baseline"),
+      h("span.muted", "against"),
+      picker("Baseline", "baseline", "variant"),
+    ),
+    tested?.difference != null && facts(tested),
+  ];
+}

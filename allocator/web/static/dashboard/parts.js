@@ -1,0 +1,76 @@
+// Small pieces that several pages use.
+
+import { h } from "./dom.js";
+import { capital } from "./format.js";
+import { TERMS } from "./terms.js";
+
+// The same rule as the charts': the control has a colour of its own, and the others take turns.
+export const colourOf = (at) => `var(--variant-${at && 1 + ((at - 1) % 8)})`;
+
+export const swatch = (colour, text) =>
+  h("span.named", { title: text }, h("i.swatch", { style: { background: colour } }), h("bdi", text));
+
+export const term = (key, label) => h("span.term", { tabindex: 0, "aria-description": TERMS[key] }, label);
+
+export const badge = (tone, ...text) => h(`span.badge.${tone}`, ...text);
+
+export const stateBadge = (state) => h(`span.state.${state}`, capital(state));
+
+// Each has a sign as well as a colour.
+export const VERDICTS = {
+  wait: { tone: "plain", sign: "…", label: "Too early" },
+  leading: { tone: "accent", sign: "↗", label: "Leading" },
+  ship: { tone: "good", sign: "✓", label: "Ship" },
+  keep_control: { tone: "warn", sign: "=", label: "Keep the control" },
+  investigate: { tone: "bad", sign: "!", label: "Investigate" },
+};
+
+export const isOver = (state) => state === "stopped" || state === "archived";
+
+export const cardHead = (title, note, ...controls) =>
+  h("header.card-head", h("div", h("h2", title), note && h("p.muted", note)), controls);
+
+export const figure = (label, value, note) =>
+  h(".figure", h("dt", label), h("dd.value", value), note && h("dd.muted", note));
+
+// `options` are [value, text] pairs.
+export function select(options, chosen, onchange, attributes = {}) {
+  return h(
+    "select",
+    { onchange: (event) => onchange(options[event.target.selectedIndex][0]), ...attributes },
+    options.map(([value, text]) => h("option", { selected: value === chosen }, text)),
+  );
+}
+
+export const choices = (keys) => keys.map((key) => [key, key]);
+
+export function tabs(label, options, chosen, choose) {
+  const tab = ([value, text]) =>
+    h("button", { "aria-pressed": String(value === chosen), onclick: () => choose(value) }, text);
+  return h(".tabs", { role: "group", "aria-label": label }, options.map(tab));
+}
+
+// The server puts the names of fields between backticks.
+export const explained = (message) =>
+  capital(message)
+    .split("`")
+    .map((part, at) => (at % 2 ? h("code", part) : part));
+
+let toastTimer;
+
+export function toast(message) {
+  const element = document.getElementById("toast");
+  element.textContent = message;
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => element.replaceChildren(), 4000);
+}
+
+export function copyButton(text, source) {
+  async function onclick(event) {
+    if (navigator.clipboard) await navigator.clipboard.writeText(text);
+    // Over plain HTTP there is no clipboard to write to.
+    else getSelection().selectAllChildren(event.target.parentElement.querySelector(source));
+    toast(navigator.clipboard ? "Copied" : "Selected: press Ctrl-C or ⌘C to copy");
+  }
+  return h("button.small", { onclick }, "Copy");
+}

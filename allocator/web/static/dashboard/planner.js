@@ -1,0 +1,75 @@
+// How many subjects and days the experiment in the form would need.
+
+import { request } from "./api.js";
+import { fill, h } from "./dom.js";
+import { fieldsOf } from "./fields.js";
+import { count, duration, UNITS } from "./format.js";
+import { explained, figure } from "./parts.js";
+
+const TYPING_MS = 250;
+
+function question({ draft, plan }) {
+  const { mde = 0.1, alpha, sides } = draft.analysis;
+  const [{ goal, type = "conversion" }] = draft.metrics;
+  const weights = draft.variants.map(({ weight = 1 }) => (draft.policy.type === "fixed" ? weight : 1)).filter(Boolean);
+  const baseline = type === "conversion" ? { baseline: plan.rate } : { baseline: plan.mean, sd: plan.sd ?? null };
+  const complete = Object.values(baseline).every((value) => value != null);
+  return complete && { ...baseline, mde, alpha, sides, weights, goal: goal ?? undefined, power: plan.power, daily_subjects: plan.daily };
+}
+
+function answer({ sequential, planned }, { draft, locked, redraw }) {
+  const fixed = draft.policy.type === "fixed";
+  const size = (label, mode) =>
+    figure(label, `${count(mode.total_subjects)} subjects`, [
+      mode.days != null && `About ${duration(mode.days * UNITS.day)}, plus the window. `,
+      `Half end by ${count(mode.median_subjects)}.`,
+    ]);
+
+  function onclick() {
+    draft.analysis.planned_subjects = planned.planned_subjects;
+    redraw();
+  }
+
+  return [
+    h("dl.figures", sequential && size("With no plan", sequential), fixed && planned && size("With a plan", planned)),
+    !sequential && h("p.muted", "These settings are outside what the server can test."),
+    !fixed && h("p.muted", "This is for an equal split. A bandit needs longer to reach proof."),
+    fixed && planned && !locked && h("button.small", { onclick }, `Use the plan of ${count(planned.planned_subjects)}`),
+  ];
+}
+
+export function planner(form) {
+  // Not part of the experiment, so they belong to no form and never hold up saving.
+  const apart = { form: "" };
+  const field = fieldsOf(form.plan, "plan");
+  const result = h("div", { "aria-live": "polite" });
+  let timer, asked;
+
+  async function ask() {
+    const body = (asked = question(form));
+    if (!body) return fill(result, h("p.muted", "Enter today's figure for the primary metric to see what it takes."));
+    const shown = await request("POST", "v1/plan", body)
+      .then(async (response) => answer(await response.json(), form))
+      .catch((error) => h("p.muted", explained(error.message)));
+    if (asked === body) fill(result, shown);
+  }
+
+  form.onedit = () => {
+    clearTimeout(timer);
+    timer = setTimeout(ask, TYPING_MS);
+  };
+  ask();
+  return h(
+    ".planner",
+    h("h3", "How long will it take?"),
+    h(
+      ".fields",
+      (form.draft.metrics[0].type ?? "conversion") === "conversion"
+        ? field.percent("rate", "Rate today", apart)
+        : [field.number("mean", "Average today", apart), field.number("sd", "Standard deviation", apart)],
+      field.number("daily", "Subjects a day", apart),
+      field.percent("power", "Power", { ...apart, placeholder: 80, help: "The chance to find such a lift." }),
+    ),
+    result,
+  );
+}
