@@ -86,6 +86,8 @@ def _start(stack: ExitStack, options: ServeOptions, demo: bool) -> RunningServer
         server_token=options.server_token,
         origins=options.origins,
         allow_volatile_redis=options.allow_volatile_redis,
+        rate_limit=options.rate_limit,
+        trusted_proxies=options.trusted_proxies,
         demo=demo,
     )
 

@@ -1,6 +1,11 @@
 """How a server is set up. Every process of one server gets the same value."""
 
-from msgspec import Struct
+from functools import partial
+from ipaddress import IPv4Network, IPv6Network
+
+from msgspec import Struct, field
+
+from allocator.model.shared_memory import SharedMemory
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -12,4 +17,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     server_token: str | None = None
     origins: tuple[str, ...] = ()  # empty: any
     allow_volatile_redis: bool = False
+    rate_limit: int | None = None  # anonymous requests a minute, from one address
+    trusted_proxies: tuple[IPv4Network | IPv6Network, ...] = ()
     demo: bool = False
+    metrics: SharedMemory = field(default_factory=partial(SharedMemory, 2**16))
+    allowances: SharedMemory = field(default_factory=partial(SharedMemory, 2**20))  # of the rate limit

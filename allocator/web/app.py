@@ -1,19 +1,23 @@
 """The application factory."""
 
 import pkgutil
+import re
 from importlib import import_module
 
 from litestar import Litestar, Response
 from litestar.datastructures import CacheControlHeader, State
 from litestar.di import Provide
+from litestar.handlers import BaseRouteHandler
 
 from allocator.model.settings import Settings
+from allocator.service.caller import Role
 from allocator.service.services import Services
 from allocator.web import routes
-from allocator.web.auth import guard
-from allocator.web.front import Front
+from allocator.web.auth import Connection, guard
+from allocator.web.front import Front, headers_of
 from allocator.web.gate import Gate
-from allocator.web.hot import HotRoutes
+from allocator.web.hot import ROUTES, HotRoutes
+from allocator.web.meter import Meter
 from allocator.web.problems import MEDIA_TYPE, problem
 from allocator.web.routing import Request
 
@@ -23,6 +27,12 @@ HANDLERS = [
     for module in pkgutil.iter_modules(routes.__path__, f"{routes.__name__}.")
     for handler in import_module(module.name).routes
 ]
+ENDPOINTS = [("POST", path) for path in ROUTES] + [
+    (method, re.sub(r":\w+}", "}", path))
+    for handler in HANDLERS
+    for method in handler.http_methods
+    for path in handler.paths
+]
 
 
 def _respond(_: Request, error: Exception) -> Response[bytes]:
@@ -31,19 +41,27 @@ def _respond(_: Request, error: Exception) -> Response[bytes]:
     return Response(body, status_code=status, headers=headers, media_type=MEDIA_TYPE)
 
 
+async def _limit_rate(connection: Connection, handler: BaseRouteHandler) -> None:
+    """Of the open routes, those that take a POST do work for a stranger. The rest are files and probes."""
+    if handler.opt.get("access") is Role.ANYONE and connection.scope.get("method") == "POST":
+        headers = headers_of(connection.scope)
+        if b"authorization" not in headers:
+            connection.app.state.gate.rate_limit.charge(connection.client, headers.get(b"x-forwarded-for"))
+
+
 def create_app(settings: Settings) -> Front:
     services = Services(settings)
-    gate = Gate(services)
+    gate, meter = Gate(services), Meter(settings.metrics, ENDPOINTS)
     app = Litestar(
         HANDLERS,
         cache_control=CacheControlHeader(no_store=True),
         dependencies={"services": Provide(lambda: services, sync_to_thread=False)},
         exception_handlers={Exception: _respond},
-        guards=[guard],
-        lifespan=[lambda _: services.running()],
+        guards=[guard, _limit_rate] if gate.rate_limit else [guard],
+        lifespan=[lambda _: meter.running(), lambda _: services.running()],
         logging_config=None,
         openapi_config=None,
         response_headers={"x-content-type-options": "nosniff"},
-        state=State({"gate": gate, "services": services}),
+        state=State({"gate": gate, "meter": meter, "services": services}),
     )
-    return Front(app, HotRoutes(services, gate), gate)
+    return Front(app, HotRoutes(services, gate, meter), gate, meter)

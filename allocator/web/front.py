@@ -1,15 +1,18 @@
-"""The ASGI application: the hot routes and CORS, ahead of Litestar."""
+"""The ASGI application: the hot routes, CORS and the timing of requests, ahead of Litestar."""
 
 import asyncio
+from time import perf_counter
 from typing import Any
 
 from litestar.exceptions import MethodNotAllowedException
 from litestar.types import ASGIApp
+from litestar.utils import normalize_path
 
 from allocator.model.errors import AllocatorError
 from allocator.web.bodies import LARGEST_BATCH_BODY, LARGEST_OPEN_BODY, read_body
 from allocator.web.gate import Gate, Headers
 from allocator.web.hot import ROUTES, HotRoutes, Sender, send_problem
+from allocator.web.meter import Meter
 
 # What a page on another site may call. No other route gets CORS headers.
 CROSS_ORIGIN = ("/ofrep/", "/v1/beacon", "/allocator.", "/healthz", "/readyz", "/openapi.json")
@@ -21,43 +24,61 @@ PREFLIGHT: Headers = (
 )
 
 
+def headers_of(scope: Any) -> dict[bytes, bytes]:
+    """A proxy may add a line of X-Forwarded-For instead of extending the last."""
+    hops = [value for name, value in scope["headers"] if name == b"x-forwarded-for"]
+    return dict(scope["headers"]) | {b"x-forwarded-for": b",".join(hops)}
+
+
 class Front:
-    def __init__(self, app: ASGIApp, hot: HotRoutes, gate: Gate) -> None:
-        self.app, self.hot, self._gate = app, hot, gate
+    def __init__(self, app: ASGIApp, hot: HotRoutes, gate: Gate, meter: Meter) -> None:
+        self.app, self.hot, self._gate, self._meter = app, hot, gate, meter
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        path = scope.get("path", "")
-        if scope["type"] != "http" or not (path in ROUTES or path.startswith(CROSS_ORIGIN)):
+        if scope["type"] != "http":
             return await self.app(scope, receive, send)
 
-        headers = dict(scope["headers"])
+        # As Litestar will read it, or `//ofrep/...` would reach its route without the check of its origin.
+        path, method, started = normalize_path(scope["path"]), scope["method"], perf_counter()
+        cors: Headers = ()
+
+        def note(status: int) -> None:
+            endpoint = (method, scope.get("path_template", path))
+            self._meter.durations(endpoint, status).append(perf_counter() - started)
+
+        async def send_for_litestar(message: Any) -> None:
+            if message["type"] == "http.response.start":
+                note(message["status"])
+                if cors:
+                    message["headers"] = [*message["headers"], *cors, *EXPOSED]
+            await send(message)
+
+        if not (path in ROUTES or path.startswith(CROSS_ORIGIN)):
+            return await self.app(scope, receive, send_for_litestar)
+
+        headers = headers_of(scope)
         sender = Sender.of(headers)
         answer: asyncio.Future[tuple[int, Headers, bytes]] = asyncio.get_running_loop().create_future()
-        cors: Headers = ()
 
         def reply(status: int, headers: Headers, body: bytes) -> None:
             if not answer.done():
                 answer.set_result((status, headers, body))
 
-        async def send_with_cors(message: Any) -> None:
-            if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *cors, *EXPOSED]
-            await send(message)
-
         try:
             cors = self._gate.cors(sender.origin)
-            if scope["method"] == "OPTIONS":
+            if method == "OPTIONS":
+                note(200)
                 reply(200, cors + PREFLIGHT, b"")
             elif path not in ROUTES:
-                return await self.app(scope, receive, send_with_cors)
-            elif scope["method"] != "POST":
+                return await self.app(scope, receive, send_for_litestar)
+            elif method != "POST":
                 raise MethodNotAllowedException(f"{path} takes POST", headers={"allow": "POST, OPTIONS"})
             else:
                 limit = LARGEST_BATCH_BODY if self._gate.role(sender.authorization) else LARGEST_OPEN_BODY
                 body = await read_body(receive, headers.get(b"content-length"), limit)
-                self.hot.handle(ROUTES[path], sender, body, reply)
+                self.hot.handle(ROUTES[path], sender, body, reply, scope["client"])
         except (AllocatorError, MethodNotAllowedException) as error:
-            send_problem(error, cors, reply)
+            note(send_problem(error, cors, reply))
 
         status, sent, body = await answer
         length = (b"content-length", b"%d" % len(body))

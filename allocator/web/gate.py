@@ -5,6 +5,7 @@ from hmac import compare_digest
 from allocator.model.errors import Forbidden, Unauthorized
 from allocator.service.caller import Role
 from allocator.service.services import Services
+from allocator.web.rate_limit import RateLimit
 
 Headers = tuple[tuple[bytes, bytes], ...]
 
@@ -15,7 +16,9 @@ VARY: Headers = ((b"vary", b"origin"),)
 class Gate:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._origins = {origin.lower().rstrip("/").encode() for origin in services.settings.origins}
+        settings = services.settings
+        self._origins = {origin.lower().rstrip("/").encode() for origin in settings.origins}
+        self.rate_limit = RateLimit(settings.rate_limit, settings) if settings.rate_limit else None
 
     def role(self, authorization: bytes | None) -> Role:
         """A wrong token is an error, never a fall to "anyone"."""

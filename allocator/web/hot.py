@@ -1,6 +1,7 @@
 """Assignments and events, for both ways in: front.py (any request) and protocol.py (usual ones)."""
 
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any, NamedTuple
 
 from msgspec import json
@@ -20,7 +21,9 @@ from allocator.service.recorder import COUNTED, DUPLICATE, UNMATCHED
 from allocator.service.services import Services
 from allocator.web.bodies import decode
 from allocator.web.gate import Gate, Headers
+from allocator.web.meter import Endpoint, Meter
 from allocator.web.problems import problem
+from allocator.web.rate_limit import Peer
 from allocator.web.routing import spec
 
 JSON: Headers = ((b"content-type", b"application/json"),)
@@ -47,16 +50,20 @@ class Sender(NamedTuple):
     authorization: bytes | None
     origin: bytes | None
     user_agent: str
+    forwarded_for: bytes | None
 
     @classmethod
     def of(cls, headers: dict[bytes, bytes]) -> "Sender":
         user_agent = headers.get(b"user-agent", b"").decode("latin-1")
-        return cls(headers.get(b"authorization"), headers.get(b"origin"), user_agent)
+        forwarded_for = headers.get(b"x-forwarded-for")
+        return cls(headers.get(b"authorization"), headers.get(b"origin"), user_agent, forwarded_for)
 
 
-def send_problem(error: Exception, cors: Headers, send: Send) -> None:
+def send_problem(error: Exception, cors: Headers, send: Send) -> int:
     status, headers, body = problem(error)
+    headers["access-control-expose-headers"] = "retry-after"
     send(status, cors + tuple((name.encode(), value.encode()) for name, value in headers.items()), body)
+    return status
 
 
 def _check_size(items: list[Any], caller: Caller) -> None:
@@ -66,14 +73,23 @@ def _check_size(items: list[Any], caller: Caller) -> None:
         raise Forbidden(f"a batch of over {LARGEST_OPEN_BATCH} items needs the server token")
 
 
+class Timing:
+    """Where a route notes how long its answers took."""
+
+    def __init__(self, meter: Meter, endpoint: Endpoint) -> None:
+        self.meter, self.endpoint = meter, endpoint
+        self.successes = meter.durations(endpoint, 200)
+
+
 class Exchange:
     """One request, from its body to its answer."""
 
-    __slots__ = ("caller", "cors", "send", "services")
+    __slots__ = ("caller", "cors", "send", "services", "started", "timing")
     caller: Caller
 
-    def __init__(self, services: Services, send: Send) -> None:
-        self.services, self.send = services, send
+    def __init__(self, services: Services, send: Send, timing: Timing) -> None:
+        self.services, self.send, self.timing = services, send, timing
+        self.started = perf_counter()
         self.cors: Headers = ()
 
     def assign(self, body: bytes) -> None:
@@ -86,7 +102,7 @@ class Exchange:
         elif outcome.variant is None:
             self.fail(NotFound(f"there is no `experiment` {outcome.experiment!r}"))
         else:
-            self.send(200, self.cors + JSON, _encode(outcome))
+            self._succeed(outcome)
 
     def assign_batch(self, body: bytes) -> None:
         requests = decode(body, _many)
@@ -99,7 +115,7 @@ class Exchange:
         elif refusals := [outcome for outcome in outcomes if isinstance(outcome, AllocatorError)]:
             self.fail(refusals[0])
         else:
-            self.send(200, self.cors + JSON, _encode(outcomes))
+            self._succeed(outcomes)
 
     def events(self, body: bytes) -> None:
         events = decode(body, _events)
@@ -113,10 +129,15 @@ class Exchange:
         if not isinstance(outcomes, list):
             return self.fail(outcomes)
         totals = map(outcomes.count, (COUNTED, DUPLICATE, UNMATCHED)) if self.caller.role else ()
-        return self.send(200, self.cors + JSON, _encode(Receipt(len(outcomes), *totals)))
+        return self._succeed(Receipt(len(outcomes), *totals))
+
+    def _succeed(self, answer: object) -> None:
+        self.timing.successes.append(perf_counter() - self.started)
+        self.send(200, self.cors + JSON, _encode(answer))
 
     def fail(self, error: Exception) -> None:
-        send_problem(error, self.cors, self.send)
+        seconds, status = perf_counter() - self.started, send_problem(error, self.cors, self.send)
+        self.timing.meter.durations(self.timing.endpoint, status).append(seconds)
 
 
 Route = Callable[[Exchange, bytes], None]
@@ -126,14 +147,17 @@ ROUTES: dict[str, Route] = dict(
 
 
 class HotRoutes:
-    def __init__(self, services: Services, gate: Gate) -> None:
-        self._services, self._gate = services, gate
+    def __init__(self, services: Services, gate: Gate, meter: Meter) -> None:
+        self._services, self._gate, self._rate_limit = services, gate, gate.rate_limit
+        self._timings = {route: Timing(meter, ("POST", path)) for path, route in ROUTES.items()}
 
-    def handle(self, route: Route, sender: Sender, body: bytes, send: Send) -> None:
+    def handle(self, route: Route, sender: Sender, body: bytes, send: Send, peer: Peer = None) -> None:
         """`send` is called exactly once: now, or when Redis has answered."""
-        exchange = Exchange(self._services, send)
+        exchange = Exchange(self._services, send, self._timings[route])
         try:
             exchange.cors = self._gate.cors(sender.origin)
+            if self._rate_limit and sender.authorization is None:
+                self._rate_limit.charge(peer, sender.forwarded_for)
             exchange.caller = Caller(self._gate.role(sender.authorization), sender.user_agent)
             route(exchange, body)
         except Exception as error:

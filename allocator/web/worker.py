@@ -23,7 +23,7 @@ def run_worker(settings: Settings, sock: socket.socket) -> None:
         interface="asgi3",
         lifespan="on",
         log_config=None,
-        log_level="warning",
+        log_level="error",  # its warnings are of malformed requests, with which anyone could fill the log
         access_log=False,
         server_header=False,
         proxy_headers=False,

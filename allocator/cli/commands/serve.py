@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -24,6 +26,8 @@ class ServeOptions:
     admin_token: str | None
     server_token: str | None
     allow_volatile_redis: bool
+    rate_limit: int | None
+    trusted_proxies: tuple[IPv4Network | IPv6Network, ...]
 
 
 def _host(text: str) -> str:
@@ -65,9 +69,16 @@ def _origin(text: str) -> str:
     raise ValueError(f"{text!r} is not an origin such as https://shop.example")
 
 
-def _origins(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+def _proxy(text: str) -> IPv4Network | IPv6Network:
     try:
-        return tuple(_origin(text) for texts in given for text in texts.removesuffix(",").split(","))
+        return ip_network(text.strip())
+    except ValueError:
+        raise ValueError(f"{text!r} is not an address or a network such as 10.0.0.0/8") from None
+
+
+def _each(read: Callable[[str], Any], _context: Any, _option: Any, given: tuple[str, ...]) -> tuple[Any, ...]:
+    try:
+        return tuple(read(text) for texts in given for text in texts.removesuffix(",").split(","))
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
 
@@ -93,13 +104,27 @@ OPTIONS = [
         "--origin",
         "origins",
         multiple=True,
-        callback=_origins,
+        callback=partial(_each, _origin),
         metavar="ORIGIN",
         help="Let only this site's pages call from a browser. Repeat it for more sites.",
     ),
     _option("--admin-token", type=_token, metavar="TOKEN", help="Instead of the generated one."),
     _option("--server-token", type=_token, metavar="TOKEN", help="Instead of the generated one."),
     _option("--allow-volatile-redis", is_flag=True, help="Accept a Redis that loses data when it restarts."),
+    _option(
+        "--rate-limit",
+        type=click.IntRange(1, 10**9),
+        metavar="N",
+        help="Let one address send N requests a minute without a token. By default there is no limit.",
+    ),
+    _option(
+        "--trusted-proxy",
+        "trusted_proxies",
+        multiple=True,
+        callback=partial(_each, _proxy),
+        metavar="NETWORK",
+        help="Believe X-Forwarded-For from this address or network. Repeat it for more.",
+    ),
 ]
 
 
@@ -118,7 +143,10 @@ def serve(**options: Any) -> None:
     Give tokens and passwords by variable: other users of this machine can read a command line.
     """
     from allocator.cli.serving import serving
+    from allocator.service.logs import configure_logging
 
+    # The workers and the monitor are forked, and so inherit it.
+    configure_logging(options["redis_url"], options["admin_token"], options["server_token"])
     with serving(ServeOptions(**options)) as server:
         server.supervise()
 
