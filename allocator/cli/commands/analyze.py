@@ -1,0 +1,69 @@
+"""`allocator analyze`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--variant", metavar="COL", required=True, help="The column that names the variant.")
+@click.option(
+    "--metric",
+    metavar="NAME[:TYPE]",
+    multiple=True,
+    required=True,
+    help="A column, or with --event an event. TYPE is conversion, count, value or ratio (A/B:ratio). "
+    "A metric's other fields may follow: revenue:value,cap=500. Repeat it; the first is primary.",
+)
+@click.option("--control", metavar="NAME", help='The baseline, unless a variant is called "control".')
+@click.option("--subject", metavar="COL", help="Ids. Without it, a row is a subject.")
+@click.option("--time", metavar="COL", help="Decides which of a subject's rows is first.")
+@click.option("--event", metavar="COL", help="Read a log of events, named in this column.")
+@click.option("--value", metavar="COL", help="The events' amounts.")
+@click.option("--trials", metavar="COL", help="Read a table of totals, with this many subjects a row.")
+@click.option("--window", metavar="DURATION", help="Count events for this long after enrolment, such as P7D.")
+@click.option("--weights", metavar="A=1,B=2", help="The intended split.  [default: equal]")
+@click.option("--covariate", metavar="[METRIC=]COL", multiple=True, help="A pre-experiment value, for CUPED.")
+@click.option("--segment", metavar="COL", multiple=True, help="Also give results by this attribute.")
+@click.option("--pair", metavar="COL", help="Rows with the same value here are a pair.")
+@click.option("--factor", metavar="COL", help="A second factor, for two-way ANOVA.")
+@click.option("--goal", type=click.Choice(["increase", "decrease"]), help="Of the primary metric.")
+@click.option("--prior", metavar="alpha=1,beta=1", help="Of the primary metric.")
+@click.option("--alpha", type=float, help="The significance level.  [default: 0.05]")
+@click.option("--mde", type=float, help="The relative effect that matters.  [default: 0.1]")
+@click.option("--sides", type=click.IntRange(1, 2), help="1 tests only for the metric's goal.  [default: 2]")
+@click.option("--planned-subjects", type=int, help="The planned total, for the sequential test.")
+@click.option("--correction", type=click.Choice(CORRECTIONS), help="For many comparisons.  [default: holm]")
+@click.option("--compare", type=click.Choice(["control", "all"]), help="Which pairs.  [default: control]")
+@click.option("--resamples", type=int, help="For permutations and the bootstrap.  [default: 9999]")
+@click.option("--seed", type=int, help="Of the resampling.  [default: 0]")
+@click.option("--replacement", is_flag=True, help="Draw permutation tests with replacement.")
+@click.option("--empty", type=click.Choice(["zero", "drop"]), help="What a metric's empty cell means.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where it is unclear.")
+@click.option("--time-format", metavar="FORMAT", help="Such as '%d/%m/%Y %H:%M', where it is unclear.")
+@click.option("--encoding", type=click.Choice(["utf-8", "utf-16", "latin-1"]), help="[default: utf-8]")
+@click.option("--sheet", metavar="NAME", help="Of a workbook that has several.")
+@click.option("--json", "as_json", is_flag=True, help="Write one JSON document.")
+def analyze(file: Path, as_json: bool, **options: Any) -> None:
+    """Analyse an experiment in a CSV, Parquet, JSON Lines or xlsx file."""
+    import msgspec
+
+    from allocator.cli.analysis_view import analysis_view, progress_bar
+    from allocator.cli.screen import console
+
+    with progress_bar() as progress:
+        from allocator.offline import analysis
+
+        given = {name: value for name, value in options.items() if value is not None}
+        findings = analysis.analyze(file, progress=progress, **given)
+    if as_json:
+        click.echo(msgspec.json.format(msgspec.json.encode(findings)))
+    else:
+        console().print(analysis_view(findings))
+
+
+commands = [analyze]

@@ -1,0 +1,119 @@
+"""Every format becomes one `Table` of text, so that a cell means the same wherever it came from."""
+
+import csv
+import glob
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import duckdb
+from duckdb import DuckDBPyConnection
+from python_calamine import CalamineError, CalamineWorkbook
+
+from allocator.model.errors import Invalid
+from allocator.offline.files import layouts
+from allocator.offline.files.layouts import Layout
+from allocator.offline.files.table import Table, listed
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+JSON = (".jsonl", ".ndjson", ".json")
+
+
+@contextmanager
+def opened(
+    data: Any, columns: list[str], *, sheet: str | None = None, encoding: str = "utf-8"
+) -> Iterator[Table]:
+    """`data` is a path or a data frame."""
+    with TemporaryDirectory() as scratch:
+        settings: dict[str, Any] = {"temp_directory": scratch, "autoinstall_known_extensions": False}
+        with duckdb.connect(config=settings) as database:
+            database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false").fetchall()
+            columns = list(dict.fromkeys(columns))
+            try:
+                if isinstance(data, str | PathLike):
+                    layout = _file(database, Path(data), columns, sheet, encoding, Path(scratch))
+                else:
+                    database.register("frame", data)
+                    layout = layouts.typed(database, "frame", {}, columns)
+                table = _load(database, layout, columns)
+            except (duckdb.Error, csv.Error, CalamineError) as error:
+                raise Invalid(f"cannot read the table: {_cause(error)}") from None
+            yield table
+
+
+def _cause(error: Exception) -> str:
+    text = re.split(r"\n\s*(?:Possible|The search space|LINE \d|Try )", str(error))[0]
+    cause = " ".join(text.split()).removeprefix("Invalid Input Error: ")[:400]
+    return cause + " Save it as UTF-8, or give --encoding latin-1 or utf-16." * ("encoded" in text)
+
+
+def _file(
+    database: DuckDBPyConnection,
+    path: Path,
+    columns: list[str],
+    sheet: str | None,
+    encoding: str,
+    scratch: Path,
+) -> Layout:
+    path = path.expanduser()
+    if not path.is_file():
+        raise Invalid(f"{path} is not a file" if path.exists() else f"there is no file {path}")
+    if not path.stat().st_size:
+        raise Invalid(f"{path} is empty")
+    name = path.name.lower()
+    kind = Path(name.removesuffix(".gz")).suffix
+    where = {"path": glob.escape(str(path.absolute()))}
+    if kind in (".parquet", ".pq"):
+        return layouts.typed(database, "read_parquet($path, hive_partitioning = false)", where, columns)
+    where["compression"] = "gzip" if name.endswith(".gz") else "none"
+    if kind in JSON:
+        return layouts.json(database, where, columns)
+    if kind in WORKBOOKS:
+        where["path"] = glob.escape(str(_sheet_as_csv(path, sheet, scratch / "sheet.csv")))
+        return layouts.delimited(database, where | {"encoding": "utf-8"}, columns)
+    return layouts.delimited(database, where | {"encoding": encoding}, columns)
+
+
+def _sheet_as_csv(path: Path, sheet: str | None, target: Path) -> Path:
+    with CalamineWorkbook.from_path(path) as book, target.open("w", encoding="utf-8", newline="") as out:
+        if sheet is not None and sheet not in book.sheet_names:
+            raise Invalid(f"there is no sheet {sheet!r}; the sheets are {listed(book.sheet_names)}")
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False)
+            for name in ([sheet] if sheet else book.sheet_names)
+        }
+        filled = [name for name, one in sheets.items() if one.height]
+        if len(filled) != 1:
+            raise Invalid(f"choose a --sheet among {listed(filled)}" if filled else "the sheet is empty")
+        # A spreadsheet has no integers, and the id 17 must not become 17.0.
+        csv.writer(out, quoting=csv.QUOTE_ALL).writerows(
+            [
+                int(cell) if isinstance(cell, float) and abs(cell) < 1e15 and not cell % 1 else cell
+                for cell in row
+            ]
+            for row in sheets[filled[0]].to_python(skip_empty_area=False)
+        )
+    return target
+
+
+def _load(database: DuckDBPyConnection, layout: Layout, columns: list[str]) -> Table:
+    fields = {column: f"c{at}" for at, column in enumerate(columns)}
+    cells = ", ".join(f"{layouts.trimmed(f'({cell})')} AS c{at}" for at, cell in enumerate(layout.cells))
+    database.execute(
+        f'CREATE TABLE cells AS SELECT "#" AS line, {layout.misshapen} AS misshapen, {cells} '
+        f'FROM (SELECT row_number() OVER () AS "#", * FROM {layout.relation}) AS source WHERE {layout.keep}',
+        layout.parameters | {"spaces": layouts.SPACES},
+    ).fetchall()
+    [(rows, odd)] = database.execute("SELECT count(*), min(line) FILTER (misshapen) FROM cells").fetchall()
+    if odd:
+        raise Invalid(
+            f"row {odd} has more or fewer cells than the header, so they may be in the wrong columns; "
+            f"look for a stray {layout.separator!r} or quote, or a line that is not data"
+        )
+    if not rows:
+        raise Invalid("the table has a header but no rows")
+    return Table(database, fields, rows, layout.separator)

@@ -1,0 +1,1 @@
+"""From a `Study` to its status and its fixed-horizon tests."""

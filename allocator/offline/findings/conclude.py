@@ -1,0 +1,95 @@
+"""All that can be said of a study."""
+
+from itertools import combinations
+from typing import TYPE_CHECKING, Any, get_args
+
+import msgspec
+import numpy as np
+from scipy import stats
+
+from allocator.metrics.strata import stratify
+from allocator.model.classical import Correction, Correlation, Findings, Method, TestedMetric
+from allocator.model.tally import outcomes
+from allocator.offline.findings.figures import extended, outcome
+from allocator.offline.findings.metrics import untested, with_tests
+from allocator.offline.study import Progress, Study, silent
+from allocator.results.numbers import plain
+from allocator.results.status import status
+from allocator.stats import fixed
+from allocator.stats.corrections import corrected
+from allocator.stats.resampling import Resampler
+
+
+class Analyzed(Findings, dict=True):
+    """The findings, which keep the `study` that they came from. It is no part of the document."""
+
+    if TYPE_CHECKING:
+        study: Study
+
+    def to_dict(self) -> dict[str, Any]:
+        document: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
+        return document
+
+
+def conclude(study: Study, method: Method, progress: Progress = silent) -> Analyzed:
+    """Fixed-horizon tests pool all subjects, so there are none where weights varied."""
+    experiment, counts = study.experiment, study.counts
+    live = status(experiment, counts, study.standing, compare_all=method.compare_all)
+    strata = stratify(counts.epochs)
+    filled = np.flatnonzero(counts.subjects[:, 0].sum(axis=1))
+    steady = experiment.policy.type == "fixed" and len(set(strata.labels[filled])) == 1
+
+    resampler, metrics = Resampler(method.resamples, method.seed, method.replacement), []
+    for at, result in enumerate(live.metrics):
+        progress(f"Testing {result.key}", 0.65 + 0.3 * at / len(live.metrics))
+        metrics.append(with_tests(study, result, resampler) if steady else untested(result))
+    _correct(metrics, method.correction, experiment.analysis.alpha)
+
+    progress("Correlating the metrics", 0.95)
+    split = None
+    if steady:
+        subjects = counts.subjects[:, 0].sum(axis=0)
+        split = outcome(fixed.goodness_of_fit(subjects, counts.epochs.weights[filled[0]]))
+    analyzed = extended(
+        live,
+        Analyzed,
+        metrics=metrics,
+        source=study.source,
+        method=method,
+        alpha=experiment.analysis.alpha,
+        sides=experiment.analysis.sides,
+        split_chi_square=split,
+        correlations=_correlations(study),
+    )
+    analyzed.study = study
+    return analyzed
+
+
+def _correct(metrics: list[TestedMetric], chosen: Correction, alpha: float) -> None:
+    """The family is the leading test of every comparison of every metric."""
+    leads = [one.lead for metric in metrics for one in metric.comparisons if one.lead]
+    p_values = np.array([lead.p_value for lead in leads], dtype=np.float64)
+    for correction in get_args(Correction) if leads else ():
+        for lead, p_value in zip(leads, plain(corrected(p_values, correction)), strict=True):
+            lead.corrected[correction] = p_value
+            if correction == chosen:
+                lead.significant = p_value is not None and p_value < alpha
+
+
+def _correlations(study: Study) -> list[Correlation]:
+    """Over all subjects, whatever their variant."""
+    subjects = study.subjects
+    if subjects is None or len(subjects.totals) < 2:
+        return []
+    values = {
+        key: outcomes(study.experiment.metric(key), totals)
+        for key, totals in subjects.totals.items()
+        if study.counts.metrics[key].outcome.n[:, 0].sum() == len(totals)
+    }
+    ranks = {key: stats.rankdata(each) for key, each in values.items()}
+    return [
+        Correlation(
+            (x, y), outcome(fixed.pearson(values[x], values[y])), outcome(fixed.pearson(ranks[x], ranks[y]))
+        )
+        for x, y in combinations(values, 2)
+    ]

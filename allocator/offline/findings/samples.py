@@ -1,0 +1,92 @@
+"""One metric's data, variant by variant, in the forms that the tests take."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from allocator.model.metric import Metric
+from allocator.model.moments import Floats
+from allocator.model.status import VariantResult
+from allocator.model.tally import outcomes
+from allocator.offline.study import Study
+from allocator.stats.arrays import quietly
+from allocator.stats.fixed import Rate
+from allocator.stats.resampling import Resampler
+from allocator.stats.urn import Urn
+
+
+@dataclass(frozen=True)
+class Samples:
+    study: Study
+    metric: Metric
+    seen: list[VariantResult]
+    resampler: Resampler
+
+    @property
+    def direction(self) -> int:
+        return self.metric.sign if self._sides == 1 else 0
+
+    @property
+    def tail(self) -> float:
+        return self.study.experiment.analysis.alpha / self._sides
+
+    @property
+    def _sides(self) -> int:
+        return 2 if self.metric.guardrail else self.study.experiment.analysis.sides
+
+    @cached_property
+    def sizes(self) -> Floats:
+        return np.array([one.subjects for one in self.seen], dtype=np.float64)
+
+    @cached_property
+    def means(self) -> Floats:
+        return np.array([one.mean for one in self.seen], dtype=np.float64)
+
+    @cached_property
+    def sds(self) -> Floats:
+        return np.array([one.sd for one in self.seen], dtype=np.float64)
+
+    @cached_property
+    @quietly
+    def variances(self) -> Floats:
+        """Of the means."""
+        return self.sds**2 / self.sizes
+
+    @cached_property
+    def rates(self) -> list[Rate] | None:
+        if self.metric.type != "conversion":
+            return None
+        return [Rate(one.conversions, one.subjects) for one in self.seen]
+
+    @cached_property
+    def values(self) -> list[Floats] | None:
+        """None for a ratio, a table of totals, and a metric that covers only some of the subjects."""
+        subjects = self.study.subjects
+        if subjects is None or self.metric.type == "ratio" or self.sizes.sum() != len(subjects.variant):
+            return None
+        each = outcomes(self.metric, subjects.totals[self.metric.key])
+        return [each[subjects.variant == at] for at in range(len(self.seen))]
+
+    def paired(self, a: int, b: int) -> tuple[Floats, Floats]:
+        """The values of the pairs that have both variants."""
+        subjects, pairs = self.study.subjects, self.study.pairs
+        assert subjects
+        assert self.values
+        assert pairs is not None
+        table = np.full((2, pairs.max() + 1), np.nan)
+        for row, at in zip(table, (a, b), strict=True):
+            row[pairs[subjects.variant == at]] = self.values[at]
+        first, second = table[:, ~np.isnan(table).any(axis=0)]
+        return first, second
+
+    @cached_property
+    def resampled(self) -> list[Floats | None]:
+        """Each variant's bootstrap means."""
+        found: list[Floats | None] = [None] * len(self.seen)
+        for at in np.flatnonzero(self.sizes > 1).tolist():
+            if self.rates:
+                found[at] = self.resampler.bootstrap(Urn.of_rate(*self.rates[at]), at)
+            elif self.values:
+                found[at] = self.resampler.bootstrap(Urn.of(self.values[at]), at)
+        return found

@@ -1,0 +1,1 @@
+"""From a table to a `Study`: what the live service would have counted."""

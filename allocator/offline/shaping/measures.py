@@ -1,0 +1,109 @@
+"""One metric's net total for each subject, from a column of its own or from a log of events."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from allocator.model.errors import Invalid
+from allocator.model.fields import seconds
+from allocator.model.metric import Metric
+from allocator.model.moments import Floats
+from allocator.offline.files.numbers import numbers
+from allocator.offline.files.table import Labels, Table, listed
+from allocator.offline.shaping.enrolment import Enrolment
+from allocator.offline.shaping.reading import Reading, Wanted
+from allocator.stats.arrays import Bools
+
+UNCLEAR = "may mean zero or unknown; give --empty zero, or --empty drop to leave such subjects out"
+
+
+class Measure(NamedTuple):
+    metric: Metric
+    totals: Floats  # NaN without an event
+    uncounted: dict[str, int]
+
+
+class Measurer:
+    def __init__(self, table: Table, reading: Reading, enrolment: Enrolment) -> None:
+        self.table, self.reading, self.enrolment = table, reading, enrolment
+        self.notes: list[str] = []
+        self.dropped: Bools = np.zeros(len(enrolment.first), dtype=bool)
+
+    def measure(self, wanted: Wanted) -> Measure:
+        metric, amounts, happened = self._logged(wanted) if self.reading.event else self._tabled(wanted)
+        uncounted = {}
+        for reason, rows in self.enrolment.missed(
+            seconds(metric.window) if wanted.windowed else None
+        ).items():
+            if count := int((happened & rows).sum()):
+                uncounted[reason] = count
+                happened = happened & ~rows
+        subject, amounts, size = self.enrolment.subject[happened], amounts[happened], len(self.dropped)
+        totals = np.bincount(subject, amounts, size).astype(np.float64)
+        # 0.1 + 0.2 − 0.3 is a full refund, not a purchase of 5e-17.
+        totals[np.abs(totals) < 1e-12 * np.bincount(subject, np.abs(amounts), size) / 2] = 0
+        totals[np.bincount(subject, minlength=size) == 0] = np.nan
+        return Measure(metric, totals, uncounted)
+
+    def _tabled(self, wanted: Wanted) -> tuple[Metric, Floats, Bools]:
+        metric, column = wanted.metric, wanted.source
+        amounts = numbers(self.table, column, self.reading.decimal)
+        empty = np.isnan(amounts)
+        if empty.all():
+            raise Invalid(f"column {column!r} has no values")
+        other = ~empty & (amounts != 0) & (amounts != 1)
+        if not wanted.typed and other.any():
+            if metric.prior and metric.prior.alpha:
+                self.table.require(other, column, "is not yes or no, as a prior of `alpha` and `beta` needs")
+            metric = replace(metric, type="value")
+            self.notes.append(f"{column} has numbers other than 0 and 1, so it is read as a value.")
+        if metric.type == "conversion":
+            self.table.require(other, column, f"is not yes or no; for amounts, give --metric {column}:value")
+        elif metric.type == "count":
+            self.table.require((amounts < 0) | (amounts % 1 > 0), column, "is not a count")
+        # A column of nothing but ticks leaves the others blank.
+        if metric.type != "conversion" or (amounts == 0).any() or self.reading.empty:
+            self._settle(empty, column)
+        elif empty.any():
+            self.notes.append(f"{column} has no zeros, so its {empty.sum():,} empty cells count as no.")
+        return metric, amounts, ~empty & (amounts != 0)
+
+    def _logged(self, wanted: Wanted) -> tuple[Metric, Floats, Bools]:
+        code = self._events.find(wanted.source)
+        if code is None:
+            raise Invalid(
+                f"column {self.reading.event!r} never says {wanted.source!r}; "
+                f"its events are {listed(self._events.names)}"
+            )
+        happened = self._events.codes == code
+        if wanted.metric.type == "value":
+            assert self.reading.value
+            self._settle(happened & np.isnan(self._values), self.reading.value)
+            return wanted.metric, np.nan_to_num(self._values), happened
+        if self.reading.value:
+            happened &= ~(self._values < 0)  # a refund changes value metrics only
+        return wanted.metric, np.ones(self.table.rows), happened
+
+    @cached_property
+    def _events(self) -> Labels:
+        assert self.reading.event
+        events = self.table.labels(self.reading.event)
+        if unnamed := int((events.codes < 0).sum()):
+            self.notes.append(f"Rows that name no event, and so only enrol: {unnamed:,}.")
+        return events
+
+    @cached_property
+    def _values(self) -> Floats:
+        assert self.reading.value
+        return numbers(self.table, self.reading.value, self.reading.decimal)
+
+    def _settle(self, empty: Bools, column: str) -> None:
+        empty = empty & (self.enrolment.subject >= 0)
+        if self.reading.empty is None:
+            self.table.require(empty, column, UNCLEAR)
+        elif self.reading.empty == "drop":
+            self.dropped[self.enrolment.subject[empty]] = True
+        elif empty.any():
+            self.notes.append(f"Empty cells of {column} that count as 0: {empty.sum():,}.")

@@ -1,0 +1,177 @@
+"""What the user said about a table."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from allocator.model.errors import Invalid
+from allocator.model.experiment import Analysis
+from allocator.model.fields import require_distinct
+from allocator.model.metric import Metric
+
+T = TypeVar("T")
+
+MOST_METRICS, MOST_SEGMENTS = 20, 5
+# An experiment's metric always has a window. This one has closed for everyone when the table ends.
+NO_WINDOW = "PT0.001S"
+SPEC = re.compile(
+    r"(?P<key>.+?)(?::(?P<type>conversion|count|value|ratio))?(?P<fields>(?:,\s*[a-z_.]+=[^,]*)*)"
+)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A metric, and where it is in the table."""
+
+    metric: Metric
+    source: str  # a column, or with `event` a value of that column
+    typed: bool
+    windowed: bool
+    covariate: str | None
+    sd: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    variant: str
+    metrics: list[Wanted]
+    analysis: Analysis
+    control: str | None
+    weights: dict[str, float] | None
+    subject: str | None
+    time: str | None
+    event: str | None
+    value: str | None
+    trials: str | None
+    pair: str | None
+    factor: str | None
+    segments: list[str]
+    empty: Literal["zero", "drop"] | None
+    decimal: Literal[".", ","] | None
+    time_format: str | None
+
+    @property
+    def measured(self) -> list[Wanted]:
+        return [one for one in self.metrics if one.metric.type != "ratio"]
+
+    @property
+    def columns(self) -> list[str]:
+        named = [self.variant, self.subject, self.time, self.event, self.value, self.trials, self.pair]
+        for one in self.measured:
+            named += [None if self.event else one.source, one.covariate, one.sd]
+        return [name for name in (*named, self.factor, *self.segments) if name is not None]
+
+    def __post_init__(self) -> None:
+        require_distinct("segment", self.segments)
+        per_subject = self.subject or self.time or self.event or self.pair
+        valued = any(one.metric.type == "value" for one in self.metrics)
+        rules = {
+            "--event needs --subject, to tell whose events they are": self.event and not self.subject,
+            "--value needs --event; without it, a metric names its own column": self.value and not self.event,
+            "a value metric in a log of events needs --value": self.event and valued and not self.value,
+            "--window needs --subject and --time": any(one.windowed for one in self.metrics)
+            and not (self.time and self.subject),
+            "--trials cannot go with --subject, --time, --event or --pair": self.trials and per_subject,
+            "`sd` needs --trials": not self.trials and any(one.sd for one in self.metrics),
+            "--pair cannot go with a covariate, a ratio or --factor": self.pair
+            and (self.factor or any(one.covariate or one.metric.denominator for one in self.metrics)),
+            "give --pair without --subject where each subject has a row in each variant": self.pair
+            and self.pair == self.subject,
+            f"there may be at most {MOST_SEGMENTS} segments": len(self.segments) > MOST_SEGMENTS,
+        }
+        for message, broken in rules.items():
+            if broken:
+                raise Invalid(message)
+
+
+def checked(fields: Any, kind: type[T], name: str) -> T:
+    try:
+        return msgspec.convert(fields, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise Invalid(f"{name}: {str(error).replace('`$.', '`')}") from None
+
+
+def assignments(given: str | Mapping[str, Any], name: str) -> dict[str, Any]:
+    """From "a=1,b=2"."""
+    if not isinstance(given, str):
+        return {str(key): value for key, value in given.items()}
+    parts = [part.rpartition("=") for part in given.split(",") if part.strip()]
+    if not all(key.strip() for key, _, _ in parts):
+        raise Invalid(f"{name} takes NAME=VALUE,NAME=VALUE, not {given!r}")
+    require_distinct(name, (key.strip() for key, _, _ in parts))
+    return {key.strip(): value.strip() for key, _, value in parts}
+
+
+def wanted_metrics(
+    specs: Sequence[str | Mapping[str, Any]],
+    primary: dict[str, Any],
+    window: str | None,
+    covariates: list[str],
+    events: bool,
+) -> list[Wanted]:
+    """`primary` has fields for the first metric. A ratio's two metrics are added if they are not listed,
+    and in a log of `events` they are then counts.
+    """
+    described = [_fields(spec) for spec in specs]
+    if not described:
+        raise Invalid("give at least one --metric")
+    described[0] = primary | described[0]
+    keys: list[str] = []
+    for fields in described:
+        if fields["key"] in keys and "type" in fields:  # purchase, and purchase:value
+            fields.setdefault("event", fields["key"])
+            fields["key"] += f"_{fields['type']}"
+        keys.append(fields["key"])
+    for fields in list(described):
+        for part in (fields.get("numerator"), fields.get("denominator")):
+            if part and part not in keys:
+                keys.append(part)
+                described.append({"key": part} | ({"type": "count"} if events else {}))
+    require_distinct("metric", keys)
+    if len(keys) > MOST_METRICS:
+        raise Invalid(f"there may be at most {MOST_METRICS} metrics")
+
+    by_metric: dict[str | None, str] = {}
+    for text in covariates:
+        key, _, column = text.partition("=")
+        by_metric |= {key: column} if column and key in keys else {None: text}
+    if len(by_metric) < len(covariates):
+        raise Invalid("a metric takes one covariate; give each its own with --covariate METRIC=COLUMN")
+    wanted = [_wanted(one, window, by_metric.get(one["key"], by_metric.get(None))) for one in described]
+    if any(one.metric.type == "ratio" and one.metric.key in by_metric for one in wanted):
+        raise Invalid("a ratio metric takes no covariate")
+    return wanted
+
+
+def _fields(spec: str | Mapping[str, Any]) -> dict[str, Any]:
+    if isinstance(spec, str) and (found := SPEC.fullmatch(spec.strip())):
+        fields: dict[str, Any] = {"key": found["key"]} | ({"type": found["type"]} if found["type"] else {})
+        for name, value in assignments(found["fields"], "--metric").items():
+            if name.startswith("prior."):
+                fields.setdefault("prior", {})[name.removeprefix("prior.")] = value
+            else:
+                fields[name] = value
+    elif isinstance(spec, Mapping) and isinstance(spec.get("key"), str):
+        fields = dict(spec)
+    else:
+        raise Invalid(f"a metric is NAME[:TYPE], or a mapping with a `key`, not {spec!r}")
+    if fields.get("type") == "ratio" and "numerator" not in fields and fields["key"].count("/") == 1:
+        fields["numerator"], fields["denominator"] = fields["key"].split("/")
+    return fields
+
+
+def _wanted(fields: dict[str, Any], window: str | None, covariate: str | None) -> Wanted:
+    key, sd = fields["key"], fields.pop("sd", None)
+    source, window = str(fields.pop("event", key)), fields.get("window", window)
+    names = {name: fields[name] for name in ("key", "numerator", "denominator") if name in fields}
+    ratio = fields.get("type") == "ratio"
+    # A column's name need not be a valid key, so the check sees another.
+    stand_ins = dict.fromkeys(names, "metric") | ({} if ratio else {"window": window or NO_WINDOW})
+    if "type" not in fields and ("cap" in fields or "model" in fields or sd):
+        fields["type"] = "value"
+    metric = replace(checked(fields | stand_ins, Metric, f"metric {key!r}"), **names)
+    return Wanted(metric, source, "type" in fields, bool(window), None if ratio else covariate, sd)

@@ -1,0 +1,140 @@
+"""A table of subjects, a log of events or a table of totals, as a `Study`."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from allocator.model.classical import Source
+from allocator.model.counts import Counts, Epochs
+from allocator.model.errors import Invalid
+from allocator.model.experiment import Experiment, Variant
+from allocator.model.metric import Metric
+from allocator.model.moments import Floats, Ints, Moments, Sample
+from allocator.model.segments import EVERYONE
+from allocator.model.standing import Standing
+from allocator.model.tally import Subjects, outcomes, tally
+from allocator.offline.files.numbers import numbers
+from allocator.offline.files.table import Table
+from allocator.offline.files.times import times
+from allocator.offline.shaping import groups
+from allocator.offline.shaping.enrolment import enrol
+from allocator.offline.shaping.measures import Measurer
+from allocator.offline.shaping.reading import Reading
+from allocator.offline.shaping.totals import lines
+from allocator.offline.study import Progress, Study
+
+
+def shape(table: Table, reading: Reading, name: str, progress: Progress) -> Study:
+    progress("Finding the variants", 0.3)
+    variant, variants = groups.variants(table, reading)
+    if reading.trials:
+        return _of_totals(table, reading, name, variant, variants)
+
+    progress("Finding the subjects", 0.35)
+    ids = table.ids(reading.subject) if reading.subject else np.arange(table.rows)
+    order_only = not any(one.windowed for one in reading.metrics)
+    moments = times(table, reading.time, reading.time_format, order_only=order_only) if reading.time else None
+    enrolment = enrol(ids, variant, moments)
+
+    progress("Adding up the metrics", 0.5)
+    measurer = Measurer(table, reading, enrolment)
+    measures = {one.metric.key: measurer.measure(one) for one in reading.measured}
+    metrics = [measures.get(one.metric.key, one).metric for one in reading.metrics]
+    experiment = _experiment(reading, variants, metrics)
+    kept = ~measurer.dropped
+    rows = enrolment.first[kept]
+    if not len(rows):
+        raise Invalid("every subject has an empty cell, so --empty drop leaves nobody")
+
+    now = 1.0 if moments is None else float(moments.max()) + 1
+    enrolled = np.zeros(len(rows)) if moments is None else moments[rows]
+    epoch = _cohorts(experiment, enrolled, now)
+    axis, places = groups.segments(table, reading.segments, rows)
+    covariates = {
+        one.metric.key: numbers(table, one.covariate, reading.decimal)[rows]
+        for one in reading.measured
+        if one.covariate
+    }
+    totals = {key: measure.totals[kept] for key, measure in measures.items()}
+    subjects = Subjects(epoch, variant[rows], totals, covariates, places, enrolled)
+    counts = tally(experiment, _epochs(experiment, int(epoch.max()) + 1, enrolled.min()), subjects, axis)
+
+    repeats = 0 if reading.event else np.count_nonzero(np.bincount(enrolment.subject + 1)[1:] > 1)
+    tallies = {
+        "Subjects with several rows, which are added up": repeats,
+        "Rows left out because their subject has no variant": (enrolment.subject < 0).sum(),
+        "Subjects left out for an empty cell": measurer.dropped.sum(),
+        **{f"Subjects without a covariate for {key}": np.isnan(x).sum() for key, x in covariates.items()},
+    }
+    notes = [*(f"{what}: {count:,}." for what, count in tallies.items() if count), *measurer.notes]
+    source = Source(
+        "events" if reading.event else "subjects",
+        table.rows,
+        reading.weights is None,
+        enrolment.in_two_variants(variant),
+        list(dict.fromkeys(notes)),
+    )
+    standing = _standing(experiment, name, now)
+    standing.uncounted = {key: measure.uncounted for key, measure in measures.items()}
+    pairs = groups.pairs(table, reading.pair, rows, subjects.variant) if reading.pair else None
+    study = Study(experiment, counts, standing, source, subjects, pairs)
+    if not reading.factor:
+        return study
+    ones = np.ones(len(rows))
+    each = {
+        key: Moments(Sample.each(outcomes(measure.metric, totals[key]), ones), ones)
+        for key, measure in measures.items()
+    }
+    return _with_factor(study, table, reading.factor, rows, subjects.variant, each)
+
+
+def _of_totals(table: Table, reading: Reading, name: str, variant: Ints, variants: list[Variant]) -> Study:
+    each = lines(table, reading)
+    experiment = _experiment(reading, variants, [one.metric for one in reading.metrics])
+    rows = np.arange(table.rows)
+    axis, places = groups.segments(table, reading.segments, rows)
+    cells = np.concatenate([place * len(variants) + variant for place in (0, *places)])
+
+    def pooled(moments: Moments) -> Moments:
+        added = moments[np.tile(rows, len(places) + 1)].pool(cells, len(axis) * len(variants))
+        return added.map(lambda array: array.reshape(1, len(axis), len(variants)))
+
+    metrics = {key: pooled(moments) for key, moments in each.items()}
+    counts = Counts(_epochs(experiment, 1, 0.0), next(iter(metrics.values())).outcome.n, metrics, axis)
+    source = Source("totals", table.rows, reading.weights is None)
+    study = Study(experiment, counts, _standing(experiment, name, 1.0), source)
+    return _with_factor(study, table, reading.factor, rows, variant, each) if reading.factor else study
+
+
+def _experiment(reading: Reading, variants: list[Variant], metrics: list[Metric]) -> Experiment:
+    return Experiment(
+        variants=variants, metrics=metrics, analysis=reading.analysis, segments=[*reading.segments]
+    )
+
+
+def _cohorts(experiment: Experiment, enrolled: Floats, now: float) -> Ints:
+    """Subjects share an epoch if the same windows had closed for them when the table ends."""
+    windows = set(map(experiment.window, experiment.metrics))
+    return np.sum([enrolled + window >= now for window in windows], axis=0, dtype=np.intp)
+
+
+def _epochs(experiment: Experiment, size: int, opened: float) -> Epochs:
+    weights, start = np.tile(experiment.starting_weights(), (size, 1)), np.full(size, opened)
+    return Epochs(np.arange(size), np.zeros(size, dtype=np.intp), weights, start, start)
+
+
+def _standing(experiment: Experiment, name: str, now: float) -> Standing:
+    weights = {EVERYONE: experiment.starting_weights()}
+    return Standing(key=name, now=now, weights=weights, state="stopped", stopped_at=now)
+
+
+def _with_factor(
+    study: Study, table: Table, column: str, rows: Ints, variant: Ints, each: dict[str, Moments]
+) -> Study:
+    level, names = groups.levels(table, column, rows)
+    size = len(study.experiment.variants) * len(names)
+    cells = {
+        key: moments.pool(variant * len(names) + level, size).map(lambda array: array.reshape(-1, len(names)))
+        for key, moments in each.items()
+    }
+    return replace(study, factor=column, by_factor=cells)

@@ -1,0 +1,47 @@
+"""A table whose every row sums up many subjects."""
+
+import numpy as np
+
+from allocator.model.errors import Invalid
+from allocator.model.moments import Floats, Moments, Sample
+from allocator.offline.files.numbers import numbers
+from allocator.offline.files.table import Table
+from allocator.offline.shaping.reading import Reading
+
+
+def lines(table: Table, reading: Reading) -> dict[str, Moments]:
+    """By metric, one cell a row."""
+
+    def read(column: str, *, whole: bool = False) -> Floats:
+        values = numbers(table, column, reading.decimal, whole=whole)
+        if reading.empty != "zero":
+            table.require(np.isnan(values), column, "is not a number; give --empty zero if it means 0")
+        if whole:
+            table.require((values < 0) | (values % 1 > 0), column, "is not a number of subjects")
+        return np.nan_to_num(values)
+
+    assert reading.trials
+    trials = read(reading.trials, whole=True)
+    if not trials.any():
+        raise Invalid(f"column {reading.trials!r} adds up to no subjects")
+    cells = {}
+    for one in reading.metrics:
+        metric = one.metric
+        if metric.type == "ratio" or metric.cap or metric.model != "normal" or one.covariate:
+            raise Invalid(
+                "a ratio, cap, log-normal model or covariate needs a row for each subject, not --trials"
+            )
+        if metric.type == "conversion":
+            conversions = read(one.source, whole=True)
+            table.require(conversions > trials, one.source, f"is more than the row's {reading.trials!r}")
+            cells[metric.key] = Moments.of_rates(trials, conversions)
+            continue
+        if not one.sd:
+            raise Invalid(
+                f"a total does not show the spread; give --metric {metric.key}:{metric.type},sd=COLUMN"
+            )
+        total, sd = read(one.source), read(one.sd)
+        table.require(sd < 0, one.sd, "is not a standard deviation")
+        table.require((trials == 0) & (total != 0), one.source, "is the total of no subjects")
+        cells[metric.key] = Moments(Sample(trials, total, sd**2 * np.maximum(trials - 1, 0)), trials)
+    return cells

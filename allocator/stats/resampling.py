@@ -1,0 +1,121 @@
+"""Permutation tests and the bootstrap.
+
+Two groups are compared by the difference of their means (its size, for two sides), and more by the sum of
+squares between them. An arrangement that ties with the observed one counts against significance.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from allocator.stats.arrays import Floats
+from allocator.stats.fixed import ALTERNATIVES, UNDEFINED, Rate, Result
+from allocator.stats.urn import Urn
+
+MOST_SHUFFLED = 400  # subjects; a larger sample is drawn from an `Urn`
+MOST_ENUMERATED = 50_000  # arrangements
+LARGEST_URN = 10**9 - 1  # numpy's limit
+
+
+@dataclass(frozen=True)
+class Resampler:
+    """Each test starts from the seed, so that none depends on what else was asked for."""
+
+    times: int
+    seed: int
+    replacement: bool = False
+
+    def rng(self, stream: int = 0) -> np.random.Generator:
+        return np.random.default_rng([self.seed, stream])
+
+    def bootstrap(self, urn: Urn, stream: int) -> Floats:
+        """Means of resamples. Samples that will be compared need streams of their own."""
+        return urn.with_replacement(urn.size, self.times, self.rng(stream + 1)) / urn.size
+
+    def of_rates(self, rates: list[Rate], direction: int) -> Result:
+        hits, sizes = [rate.conversions for rate in rates], [rate.subjects for rate in rates]
+        if len(rates) == 2 and not self.replacement:
+            return _hypergeometric(rates[0], rates[1], direction)
+        if sum(sizes) > LARGEST_URN:
+            return UNDEFINED
+        return self._drawn(Urn.of_rate(sum(hits), sum(sizes)), np.array(hits, np.float64), sizes, direction)
+
+    def of_values(self, groups: list[Floats], direction: int) -> Result:
+        groups = [group - groups[0][0] for group in groups]  # or a large offset would hide the ties
+        sizes, sums = [len(group) for group in groups], np.array([group.sum() for group in groups])
+        if self.replacement or sum(sizes) > MOST_SHUFFLED or min(sizes) < 2:
+            return self._drawn(Urn.of(np.concatenate(groups)), sums, sizes, direction)
+
+        arrangements = math.factorial(sum(sizes)) // math.prod(map(math.factorial, sizes))
+        exhaustive = arrangements <= MOST_ENUMERATED
+
+        def statistic(*samples: Floats, axis: int) -> Floats:
+            return _statistic(np.stack([one.sum(axis) for one in samples], axis=-1), sizes)
+
+        null = stats.permutation_test(
+            groups,
+            statistic,
+            vectorized=True,
+            n_resamples=arrangements if exhaustive else self.times,
+            batch=5000,
+            rng=self.rng(),
+        ).null_distribution
+        method = "exhaustive" if exhaustive else "random"
+        return _ranked(float(_statistic(sums, sizes)), null, direction * (len(sizes) == 2), method)
+
+    def of_pairs(self, differences: Floats, direction: int) -> Result:
+        """Swap each pair or not. With differences of one size only, that is McNemar's exact test."""
+        changed, n = differences[differences != 0], len(differences)
+        observed = float(differences.mean())
+        if self.replacement:
+            null = self.bootstrap(Urn.of(differences - observed), 0)
+            return _ranked(observed, null, direction, "with_replacement")
+        if not len(changed):
+            return Result(0.0, 1.0, method="exact")
+        if not np.ptp(np.abs(changed)):
+            found = stats.binomtest(int((changed > 0).sum()), len(changed), 0.5, ALTERNATIVES[direction])
+            return Result(observed, float(found.pvalue), method="exact")
+        if len(changed) <= math.log2(MOST_ENUMERATED):
+            signs = 1 - 2 * (np.arange(2 ** len(changed))[:, None] >> np.arange(len(changed)) & 1)
+            return _ranked(observed, signs @ changed / n, direction, "exhaustive")
+        return _ranked(observed, Urn.of(changed).signed(self.times, self.rng()) / n, direction, "random")
+
+    def _drawn(self, urn: Urn, sums: Floats, sizes: list[int], direction: int) -> Result:
+        rng = self.rng()
+        if self.replacement:
+            drawn = np.column_stack([urn.with_replacement(size, self.times, rng) for size in sizes])
+        else:
+            drawn = urn.dealt(sizes, self.times, rng)
+        method = "with_replacement" if self.replacement else "random"
+        observed = float(_statistic(sums, sizes))
+        return _ranked(observed, _statistic(drawn, sizes), direction * (len(sizes) == 2), method)
+
+
+def _statistic(sums: Floats, sizes: list[int]) -> Floats:
+    means = sums / sizes
+    if len(sizes) == 2:
+        return means[..., 1] - means[..., 0]
+    between: Floats = (means - sums.sum(axis=-1, keepdims=True) / sum(sizes)) ** 2 @ np.array(sizes)
+    return between
+
+
+def _ranked(observed: float, null: Floats, direction: int, method: str) -> Result:
+    slack = 1e-9 * np.abs(null).max()
+    beyond = direction * (null - observed) if direction else np.abs(null) - abs(observed)
+    itself = method != "exhaustive"  # a random test counts the observed arrangement too
+    return Result(observed, float(((beyond >= -slack).sum() + itself) / (len(null) + itself)), method=method)
+
+
+def _hypergeometric(a: Rate, b: Rate, direction: int) -> Result:
+    """Under permutation, the variant's conversions are hypergeometric, so nothing need be drawn."""
+    n, hits = a.subjects + b.subjects, a.conversions + b.conversions
+    law = stats.hypergeom(n, hits, b.subjects)
+    if direction:
+        p_value = law.sf(b.conversions - 1) if direction > 0 else law.cdf(b.conversions)
+    else:
+        centre = hits * b.subjects  # times n, to stay in whole numbers
+        gap = abs(b.conversions * n - centre)
+        p_value = law.cdf((centre - gap) // n) + law.sf(-(-(centre + gap) // n) - 1)
+    return Result(b.mean - a.mean, min(float(p_value), 1.0), method="exact")

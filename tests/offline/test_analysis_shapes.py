@@ -1,0 +1,152 @@
+"""Expected values are counted by hand from the rows here."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from allocator import analyze
+from allocator.model.classical import Method
+from allocator.model.errors import Invalid
+from allocator.model.experiment import Policy
+from allocator.offline.findings.conclude import conclude
+
+DAY = 86_400
+LOG = pd.DataFrame(
+    [
+        ("a", 1, None, "buy", 10),
+        ("a", 0, "control", "view", None),
+        ("a", 2, "green", "buy", 5),
+        ("a", 9, None, "buy", 100),
+        ("b", 0, None, "buy", 7),
+        ("b", 1, "control", "view", None),
+        ("c", 0, "green", "buy", 0.1),
+        ("c", 1, "green", "buy", 0.2),
+        ("c", 2, "green", "buy", -0.3),
+        ("d", 8, "green", "buy", -4),
+        ("e", 3, None, "buy", 1000),
+    ],
+    columns=["who", "time", "group", "action", "amount"],
+).assign(time=lambda rows: 1_700_000_000 + DAY * rows.time)
+EVENTS = {
+    "variant": "group",
+    "subject": "who",
+    "time": "time",
+    "event": "action",
+    "value": "amount",
+    "resamples": 99,
+}
+
+
+def totals(metric):
+    return [one.total for one in metric.variants]
+
+
+def test_a_log_counts_as_the_server_does():
+    metrics = ["buy", "buy:count", "revenue:value,event=buy,cap=12", "revenue/buy_count:ratio"]
+    found = analyze(LOG, metric=metrics, window="P7D", **EVENTS)
+    assert [totals(metric) for metric in found.metrics[:3]] == [[1, 1], [2, 2], [12, -4]]
+    assert found.metrics[3].variants[0].mean == 6
+    assert found.metrics[0].uncounted == {"not_enrolled": 1, "before_enrolment": 1, "window_closed": 1}
+    assert (found.subjects, found.source.in_two_variants) == (4, 1)
+    assert found.metrics[0].comparisons[0].matured.subjects == 3
+
+
+def test_there_is_no_window_unless_given():
+    [metric] = analyze(LOG, metric="buy:value", **EVENTS).metrics
+    assert totals(metric) == [115, -4]
+    assert metric.comparisons[0].matured.subjects == 4
+
+
+def test_a_full_refund_leaves_exactly_nothing():
+    [metric] = analyze(LOG[LOG.who != "d"], metric="buy:value,model=lognormal", **EVENTS).metrics
+    assert totals(metric)[1] == 0
+
+
+def test_without_times_the_first_row_decides():
+    rows = pd.DataFrame(
+        {"who": [1, 2, 1, 3], "group": ["b", "control", "control", "control"], "y": [0, 0, 1, 0]}
+    )
+    [metric] = analyze(rows, variant="group", subject="who", metric="y", resamples=99).metrics
+    assert [(one.subjects, one.conversions) for one in metric.variants] == [(2, 0), (1, 1)]
+
+
+@pytest.fixture(scope="module")
+def rows():
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "group": rng.choice(["control", "b"], 3000, p=[0.25, 0.75]),
+            "device": rng.choice(["phone", "desk"], 3000),
+            "city": rng.choice([*(f"c{at}" for at in range(30)), None], 3000),
+            "y": rng.integers(0, 2, 3000),
+            "v": rng.normal(5, 1, 3000),
+        }
+    )
+
+
+def test_totals_give_what_their_rows_give(rows):
+    lines = rows.groupby(["group", "device"], as_index=False).agg(
+        n=("y", "size"), y=("y", "sum"), v=("v", "sum"), sd=("v", "std")
+    )
+    options = {"variant": "group", "factor": "device", "segment": "device", "resamples": 99}
+    full, summed = (
+        analyze(rows, metric=["y", "v"], **options),
+        analyze(lines, metric=["y", "v,sd=sd"], trials="n", **options),
+    )
+
+    def figures(found):
+        for at, metric in enumerate(found.metrics):
+            yield metric.comparisons[0].lead.p_value
+            yield metric.comparisons[0].sequential.difference_interval[0]
+            yield metric.omnibus.two_way_anova.interaction.p_value
+            yield from (segment.metrics[at].comparisons[0].difference for segment in found.segments)
+
+    assert list(figures(summed)) == pytest.approx(list(figures(full)))
+
+
+def test_rare_and_missing_segment_values_are_other(rows):
+    found = analyze(rows, variant="group", metric="y", segment=["city"], resamples=99)
+    sizes = {one.value: one.subjects for one in found.segments}
+    assert sizes.pop(None) == 3000 - rows.city.value_counts().head(20).sum()
+    assert sizes == rows.city.value_counts()[list(sizes)].to_dict()
+
+
+def test_weights_and_priors(rows):
+    assert analyze(rows, variant="group", metric="y", resamples=99).decision.action == "investigate"
+    found = analyze(
+        rows, variant="group", metric="y", weights="b=3,control=1", prior="alpha=10,beta=20", resamples=99
+    )
+    control = found.metrics[0].variants[0]
+    assert not found.health.sample_ratio.alarm
+    assert control.posterior.alpha == pytest.approx(10 + control.conversions)
+
+
+def test_a_bandit_gets_no_fixed_horizon_test(rows):
+    study = analyze(rows, variant="group", metric="y", resamples=99).study
+    study.experiment.policy = Policy("thompson")
+    [metric] = conclude(study, Method()).to_dict()["metrics"]
+    assert not {"omnibus", "classical", "lead", "bootstrap"} & {*metric, *metric["comparisons"][0]}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"metric": "v:conversion"}, "row 1, column 'v'.* is not yes or no"),
+        ({"metric": "v:count"}, "is not a count"),
+        ({"metric": "y,colour=red"}, "unknown field `colour`"),
+        ({"metric": ["y", "y"]}, "more than once"),
+        ({"control": "old"}, "there is no variant 'old'"),
+        ({"weights": "b=1"}, "must name each variant once"),
+        ({"window": "P7D"}, "--window needs"),
+        ({"event": "device"}, "--event needs --subject"),
+        ({"event": "device", "subject": "v"}, "never says 'y'"),
+        ({"pair": "device"}, "same variant a second time"),
+        ({"factor": "city"}, "names no level"),
+        ({"trials": "v"}, "is not a number of subjects"),
+        ({"alpha": 5}, "alpha"),
+        ({"resamples": 10**9}, "resamples"),
+    ],
+)
+def test_mistakes_name_their_cause(rows, options, message):
+    with pytest.raises(Invalid, match=message):
+        analyze(rows, **{"variant": "group", "metric": "y"} | options)
