@@ -15,6 +15,11 @@ DRAIN_SECONDS = 15
 RESTART_SECONDS = 1  # between two restarts of one child, so that one that cannot start does not spin
 
 
+def _say(line: str) -> None:
+    with suppress(OSError):  # A full disk or a closed log must not end the server.
+        os.write(2, f"{line}\n".encode())
+
+
 class Child(Protocol):
     @property
     def running(self) -> bool: ...
@@ -32,13 +37,13 @@ class Fork:
         self._target = target
 
     def start(self) -> None:
-        self._process = multiprocessing.get_context("fork").Process(name=self._name, target=self._run)
-        self._deadline: float | None = None
-        self._ended = False
+        process = multiprocessing.get_context("fork").Process(name=self._name, target=self._run)
         # Until the child has handlers of its own, a signal would run the parent's.
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
-            self._process.start()
+            process.start()
+            self._process, self._ended = process, False
+            self._deadline: float | None = None
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
@@ -111,9 +116,11 @@ class Supervisor:
             if time.monotonic() >= self._next_restart.get(name, 0):
                 self._next_restart[name] = time.monotonic() + RESTART_SECONDS
                 status = self._children[name].stop()
-                with suppress(OSError):  # A full disk or a closed log must not end the server.
-                    os.write(2, f"{name} ended with status {status}; starting it again\n".encode())
-                self._children[name].start()
+                _say(f"{name} ended with status {status}; starting it again")
+                try:
+                    self._children[name].start()
+                except OSError as error:  # No memory or disk now: the others go on, and its turn comes again.
+                    _say(f"{name} could not be started: {error}")
 
     def supervise(self) -> NoReturn:
         while True:

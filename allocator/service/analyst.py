@@ -7,10 +7,11 @@ import signal
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from allocator.model.errors import Unavailable
+from allocator.store import topology
 
 if TYPE_CHECKING:
     from allocator.service.reader import Reader
@@ -21,7 +22,7 @@ Result = TypeVar("Result")
 LONGEST_QUEUE = 256
 
 
-def _settle_in(niceness: int) -> None:
+def _settle_in(niceness: int, members: dict[str, list[topology.Address]]) -> None:
     def end_with_parent() -> None:
         parent = multiprocessing.parent_process()
         assert parent
@@ -32,6 +33,7 @@ def _settle_in(niceness: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     os.nice(niceness)
+    topology.members.update(members)
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
@@ -47,6 +49,8 @@ def _desk(redis_url: str) -> tuple[asyncio.Runner, "Reader"]:
 
 def _work(redis_url: str, job: Callable[..., Any] | None, arguments: Any, options: Any) -> Any:
     runner, reader = _desk(redis_url)
+    # The loop stands still between jobs. One turn of it notices the connections that Redis has closed.
+    runner.run(asyncio.sleep(0))
     return job and runner.run(job(reader, *arguments, **options))
 
 
@@ -62,7 +66,7 @@ class Analyst:
     def _started(self) -> ProcessPoolExecutor:
         if self._pool is None:
             context = multiprocessing.get_context("spawn")
-            self._pool = ProcessPoolExecutor(1, context, _settle_in, (self._niceness,))
+            self._pool = ProcessPoolExecutor(1, context, _settle_in, (self._niceness, topology.members))
         return self._pool
 
     def warm_up(self) -> None:
@@ -87,10 +91,14 @@ class Analyst:
             self._waiting -= 1
 
     async def _submit(self, job: Callable[..., Any], arguments: Any, options: Any) -> Any:
+        work = partial(_work, self._redis_url, job, arguments, options)
         try:
-            return await asyncio.wrap_future(
-                self._started().submit(_work, self._redis_url, job, arguments, options)
-            )
+            try:
+                pending = self._started().submit(work)
+            except BrokenExecutor:  # it died while it had nothing to do
+                self._pool = None
+                pending = self._started().submit(work)
+            return await asyncio.wrap_future(pending)
         except BrokenExecutor:
             self._pool = None
             raise Unavailable("the statistics process ended, and is being started again") from None

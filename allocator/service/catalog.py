@@ -5,22 +5,20 @@ not, so each script call carries the catalog's version, and a shard refuses one 
 """
 
 import asyncio
-import logging
 from collections import defaultdict
+from contextlib import suppress
+from functools import cached_property
 from time import monotonic
 from typing import NamedTuple
 
-from allocator.model.errors import AllocatorError, NotFound, Unavailable
+from allocator.model.errors import NotFound, Unavailable
 from allocator.model.subjects import draws, threshold
 from allocator.service.live import Live
-from allocator.store.connection import TIMEOUT
-from allocator.store.keys import FORMAT
+from allocator.store.keys import FORMAT, STATE
 from allocator.store.runs import PAGE, Installation
 from allocator.store.store import Store
 
 POLL_SECONDS = 0.2
-
-log = logging.getLogger(__name__)
 
 
 class Listener(NamedTuple):
@@ -29,8 +27,6 @@ class Listener(NamedTuple):
 
 
 class Catalog:
-    installation: Installation
-
     def __init__(self, store: Store) -> None:
         self.store = store
         self.runs: dict[str, Live] = {}
@@ -41,6 +37,13 @@ class Catalog:
         self._clock_offset = 0.0
         self._turn = asyncio.Lock()
         self._started = self._finished = 0
+        self._failure: Unavailable | None = None
+        self._lineage: str | None = None
+
+    @cached_property
+    def installation(self) -> Installation:
+        """Replaced by the first refresh. A worker that starts while Redis is away answers 503 until then."""
+        raise Unavailable("Redis is unavailable: it has not answered since this worker started")
 
     def now(self) -> float:
         """Redis's clock, which every server shares. It errs a little on the early side."""
@@ -56,15 +59,19 @@ class Catalog:
 
     async def refresh(self) -> None:
         """Take in every change that returned before this call. Concurrent callers share one read."""
-        wanted = self._started + 1
-        try:
-            async with asyncio.timeout(TIMEOUT + 0.1), self._turn:
-                if self._finished < wanted:
-                    self._started += 1
-                    await self._read()
-                    self._finished = self._started
-        except TimeoutError:
-            raise Unavailable("Redis is unavailable: no answer in time") from None
+        wanted, earlier = self._started + 1, self._failure
+        async with self._turn:
+            if self._finished >= wanted:
+                return
+            if self._failure is not earlier:
+                raise Unavailable(str(self._failure))  # rather than wait out the same timeout again
+            self._started += 1
+            try:
+                await self._read()
+            except Unavailable as error:
+                self._failure = error
+                raise
+            self._finished = self._started
 
     async def catch_up(self, shard_version: int) -> None:
         """Called when a shard has refused this catalog's version."""
@@ -77,19 +84,14 @@ class Catalog:
             await self.store.shards.fence(self.installation.version)
 
     async def follow(self) -> None:
-        failing = False
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            try:
+            with suppress(Unavailable):  # the connection logs it
                 await self.refresh()
-                failing = False
-            except AllocatorError as error:
-                if not failing:
-                    log.warning("%s", error)
-                failing = True
 
     async def _read(self) -> None:
-        runs, serial, salt = self.runs, self._serial, self._indexed[0]
+        redis = self.store.redis
+        runs, serial, salt, lineage = self.runs, self._serial, self._indexed[0], self._lineage
         while True:
             changes = await self.store.runs.changes(serial)
             self._clock_offset = changes.now - monotonic()
@@ -101,10 +103,11 @@ class Catalog:
                 raise Unavailable(
                     f"the data has format {installation.format}, and this release reads {FORMAT}"
                 )
-            if serial and (installation.salt != salt or installation.serial < serial):
-                runs, serial = {}, 0  # the store was emptied or restored
+            same = (installation.salt, redis.lineage(STATE)) == (salt, lineage)
+            if serial and not (same and installation.serial >= serial):
+                runs, serial = {}, 0  # the store was emptied, restored or taken over by a replica
                 continue
-            salt = installation.salt
+            salt, lineage = installation.salt, redis.lineage(STATE)
             if changes.runs:
                 runs = runs | {run.key: Live(run, written) for written, run in changes.runs}
             if len(changes.runs) == PAGE:
@@ -112,7 +115,12 @@ class Catalog:
                 continue
             serial = installation.serial
             if len(runs) == changes.size:
-                break
+                if (salt, installation.version) != self._indexed or serial != self._serial:
+                    # Records on other nodes must not name an epoch or a run that a failover takes back.
+                    await redis.confirm(STATE)
+                if redis.lineage(STATE) == lineage:
+                    break
+                continue
             present = await self.store.runs.experiment_keys()
             runs = {key: live for key, live in runs.items() if key in present}
             if len(runs) < len(present):
@@ -120,9 +128,9 @@ class Catalog:
 
         # No await from here on: the runs must be those of the version.
         self.installation, self.runs, self._serial = installation, runs, serial
-        if self._indexed != (salt, installation.version):
+        if (self._indexed, self._lineage) != ((salt, installation.version), lineage):
             self._index()
-            self._indexed = (salt, installation.version)
+            self._indexed, self._lineage = (salt, installation.version), lineage
 
     def _index(self) -> None:
         listeners: dict[str, dict[str, Listener]] = defaultdict(dict)

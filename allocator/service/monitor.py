@@ -17,6 +17,7 @@ from allocator.service.live import Live
 from allocator.service.reader import Reader, Snapshot
 from allocator.service.registry import Registry
 from allocator.service.review import next_review, outlook_of, review, reweighted
+from allocator.service.startup import serving_store
 from allocator.service.webhooks import Courier
 from allocator.store.store import Store
 
@@ -54,7 +55,7 @@ class Monitor:
     async def run(self, stop: asyncio.Event) -> None:
         while not stop.is_set():
             started = process_time()
-            with suppress(Unavailable):  # the workers report it
+            with suppress(Unavailable):  # the connection logs it
                 await self._tick()
             await asyncio.sleep(max(TICK, (process_time() - started) * (1 / BUSY_SHARE - 1)))
         with suppress(Unavailable):
@@ -62,7 +63,10 @@ class Monitor:
 
     async def _tick(self) -> None:
         if monotonic() >= self._chores_due:
-            await self._chores()
+            try:
+                await self._chores()
+            finally:
+                self._chores_due = monotonic() + CHORE_SECONDS
         if not self._leading:
             return
         await self._catalog.refresh()
@@ -84,10 +88,9 @@ class Monitor:
         self._leading = await self._store.runs.lease(self._name, LEASE_SECONDS)
         if self._leading:
             await self._catalog.refresh()
+            await self._courier.dispatch()  # first, because the rest needs every node of a cluster
             await self._registry.confirm()  # for a server that died in the middle of a change
-            await self._courier.dispatch()
             await self._registry.sweep(SLICE)
-        self._chores_due = monotonic() + CHORE_SECONDS
 
     async def _visit(self, live: Live, watch: Watch, mark: tuple[int, int]) -> None:
         watch.visited = self._catalog.now()
@@ -125,7 +128,7 @@ class Monitor:
 
 def run_monitor(settings: Settings) -> None:
     async def main() -> None:
-        stop, store = asyncio.Event(), Store(settings.redis_url)
+        stop, store = asyncio.Event(), serving_store(settings)
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
         await Monitor(store).run(stop)
         await store.redis.close()

@@ -1,9 +1,14 @@
 """What is checked, once, before anything is served."""
 
-from allocator.model.errors import Invalid
+import asyncio
+from contextlib import suppress
+
+from allocator.model.errors import Invalid, Unavailable
 from allocator.model.messages import Tokens
 from allocator.model.settings import Settings
 from allocator.service.catalog import Catalog
+from allocator.store.connection import in_full
+from allocator.store.durability import Durability
 from allocator.store.keys import FORMAT
 from allocator.store.runs import Installation
 from allocator.store.store import Store
@@ -17,21 +22,18 @@ def tokens_of(settings: Settings, installation: Installation) -> Tokens:
     )
 
 
-def check_redis(info: dict[str, str], allow_volatile: bool) -> None:
-    if int(info["redis_version"].split(".")[0]) < 7:
-        raise Invalid(f"Redis {info['redis_version']} is too old: 7.0 or later, or Valkey, is needed")
-    if info.get("role") != "master":
-        raise Invalid("the Redis URL names a replica: give the primary's")
-    policy = info.get("maxmemory_policy", "noeviction")
-    if policy != "noeviction":
-        raise Invalid(
-            f"Redis has maxmemory-policy {policy}, which would drop subjects in silence: set it to noeviction"
-        )
-    if info.get("aof_enabled") != "1" and info.get("connected_slaves", "0") == "0" and not allow_volatile:
-        raise Invalid(
-            "Redis has neither an append-only file nor a replica, so a restart would lose counts: "
-            "set `appendonly yes` and `appendfsync always`, or pass --allow-volatile-redis"
-        )
+def serving_store(settings: Settings) -> Store:
+    store = Store(settings.redis_url)
+    store.redis.serve(allow_volatile=settings.allow_volatile_redis)
+    return store
+
+
+def check_redis(node: Durability, allow_volatile: bool) -> None:
+    version = node.info["redis_version"]
+    if int(version.split(".")[0]) < 7:
+        raise Invalid(f"Redis {version} is too old: 7.0 or later, or Valkey, is needed")
+    if problem := node.eviction or ("" if allow_volatile else node.weakness):
+        raise Invalid(problem)
 
 
 async def prepare(settings: Settings) -> Tokens:
@@ -39,16 +41,31 @@ async def prepare(settings: Settings) -> Tokens:
         raise Invalid("the admin token and the server token must differ")
     store = Store(settings.redis_url)
     try:
-        for info in await store.redis.describe():
-            check_redis(info, settings.allow_volatile_redis)
-        stored = await store.runs.format() or FORMAT
-        if stored > FORMAT:
-            raise Invalid(
-                f"the stored data has format {stored}, and this release reads {FORMAT}: upgrade Allocator"
-            )
+        await _check(store, settings)
         catalog = Catalog(store)
         await catalog.refresh()
-        await store.shards.fence(catalog.installation.version)
+        with suppress(Unavailable):  # one node of a cluster may be down; the monitor tries again
+            await store.shards.fence(catalog.installation.version)
         return tokens_of(settings, catalog.installation)
+    except Unavailable as error:
+        raise Unavailable(in_full(error)) from None
     finally:
         await store.redis.close()
+
+
+async def _check(store: Store, settings: Settings) -> None:
+    # After a power cut, Redis starts when we do, and a big append-only file takes minutes.
+    while True:
+        nodes = await store.redis.describe()
+        if all(node.info.get("loading") != "1" for node in nodes):
+            break
+        await asyncio.sleep(0.1)
+    for node in nodes:
+        check_redis(node, settings.allow_volatile_redis)
+    stored = await store.runs.format() or FORMAT
+    if stored > FORMAT:
+        raise Invalid(
+            f"the stored data has format {stored}, and this release reads {FORMAT}: upgrade Allocator"
+        )
+    if forbidden := await store.runs.forbidden_commands():
+        raise Invalid(f"the Redis user may not run {', '.join(forbidden)}: allow them in its ACL")

@@ -18,13 +18,14 @@ READ = Script("read_counters", flags="no-writes")
 
 PAGE = 1000
 NAME_BYTES = 6
-# A failover can take back writes that were read but never acknowledged. They show for at most this long.
+# A backup restored over the same run may have more writes than were read. The mix lasts at most this long.
 LIFETIME = 30.0
 
 
 class Counters:
     def __init__(self, redis: Connection, run_id: str) -> None:
         self._redis, self._id, self._keys = redis, run_id, keys.RunKeys(run_id)
+        self._lineages: list[str | None] = []
         self._reset()
 
     def _reset(self) -> None:
@@ -46,7 +47,9 @@ class Counters:
             if isinstance(outcome, BaseException):
                 self._reset()
                 raise outcome
-        if not all(outcomes):
+        # A failover or a crash takes back writes that were never acknowledged, and their numbers are reused.
+        lineages, self._lineages = self._lineages, [self._redis.lineage(key) for key in keys.PROGRESS]
+        if not all(outcomes) or (any(before) and lineages != self._lineages):
             self._reset()
             await self.pull()
             return True

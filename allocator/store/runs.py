@@ -13,7 +13,7 @@ from allocator.model.run import Epoch, Run
 from allocator.store import keys
 from allocator.store.connection import Argument, Connection
 from allocator.store.keys import RunKeys
-from allocator.store.scripts import Script
+from allocator.store.scripts import COMMANDS, Script
 
 READ = Script("read_runs", flags="no-writes")
 # An operator must be able to stop, archive and delete when memory is full.
@@ -21,6 +21,7 @@ WRITE = Script("write_run", flags="allow-oom")
 WRITE_STATE = Script("write_state", flags="allow-oom")
 IF_EXISTS = Script("if_exists", flags="allow-oom")
 LEASE = Script("lease", flags="allow-oom")
+FORBIDDEN = Script("forbidden", flags="no-writes")
 
 PAGE = 100
 
@@ -87,6 +88,10 @@ class Runs:
         stored = await self._redis.call(keys.STATE, "HGET", keys.STATE, "format")
         return int(stored) if stored else None
 
+    async def forbidden_commands(self) -> list[str]:
+        flat: list[Argument] = [part for pair in COMMANDS.items() for part in pair]
+        return [name.decode() for name in await self._redis.run(FORBIDDEN, [keys.STATE], *flat)]
+
     async def changes(self, after: int) -> Changes:
         """At most PAGE runs that were written after a serial, oldest first."""
         clock, flat, size, page = await self._redis.run(
@@ -101,7 +106,8 @@ class Runs:
         return {key.decode() for key in await self._redis.call(keys.RUNS, "HKEYS", keys.RUNS)}
 
     async def new_id(self) -> str:
-        return f"{await self._redis.call(keys.STATE, 'HINCRBY', keys.STATE, 'last_run', 1):x}"
+        number = await self._redis.call(keys.STATE, "HINCRBY", keys.STATE, "last_run", 1, writes=True)
+        return f"{number:x}"
 
     async def write(
         self,

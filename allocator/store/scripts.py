@@ -3,13 +3,25 @@
 from hashlib import sha1
 from importlib.resources import files
 
+# What the scripts call, with the fewest words that each takes. A script that is refused one of them halfway
+# keeps what it has written, so a server makes sure of them all before it starts.
+COMMANDS = {
+    "TIME": 1,
+    **dict.fromkeys(("DEL", "EXISTS", "GET", "HGETALL", "HKEYS", "UNLINK", "ZCARD"), 2),
+    **dict.fromkeys(
+        ("HDEL", "HEXISTS", "HGET", "HMGET", "LPUSH", "RPUSH", "SADD", "SET", "ZREM", "ZSCORE"), 3
+    ),
+    **dict.fromkeys(("HINCRBY", "HSET", "HSETNX", "LTRIM", "ZADD", "ZRANGE"), 4),
+}
+
 
 class Script:
     """`flags` are Redis's. Without `allow-oom`, a full Redis refuses the script before it writes anything."""
 
-    def __init__(self, *names: str, flags: str = "") -> None:
+    def __init__(self, *names: str, flags: str = "", confirmed: bool = False) -> None:
         folder = files("allocator.store") / "lua"
         parts = [(folder / f"{name}.lua").read_text("utf-8") for name in names]
         self.source = "\n".join([f"#!lua flags={flags}" if flags else "#!lua", *parts]).encode()
         self.sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
-        self.writes = "no-writes" not in flags
+        # A read is `confirmed` by a replica like a write if a caller is promised what it finds.
+        self.writes = confirmed or "no-writes" not in flags

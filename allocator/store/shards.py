@@ -59,13 +59,18 @@ class Shards:
         """Free one slice of buckets, from the last down, and say how many are left."""
         run_id, scope = entry.split(":")
         run, rest = RunKeys(run_id), max(0, left - SWEEP_BUCKETS)
-        for shard in range(SHARDS):
-            buckets = range(rest + shard, left, SHARDS)
-            names = [kind[shard] % bucket for kind in (run.records, run.event_ids) for bucket in buckets]
-            if scope == "all" and not rest:
-                names += (run.counters[shard], run.written[shard])
-                progress = keys.PROGRESS[shard]
-                await self._redis.call(progress, "HDEL", progress, run_id, f"{run_id}n")
-            await self._redis.call(names[0], "UNLINK", *names)
+
+        async def free(shards: Sequence[int]) -> None:
+            names = []
+            for shard in shards:
+                buckets = range(rest + shard, left, SHARDS)
+                names += [kind[shard] % bucket for kind in (run.records, run.event_ids) for bucket in buckets]
+                if scope == "all" and not rest:
+                    names += (run.counters[shard], run.written[shard])
+                    progress = keys.PROGRESS[shard]
+                    await self._redis.call(progress, "HDEL", progress, run_id, f"{run_id}n", writes=True)
+            await self._redis.call(names[0], "UNLINK", *names, writes=True)
+
+        await asyncio.gather(*map(free, await groups_of(self._redis)))
         await self._redis.run(SWEPT, [keys.GARBAGE], entry, rest)
         return rest

@@ -1,0 +1,197 @@
+"""One Redis process: its connections, and the wait for its replica."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from math import inf
+from time import monotonic
+from typing import Any
+
+import hiredis
+from redis import exceptions
+from redis.asyncio.connection import AbstractConnection, Connection
+
+from allocator.store.durability import Durability, Info, parse_info, replica_states
+from allocator.store.scripts import Script
+
+TIMEOUT = 1.5
+PROBE_SECONDS = 0.05  # that a call gives a node which has let an earlier one time out
+REPLICA_WAIT_MS = 1000
+LOOK_SECONDS = 1.0
+CONNECTIONS = 32
+
+BEAT = Script("beat", flags="allow-oom")
+
+Argument = bytes | str | int | float
+Command = Sequence[Argument]
+
+
+class Refused(exceptions.RedisError):
+    """Our own reason, fit for any caller to read, why a command was not sent."""
+
+
+class Unconfirmed(exceptions.RedisError):
+    """The command ran, but may not last."""
+
+
+def deadline_from_now() -> float:
+    return asyncio.get_running_loop().time() + TIMEOUT
+
+
+async def exchange(connection: AbstractConnection, *commands: Command) -> list[Any]:
+    """A reply or a ResponseError for each. If this is cut short, redis-py closes the connection."""
+    packed = [hiredis.pack_command(tuple(command)) for command in commands]  # type: ignore[arg-type]
+    await connection.send_packed_command(packed, check_health=False)
+    replies = []
+    for _ in commands:
+        try:
+            replies.append(await connection.read_response())
+        except exceptions.ResponseError as error:
+            replies.append(error)
+    return replies
+
+
+def checked(reply: Any) -> Any:
+    if isinstance(reply, Exception):
+        raise reply
+    return reply
+
+
+class Node:
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._options = dict(options)
+        self._kind = self._options.pop("connection_class", Connection)
+        self._idle: list[AbstractConnection] = []
+        self._turns = asyncio.Semaphore(CONNECTIONS)
+        self._probe: asyncio.Task[None] | None = None
+        self._next_look = -inf
+        self._tells_config = True
+        self.durability = Durability()
+
+    async def describe(self, deadline: float) -> Durability:
+        self._next_look = -inf
+        async with self._connected(deadline):
+            return self.durability
+
+    async def send(
+        self,
+        command: Command,
+        deadline: float,
+        wrote: bytes = b"",
+        asking: bool = False,
+        strict: bool = False,
+    ) -> Any:
+        """`wrote` is a key that the command may write. With `strict`, the write must outlast a crash."""
+        durability, ask = self.durability, [["ASKING"]] * asking
+        async with self._connected(deadline) as connection:
+            if durability.info.get("role") != "master" and durability.info.get("cluster_enabled") != "1":
+                await connection.disconnect(nowait=True)  # the host name may lead to the primary next time
+                raise Refused("the Redis URL names a replica: give the primary's")
+            if wrote and (reason := durability.objection(strict)):
+                self._next_look = min(self._next_look, monotonic() + LOOK_SECONDS / 10)
+                raise Refused(reason)
+            if not wrote or durability.info.get("tcp_port") == "0":  # without a port, there is no replica
+                return checked((await exchange(connection, *ask, command))[-1])
+
+            # WAIT covers only this connection's writes, and a reply such as "returning" rests on another's.
+            beat = ("EVAL", BEAT.source, 1, wrote[: wrote.index(b"}") + 1] + b":beat")
+            wait: list[Command] = [*ask, beat, ("WAIT", 1, REPLICA_WAIT_MS)]
+            if durability.replicated:
+                replies = await exchange(connection, *ask, command, *wait)
+                reply = checked(replies[asking])
+            else:
+                # A replica that has just come online could be promoted without this write.
+                *_, reply, replication = await exchange(connection, *ask, command, ("INFO", "replication"))
+                checked(reply)
+                if isinstance(replication, bytes) and (
+                    b"state=online" not in replication
+                    or "online" not in replica_states(parse_info(replication))
+                ):
+                    return reply
+                self._next_look = -inf
+                replies = await exchange(connection, *wait)
+            # The command has run, so a redirect here must not lead to its being sent again.
+            for error in replies[-2:]:
+                if isinstance(error, Exception):
+                    raise Unconfirmed("Redis could not confirm the write with a replica") from error
+            if not replies[-1]:
+                self._next_look = -inf
+                raise Unconfirmed("no Redis replica confirmed the write in time")
+            return reply
+
+    @asynccontextmanager
+    async def _connected(self, deadline: float) -> AsyncIterator[AbstractConnection]:
+        if self._probe and not (await asyncio.wait([self._probe], timeout=PROBE_SECONDS))[0]:
+            raise Refused("Redis is unavailable: no answer in time")
+        try:
+            async with asyncio.timeout_at(deadline), self._turns:
+                connection = self._idle.pop() if self._idle else self._kind(**self._options)
+                try:
+                    await self._prepare(connection)
+                    yield connection
+                finally:
+                    if connection.is_connected:
+                        self._idle.append(connection)
+        except TimeoutError:
+            self.suspect()
+            raise
+
+    def suspect(self) -> None:
+        self._probe = self._probe or asyncio.create_task(self._await_an_answer())
+
+    async def _prepare(self, connection: AbstractConnection) -> None:
+        try:
+            usable = connection.is_connected and not await connection.can_read()
+        except exceptions.ConnectionError:  # closed from the other end while it was idle
+            usable = False
+        try:
+            if not usable:
+                await connection.disconnect(nowait=True)
+                await connection.connect()  # type: ignore[no-untyped-call]
+            if not usable or monotonic() >= self._next_look:
+                await self._look(connection)
+        except exceptions.BusyLoadingError as error:
+            raise Refused("Redis is unavailable: it is loading its data") from error
+        except exceptions.AuthenticationError as error:
+            raise Refused("Redis is unavailable: it does not accept the user and password") from error
+        except exceptions.ConnectionError as error:
+            raise Refused("Redis is unavailable: it cannot be reached") from error
+
+    async def _look(self, connection: AbstractConnection) -> None:
+        info = parse_info(checked((await exchange(connection, ["INFO"]))[0]))
+        config: Info = {}
+        promotable = None
+        if "online" not in replica_states(info):
+            if self._tells_config:
+                [flat] = await exchange(connection, ("CONFIG", "GET", "*appendfsync*"))
+                self._tells_config = isinstance(flat, list)  # managed hosts do not
+                words = [word.decode() for word in flat] if self._tells_config else []
+                config = dict(zip(words[::2], words[1::2], strict=True))
+            if info.get("cluster_enabled") == "1":
+                # This list leaves out replicas that the cluster agrees are dead, and those with no data yet.
+                me, spans = map(
+                    checked, await exchange(connection, ("CLUSTER", "MYID"), ("CLUSTER", "SLOTS"))
+                )
+                promotable = max((len(rest) for _, _, primary, *rest in spans if primary[2] == me), default=0)
+        self.durability.update(info, config, promotable)
+        self._next_look = monotonic() + LOOK_SECONDS
+
+    async def _await_an_answer(self) -> None:
+        """Until a frozen node answers again, calls to it fail at once and leave nothing in its buffers."""
+        connection = self._kind(**self._options)
+        try:
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(TIMEOUT):
+                        with suppress(exceptions.RedisError):  # failing fast by itself is an answer too
+                            await exchange(connection, ["PING"])
+                    return
+        finally:
+            self._probe = None
+            await connection.disconnect(nowait=True)
+
+    async def close(self) -> None:
+        if self._probe:
+            self._probe.cancel()
+        while self._idle:
+            await self._idle.pop().disconnect(nowait=True)
