@@ -21,7 +21,7 @@ class TargetingKeyMissing(Invalid):
     pass
 
 
-ERROR_CODES = {
+ERROR_CODES: dict[type[Exception], str] = {
     Invalid: "PARSE_ERROR",
     InvalidContext: "INVALID_CONTEXT",
     TargetingKeyMissing: "TARGETING_KEY_MISSING",

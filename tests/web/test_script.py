@@ -5,8 +5,8 @@
 import pytest
 
 from tests.support.browser import browser, new_page, page
-from tests.support.site import site
 from tests.support.green import Green, trial
+from tests.support.site import site
 
 pytestmark = pytest.mark.extra
 
@@ -130,7 +130,7 @@ def test_a_crawler_gets_the_control_and_is_not_counted(new_page, site, trial):
     assert [body.get("record") for _, body in site.posts] == [False]
 
 
-def test_a_preview_records_once_seen_and_in_the_variant_that_was_shown(page, site, trial, wait_for):
+def test_a_preview_records_once_seen_and_in_the_variant_that_was_shown(page, site, trial):
     page.goto(site.page())
     assert page.evaluate("async key => (early = await allocator.preview(key)).variant", trial.key) == "green"
     assert trial.counts() == {}

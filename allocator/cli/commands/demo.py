@@ -22,7 +22,7 @@ def demo(**options: Any) -> None:
 
         client = Client(server.url, server.admin_token, timeout=10)
         try:
-            run_demo(client, server.revive)
+            run_demo(client, server.url, server.revive)
         finally:
             client.close(timeout=1)
 

@@ -1,5 +1,9 @@
 """The demo's experiments, and the truth that they are to find."""
 
+from importlib.resources import files
+
+from msgspec import json
+
 from allocator.model.experiment import Experiment, Policy, Segment, Variant
 from allocator.model.metric import Metric
 
@@ -50,3 +54,8 @@ EXPERIMENTS = {
         metrics=[Metric("subscribe", window=WINDOW)],
     ),
 }
+
+# The example shop's own experiments. Only real visitors enter them.
+SHOP = json.decode(
+    (files("allocator") / "web/static/shop/experiments.json").read_bytes(), type=dict[str, Experiment]
+)

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from allocator import Client
 from allocator.cli import figures
-from allocator.cli.demo.samples import EXPERIMENTS, RATES
+from allocator.cli.demo.samples import EXPERIMENTS, RATES, SHOP
 from allocator.cli.demo.visitors import Visitors
 from allocator.cli.screen import console, display, plain, table
 from allocator.cli.status_view import action, mean
@@ -22,10 +22,11 @@ RUSH, TRICKLE, RUSH_TICKS = 125, 10, 240
 TICKS_A_TABLE, TICKS_A_LINE = 4, 8
 
 
-def run_demo(client: Client, revive: Callable[[], None]) -> None:
-    for key, experiment in EXPERIMENTS.items():
+def run_demo(client: Client, url: str, revive: Callable[[], None]) -> None:
+    for key, experiment in (EXPERIMENTS | SHOP).items():
         client.put_experiment(key, experiment)
     out = console()
+    out.print(plain(f"Be a visitor yourself, in the example shop: {url}/shop/"), soft_wrap=True)
     out.print("Simulated visitors are arriving. For the details: allocator status checkout\n")
     view, period = (_table, TICKS_A_TABLE) if out.is_terminal else (_lines, TICKS_A_LINE)
     visitors = Visitors(client)

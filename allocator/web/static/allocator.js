@@ -85,7 +85,7 @@
     if (!subject()) return;
     for (const [name, item] of Object.entries(stored())) if (!(item?.until > Date.now())) forget(name);
     const items = outbox();
-    const assignments = items.map(([, item]) => item.body).filter((body) => !("event" in body));
+    const assignments = items.map(([, item]) => item.body).filter((body) => !("event" in body)).slice(-100);
     items.forEach(async ([name, { body }]) => {
       if (sending.has(name) || held.has(name)) return;
       sending.add(name);
@@ -110,7 +110,7 @@
   const send = (name, body) => {
     if (document.prerendering) return document.addEventListener("prerenderingchange", () => send(name, body));
     if (forced || !subject()) return;
-    if (outbox().length >= 100) return warn("too many events are waiting");
+    if ("event" in body && outbox().length >= 250) return warn("too many events are waiting");
     save(name, { body, until: Date.now() + DAY });
     flush();
   };
@@ -166,7 +166,7 @@
   // Markup. The observer runs before the browser paints, so nothing flickers.
   const previews = {};
   const answers = new WeakMap();
-  const written = new WeakSet();
+  const written = new WeakMap();
   const owner = (element) => element.closest("[data-allocator]");
   let parsed = document.readyState != "loading";
   const onScreen = new IntersectionObserver((entries) => {
@@ -190,10 +190,10 @@
       if (experiment && answers.get(element)?.experiment != experiment) start(element, experiment);
       const { payload } = answers.get(owner(element)) ?? {};
       const text = field ? payload?.[field] : payload;
-      if (typeof text != "string" || written.has(element)) continue;
+      if (typeof text != "string" || written.get(element) === text) continue;
       if (element.textContent != text) element.textContent = text;
       // Until then, the parser may append the rest of the original.
-      if (parsed) written.add(element);
+      if (parsed) written.set(element, text);
     }
   };
   const clicked = (click) => {
