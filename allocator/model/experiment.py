@@ -112,7 +112,7 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
     server_only: bool = False
     targeting: Rule | None = None
     layer: Layer | None = None
-    segments: Annotated[list[Name | Segment], Meta(max_length=5)] = []
+    segments: Annotated[list[Name | Segment], Meta(max_length=5)] = field(default_factory=list)
     auto_stop: bool = False
     ends_after: Duration | None = None
     archive_after: Duration | None = None

@@ -1,5 +1,6 @@
 """What differs between two definitions of an experiment, and whether stored counts survive it."""
 
+from msgspec import json
 from msgspec.structs import replace
 
 from allocator.model.experiment import Experiment
@@ -38,9 +39,17 @@ def frozen_change(old: Experiment, new: Experiment) -> str | None:
     return None
 
 
+def changed_fields(old: Experiment, new: Experiment) -> list[str]:
+    """Compared as JSON, because in Python a payload of false equals one of 0."""
+    return [
+        name
+        for name in old.__struct_fields__
+        if json.encode(getattr(old, name)) != json.encode(getattr(new, name))
+    ]
+
+
 def describe(old: Experiment, new: Experiment) -> str:
     """A line for the experiment's log."""
-    changed = [name for name in old.__struct_fields__ if getattr(old, name) != getattr(new, name)]
     details = {"traffic": f"traffic to {100 * (new.traffic or 0):g}%", "state": f"state to {new.state}"}
     if old.policy.type != new.policy.type:
         details["policy"] = f"policy to {new.policy.type}"
@@ -48,4 +57,4 @@ def describe(old: Experiment, new: Experiment) -> str:
         details["variants"] = "weights to " + " / ".join(
             f"{100 * w:.3g}%" for w in new.starting_weights()[:8]
         )
-    return "Changed " + ", ".join(details.get(name, name) for name in changed)
+    return "Changed " + ", ".join(details.get(name, name) for name in changed_fields(old, new))

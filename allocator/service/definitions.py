@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from allocator.model import layers
 from allocator.model.errors import Conflict, Invalid, Outdated
 from allocator.model.experiment import Experiment
-from allocator.model.revisions import describe, frozen_change
+from allocator.model.revisions import changed_fields, describe, frozen_change
 from allocator.model.run import Epoch, Run, Span
 from allocator.model.segments import EVERYONE
 from allocator.service import jobs
@@ -124,7 +124,7 @@ class Definitions:
                 with_state(new, state, now), **({} if new.epoch == run.epoch else {"epoch": new.epoch})
             )
 
-        if new.document() == run.document():
+        if not changed_fields(run.document(), new.document()):
             await self._registry.confirm()
             return run
         new = replace(new, revision=run.revision + 1)

@@ -138,3 +138,9 @@ def test_a_bad_definition_names_its_field_and_changes_nothing(server, bad, word)
     before = ok(server.admin.get(trial.path))
     refused(trial.put(**bad), 400, word)
     assert ok(server.admin.get(trial.path)) == before
+
+
+def test_a_payload_may_change_from_false_to_zero(server):
+    trial = Trial(server, variants=[{"key": key, "payload": False} for key in "ab"])
+    ok(trial.put(variants=[{"key": key, "payload": 0} for key in "ab"]))
+    assert repr(trial.assign(1)["payload"]) == "0"
