@@ -6,6 +6,7 @@ from allocator.model.errors import AllocatorError, Forbidden, Invalid
 from allocator.model.messages import Assignment, AssignRequest
 from allocator.model.segments import SegmentValue
 from allocator.model.subjects import draws, handle_of
+from allocator.service import tallies
 from allocator.service.batcher import Batcher, Done
 from allocator.service.caller import Caller
 from allocator.service.catalog import Catalog
@@ -111,7 +112,7 @@ class Assigner:
         pending = jobs
         while pending:
             pending = await self._attempt(pending)
-        return [job.outcome for job in jobs]
+        return tallies.assignments([job.outcome for job in jobs])
 
     async def _attempt(self, jobs: list[Job]) -> list[Job]:
         """One round trip for all the jobs. Returns those that need another."""

@@ -5,6 +5,7 @@ from hashlib import sha256
 from allocator.model.errors import Forbidden, Invalid
 from allocator.model.messages import Event
 from allocator.model.subjects import handle_of
+from allocator.service import tallies
 from allocator.service.batcher import CALL_SIZE, Batcher, Done
 from allocator.service.caller import Caller
 from allocator.service.catalog import Catalog
@@ -58,7 +59,7 @@ class Recorder:
         pending: list[Step] = [(job, None) for job in jobs]
         while pending:
             pending = await self._attempt(pending)
-        return [job.outcome for job in jobs]
+        return tallies.events([job.outcome for job in jobs])
 
     async def _attempt(self, steps: list[Step]) -> list[Step]:
         """One round trip for as many steps as fit. Returns those that need another."""

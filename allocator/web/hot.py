@@ -151,7 +151,7 @@ class HotRoutes:
         self._services, self._gate, self._rate_limit = services, gate, gate.rate_limit
         self._timings = {route: Timing(meter, ("POST", path)) for path, route in ROUTES.items()}
 
-    def handle(self, route: Route, sender: Sender, body: bytes, send: Send, peer: Peer = None) -> None:
+    def handle(self, route: Route, sender: Sender, body: bytes, send: Send, peer: Peer) -> None:
         """`send` is called exactly once: now, or when Redis has answered."""
         exchange = Exchange(self._services, send, self._timings[route])
         try:

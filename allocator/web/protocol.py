@@ -44,6 +44,8 @@ def _read_head(raw: bytes) -> Head | None:
     except (httptools.HttpParserError, httptools.HttpParserUpgrade):
         return None
     headers = dict(zip(map(bytes.lower, given), given.values(), strict=True))
+    if b"x-forwarded-for" in headers and raw.count(b"\n") - 2 > len(headers):
+        return None  # some header is repeated, and only its last line is here
     length = int(headers.get(b"content-length", 0))
     if not (0 < length <= SHORT_CUT_BYTES and parser.should_keep_alive() and _UNUSUAL.isdisjoint(headers)):
         return None
@@ -93,7 +95,7 @@ class Protocol(HttpToolsProtocol):
                     self._held = data
                 else:
                     self._answering = True
-                    self._hot.handle(head.route, head.sender, data[size:], self._send)
+                    self._hot.handle(head.route, head.sender, data[size:], self._send, self.client)
                 return
         super().data_received(data)
         if self._head_bytes is not None:
