@@ -39,13 +39,15 @@ class Run(NamedTuple):
 
 def generate(path: Path, rows: int) -> Path:
     """Unsorted times, and about one subject in a hundred with a second row."""
-    duckdb.sql(f"""
+    rows_made = duckdb.sql(f"""
         SELECT i % {rows * 99 // 100} AS user_id,
                make_timestamp((hash(i || 'time') % 2e12::UBIGINT)::BIGINT) + INTERVAL 54 YEAR AS timestamp,
                CASE WHEN hash(i || 'group') % 2 = 0 THEN 'control' ELSE 'treatment' END AS "group",
                (hash(i || 'converted') % 100 < 12)::INTEGER AS converted
         FROM range({rows}) AS numbers(i)
-    """).write_csv(str(path))
+    """)
+    assert rows_made is not None
+    rows_made.write_csv(str(path))
     return path
 
 

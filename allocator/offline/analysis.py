@@ -63,9 +63,10 @@ def analyze(
     method = checked(settings | {"compare_all": choices.compare == "all"}, Method, "options")
     design = {"alpha": alpha, "mde": mde, "sides": sides, "planned_subjects": planned_subjects}
     primary = {"goal": goal, "prior": prior and assignments(prior, "--prior")}
+    part_type = "value" if not event else None if value else "count"
     reading = Reading(
         variant=variant,
-        metrics=wanted_metrics(_several(metric), primary, window, _several(covariate), bool(event)),
+        metrics=wanted_metrics(_several(metric), primary, window, _several(covariate), part_type),
         analysis=checked(design, Analysis, "options"),
         control=None if control is None else str(control),
         weights=checked(assignments(weights, "--weights"), dict[str, float], "--weights")

@@ -156,21 +156,29 @@ def test_options_settle_what_is_unclear(saved):
     assert totals(path, empty="drop", **options)[1] == [("control", 2, 1250), ("grün", 1, 0)]
 
 
-def test_a_workbook_with_two_sheets_needs_a_choice(tmp_path):
+def test_the_sheet_is_the_one_with_the_columns(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Notes"])
     sheet = book.create_sheet("Data")
     for line in CLEAN.splitlines():
         sheet.append(line.split(","))
     book.save(tmp_path / "a.xlsx")
-    with pytest.raises(Invalid, match="choose a --sheet among 'Sheet', 'Data'"):
+    assert totals(tmp_path / "a.xlsx") == EXPECTED
+    book.copy_worksheet(sheet)
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(Invalid, match="choose a --sheet among 'Data', 'Data Copy'"):
         totals(tmp_path / "a.xlsx")
     assert totals(tmp_path / "a.xlsx", sheet="Data") == EXPECTED
 
 
 @pytest.mark.parametrize(
-    "text", ['g,n,x\ncontrol,"2,000",50\nb,"1,234",40\n', "g,n,x\ncontrol,2.000,50\nb,1.234,40\n"]
+    "text", ['g,n,x\ncontrol,"2,000",50\nb,"1,234",40\n', "g;n;x\ncontrol;2.000;50\nb;1.234;40\n"]
 )
 def test_subjects_come_whole_so_a_mark_among_them_is_for_thousands(saved, text):
     found = analyze(saved(text), variant="g", trials="n", metric="x", resamples=99)
     assert [one.subjects for one in found.variants] == [2000, 1234]
+
+
+def test_percentages_do_not_pass_for_thousands_of_conversions(saved):
+    with pytest.raises(Invalid, match="row 2, column 'x'"):
+        analyze(saved("g,n,x\ncontrol,9000,3.125\nb,9000,3.250\n"), variant="g", trials="n", metric="x")

@@ -150,3 +150,20 @@ def test_a_bandit_gets_no_fixed_horizon_test(rows):
 def test_mistakes_name_their_cause(rows, options, message):
     with pytest.raises(Invalid, match=message):
         analyze(rows, **{"variant": "group", "metric": "y"} | options)
+
+
+def test_times_of_no_known_unit_still_give_the_order():
+    days = LOG.assign(time=(LOG.time - LOG.time.min()) // DAY)
+    assert totals(analyze(days, metric="buy:value", **EVENTS).metrics[0]) == [115, -4]
+    with pytest.raises(Invalid, match="no known unit"):
+        analyze(days, metric="buy", window="P1D", **EVENTS)
+
+
+def test_a_ratio_adds_up_the_rows_of_a_subject():
+    views = pd.DataFrame(
+        {"who": [1, 1, 1, 2], "group": ["control"] * 3 + ["b"], "click": [1, 1, 0, 1], "view": 1}
+    )
+    found = analyze(views, variant="group", subject="who", metric="click/view:ratio", resamples=99)
+    assert found.metrics[0].variants[0].mean == pytest.approx(2 / 3)
+    with pytest.raises(Invalid, match="buy:count or buy:value"):
+        analyze(LOG, metric="buy/view:ratio", **EVENTS)

@@ -1,6 +1,7 @@
 """Where the columns that were asked for are, in each format."""
 
 import csv
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from duckdb import DuckDBPyConnection
@@ -22,6 +23,11 @@ class Layout(NamedTuple):
     keep: str = "true"
     misshapen: str = "false"
     separator: str | None = None
+
+
+def fit(row: Iterable[str], columns: list[str]) -> int:
+    """How many of the columns this row would name, were it the header."""
+    return len(set(map(folded, row)) & set(map(folded, columns)))
 
 
 def _matches(header: list[str], column: str) -> list[int]:
@@ -63,7 +69,7 @@ def delimited(database: DuckDBPyConnection, where: dict[str, Any], columns: list
     """
     whole_lines = _read_csv(["line", "spare"], "delim = chr(1), quote = chr(3), escape = chr(3)")
     top = database.execute(f"SELECT line || chr(10) FROM {whole_lines} LIMIT {ROWS_ABOVE_HEADER}", where)
-    lines, wanted = [line for (line,) in top.fetchall() if line], set(map(folded, columns))
+    lines = [line for (line,) in top.fetchall() if line]
     candidates = [
         (separator, number, [cell.strip(SPACES) for cell in row])
         for separator in SEPARATORS
@@ -71,7 +77,7 @@ def delimited(database: DuckDBPyConnection, where: dict[str, Any], columns: list
     ]
     separator, number, header = max(
         candidates,
-        key=lambda one: (len(wanted.intersection(map(folded, one[2]))), -one[1], len(one[2])),
+        key=lambda one: (fit(one[2], columns), -one[1], len(one[2])),
         default=(",", 0, []),
     )
     # With spare columns, a row that is too long shows instead of being cut.

@@ -16,7 +16,7 @@ WORDS = {
 def numbers(table: Table, column: str, decimal: str | None = None, *, whole: bool = False) -> Floats:
     """NaN where the cell is empty. `decimal` is the decimal mark, if the user gave it.
 
-    Among `whole` numbers, 1,234 and 1.234 can only be thousands.
+    Among `whole` numbers, a mark is for thousands.
     """
     field = table.fields[column]
     plain = f"CASE WHEN NOT contains({field}, '_') THEN try_cast({field} AS DOUBLE) END"
@@ -24,10 +24,12 @@ def numbers(table: Table, column: str, decimal: str | None = None, *, whole: boo
     # Where semicolons separate cells, 1.234 is as likely to be a thousand.
     if table.separator and (whole or decimal == "," or table.separator == ";" or np.isinf(values).any()):
         readings = [_read(table, field, _spelled(field, mark)) for mark in decimal or ".,"]
-        if whole:
+        if whole and not decimal:
+            # Between commas, 3.125 is more likely a percentage in the wrong column than thousands.
+            possible = readings[:1] if table.separator == "," else readings
             readings = [
-                one for one in readings if not (one != np.round(one))[~np.isnan(one)].any()
-            ] or readings[:1]
+                one for one in possible if not (np.modf(one)[0] != 0)[np.isfinite(one)].any()
+            ] or possible
         values = min(readings, key=lambda one: np.isinf(one).sum())
         if not np.isinf(readings).any():
             differ = np.abs(readings[0] - readings[-1]) > 0

@@ -73,31 +73,34 @@ def _file(
     if kind in JSON:
         return layouts.json(database, where, columns)
     if kind in WORKBOOKS:
-        where["path"] = glob.escape(str(_sheet_as_csv(path, sheet, scratch / "sheet.csv")))
+        where["path"] = glob.escape(str(_sheet_as_csv(path, sheet, columns, scratch / "sheet.csv")))
         return layouts.delimited(database, where | {"encoding": "utf-8"}, columns)
     return layouts.delimited(database, where | {"encoding": encoding}, columns)
 
 
-def _sheet_as_csv(path: Path, sheet: str | None, target: Path) -> Path:
-    with CalamineWorkbook.from_path(path) as book, target.open("w", encoding="utf-8", newline="") as out:
+def _sheet_as_csv(path: Path, sheet: str | None, columns: list[str], target: Path) -> Path:
+    """Unless one is named, the sheet is the only one with the columns asked for."""
+    with CalamineWorkbook.from_path(path) as book:
         if sheet is not None and sheet not in book.sheet_names:
             raise Invalid(f"there is no sheet {sheet!r}; the sheets are {listed(book.sheet_names)}")
-        sheets = {
-            name: book.get_sheet_by_name(name, load_merged_cells=False)
-            for name in ([sheet] if sheet else book.sheet_names)
-        }
-        filled = [name for name, one in sheets.items() if one.height]
-        if len(filled) != 1:
-            raise Invalid(f"choose a --sheet among {listed(filled)}" if filled else "the sheet is empty")
-        # A spreadsheet has no integers, and the id 17 must not become 17.0.
-        csv.writer(out, quoting=csv.QUOTE_ALL).writerows(
-            [
-                int(cell) if isinstance(cell, float) and abs(cell) < 1e15 and not cell % 1 else cell
-                for cell in row
-            ]
-            for row in sheets[filled[0]].to_python(skip_empty_area=False)
-        )
+        names = [sheet] if sheet else book.sheet_names
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
+    fits = {}
+    for name, one in sheets.items():
+        top = one.to_python(nrows=layouts.ROWS_ABOVE_HEADER)
+        fits[name] = max((layouts.fit(map(str, row), columns) for row in top), default=0)
+    best = [name for name, fit in fits.items() if fit == max(fits.values())]
+    if len(best) > 1:
+        raise Invalid(f"choose a --sheet among {listed(best)}")
+    with target.open("w", encoding="utf-8", newline="") as out:
+        rows = sheets[best[0]].to_python(skip_empty_area=False)
+        csv.writer(out, quoting=csv.QUOTE_ALL).writerows(map(_as_typed, row) for row in rows)
     return target
+
+
+def _as_typed(cell: object) -> object:
+    """A spreadsheet has no integers, and the id 17 must not become 17.0."""
+    return int(cell) if isinstance(cell, float) and abs(cell) < 1e15 and cell.is_integer() else cell
 
 
 def _load(database: DuckDBPyConnection, layout: Layout, columns: list[str]) -> Table:

@@ -67,4 +67,5 @@ def _counted(table: Table, column: str, numbers: Floats, order_only: bool) -> Fl
         table.refuse(
             int(numbers.argmin()), column, "is a number of no known unit, so a window cannot be applied"
         )
-    return numbers
+    # A minute a step, so that no step passes for a skewed clock.
+    return np.unique(numbers, return_inverse=True)[1].astype(np.float64) * 60

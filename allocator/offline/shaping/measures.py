@@ -64,7 +64,7 @@ class Measurer:
         elif metric.type == "count":
             self.table.require((amounts < 0) | (amounts % 1 > 0), column, "is not a count")
         # A column of nothing but ticks leaves the others blank.
-        if metric.type != "conversion" or (amounts == 0).any() or self.reading.empty:
+        if metric.type != "conversion" or (amounts == 0).any():
             self._settle(empty, column)
         elif empty.any():
             self.notes.append(f"{column} has no zeros, so its {empty.sum():,} empty cells count as no.")

@@ -111,11 +111,9 @@ def wanted_metrics(
     primary: dict[str, Any],
     window: str | None,
     covariates: list[str],
-    events: bool,
+    part_type: str | None,
 ) -> list[Wanted]:
-    """`primary` has fields for the first metric. A ratio's two metrics are added if they are not listed,
-    and in a log of `events` they are then counts.
-    """
+    """`primary` has fields for the first metric. A ratio's unlisted metrics are added, of `part_type`."""
     described = [_fields(spec) for spec in specs]
     if not described:
         raise Invalid("give at least one --metric")
@@ -130,7 +128,11 @@ def wanted_metrics(
         for part in (fields.get("numerator"), fields.get("denominator")):
             if part and part not in keys:
                 keys.append(part)
-                described.append({"key": part} | ({"type": "count"} if events else {}))
+                if part_type is None:
+                    raise Invalid(
+                        f"say what the ratio adds up: give --metric {part}:count or {part}:value too"
+                    )
+                described.append({"key": part, "type": part_type})
     require_distinct("metric", keys)
     if len(keys) > MOST_METRICS:
         raise Invalid(f"there may be at most {MOST_METRICS} metrics")

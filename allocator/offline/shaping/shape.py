@@ -93,7 +93,7 @@ def _of_totals(table: Table, reading: Reading, name: str, variant: Ints, variant
     experiment = _experiment(reading, variants, [one.metric for one in reading.metrics])
     rows = np.arange(table.rows)
     axis, places = groups.segments(table, reading.segments, rows)
-    cells = np.concatenate([place * len(variants) + variant for place in (0, *places)])
+    cells = np.concatenate([place * len(variants) + variant for place in (0 * rows, *places)])
 
     def pooled(moments: Moments) -> Moments:
         added = moments[np.tile(rows, len(places) + 1)].pool(cells, len(axis) * len(variants))
@@ -115,7 +115,8 @@ def _experiment(reading: Reading, variants: list[Variant], metrics: list[Metric]
 def _cohorts(experiment: Experiment, enrolled: Floats, now: float) -> Ints:
     """Subjects share an epoch if the same windows had closed for them when the table ends."""
     windows = set(map(experiment.window, experiment.metrics))
-    return np.sum([enrolled + window >= now for window in windows], axis=0, dtype=np.intp)
+    still_open: Ints = np.sum([enrolled + window >= now for window in windows], axis=0, dtype=np.intp)
+    return still_open
 
 
 def _epochs(experiment: Experiment, size: int, opened: float) -> Epochs:
