@@ -1,4 +1,10 @@
-"""Ids that are one subject. Each keeps a list of the others, in the order in which it met them."""
+"""Ids that are one subject.
+
+Each keeps the subject's anchor (7 bytes of time, then a handle) and then the other ids' handles, in the
+order in which it met them.
+"""
+
+from typing import NamedTuple
 
 from allocator.model.subjects import HANDLE_BYTES
 from allocator.store.connection import Connection
@@ -6,24 +12,44 @@ from allocator.store.keys import link_key, split_handle
 from allocator.store.scripts import Script
 
 LINK = Script("link")
+TIME_BYTES = 7
 
 
-def handles_in(others: bytes) -> list[bytes]:
-    return [others[at : at + HANDLE_BYTES] for at in range(0, len(others), HANDLE_BYTES)]
+class Anchor(NamedTuple):
+    """The one handle that a linked subject is drawn and enrolled by. Where two meet, the older stays."""
+
+    microseconds: int
+    handle: bytes
+
+
+class Ties(NamedTuple):
+    anchor: Anchor
+    others: list[bytes]
+
+
+def ties_in(stored: bytes) -> Ties:
+    anchor, *others = (stored[at : at + HANDLE_BYTES] for at in range(TIME_BYTES, len(stored), HANDLE_BYTES))
+    return Ties(Anchor(int.from_bytes(stored[:TIME_BYTES]), anchor), others)
+
+
+def handles_in(stored: bytes) -> list[bytes]:
+    return ties_in(stored).others
 
 
 class Links:
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
 
-    async def others(self, handle: bytes) -> list[bytes]:
+    async def ties(self, handle: bytes) -> Ties | None:
         field, number = split_handle(handle)
         key = link_key(number)
-        return handles_in(await self._redis.call(key, "HGET", key, field) or b"")
+        stored = await self._redis.call(key, "HGET", key, field)
+        return ties_in(stored) if stored else None
 
-    async def add(self, handle: bytes, others: list[bytes]) -> list[bytes]:
+    async def add(self, handle: bytes, anchor: Anchor, others: list[bytes]) -> Ties:
         field, number = split_handle(handle)
-        return handles_in(await self._redis.run(LINK, [link_key(number)], field, *others))
+        packed = anchor.microseconds.to_bytes(TIME_BYTES) + anchor.handle
+        return ties_in(await self._redis.run(LINK, [link_key(number)], field, packed, *others))
 
     async def remove(self, handle: bytes) -> None:
         field, number = split_handle(handle)

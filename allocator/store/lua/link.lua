@@ -1,15 +1,19 @@
--- Append handles to a subject's list of other ids, keeping the order in which it met them. Returns the list.
--- KEYS: the link's bucket. ARGV: the subject's field, then the handles.
+-- Append handles to a subject's list of other ids, and keep the older anchor. Returns what is stored.
+-- KEYS: the link's bucket. ARGV: the subject's field, an anchor, then the handles.
 
-local others = redis.call('HGET', KEYS[1], ARGV[1]) or ''
-local size, known = #ARGV[2], {}
+local stored = redis.call('HGET', KEYS[1], ARGV[1]) or ARGV[2]
+local anchor, others = string.sub(stored, 1, #ARGV[2]), string.sub(stored, #ARGV[2] + 1)
+if struct.unpack('>I7', ARGV[2]) < struct.unpack('>I7', anchor) then
+  anchor = ARGV[2]
+end
+local size, known = #ARGV[3], {}
 for at = 1, #others, size do
   known[string.sub(others, at, at + size - 1)] = true
 end
-for i = 2, #ARGV do
+for i = 3, #ARGV do
   if not known[ARGV[i]] then
     others = others .. ARGV[i]
   end
 end
-redis.call('HSET', KEYS[1], ARGV[1], others)
-return others
+redis.call('HSET', KEYS[1], ARGV[1], anchor .. others)
+return anchor .. others
