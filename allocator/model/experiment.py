@@ -160,6 +160,11 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
     def _check_metrics(self) -> None:
         if self.metrics[0].guardrail:
             raise Invalid("the first of the `metrics` is the primary one, and cannot be a `guardrail`")
+        if self.metrics[0].goal == "decrease" and self.analysis.mde >= 1:
+            raise Invalid("`analysis.mde` must be below 1 for a `goal` to decrease: 1 is a fall of 100%")
+        for metric in self.metrics:
+            if metric.goal == "increase" and (metric.margin or 0) >= 1:
+                raise Invalid(f"the `margin` of {metric.key!r} must be below 1, which is a fall of 100%")
         plain = {metric.key for metric in self.metrics if metric.type != "ratio"}
         for metric in self.metrics:
             for name in ("numerator", "denominator"):
