@@ -1,6 +1,7 @@
 """An experiment as an operator writes it."""
 
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from msgspec import Meta, field, json
 
@@ -32,6 +33,16 @@ def _deeper_than(value: Any, levels: int) -> bool:
         return False
     inner = value.values() if isinstance(value, dict) else value
     return levels == 0 or any(_deeper_than(item, levels - 1) for item in inner)
+
+
+def _check_url(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        usable = parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise Invalid("`webhook` needs a URL with a valid host and port")
 
 
 class Variant(Document, omit_defaults=False):
@@ -154,6 +165,8 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
         for name in ("ends_after", "archive_after"):
             if getattr(self, name) is not None:
                 seconds(getattr(self, name), name)
+        if self.webhook:
+            _check_url(self.webhook if isinstance(self.webhook, str) else self.webhook.url)
         self._check_metrics()
         self._check_policy()
 

@@ -6,6 +6,7 @@ linked to, in the order in which it met them, so a later link never changes what
 
 import asyncio
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from allocator.model.subjects import handle_of
 from allocator.service.batcher import CALL_SIZE
 from allocator.service.catalog import Catalog
 from allocator.store.layout import Layout
+from allocator.store.links import Anchor
 from allocator.store.subjects import Stale
 
 MOST_IDS = 100
@@ -28,6 +30,7 @@ class Found(NamedTuple):
 class Identities:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog, self._store = catalog, catalog.store
+        self._fenced = 0
 
     async def locate(self, searches: Sequence[tuple[Layout, list[bytes]]]) -> list[Found | None]:
         """For each run and list of handles, the first handle that has a record."""
@@ -49,9 +52,15 @@ class Identities:
         return replies
 
     async def link_all(self, pairs: Iterable[tuple[str | int, str | int]]) -> None:
+        """For links that ride on assignments and events, which must not be lost to one subject's limit."""
+
+        async def attempt(pair: tuple[str | int, str | int]) -> None:
+            with suppress(Conflict):
+                await self.link(*pair)
+
         waiting = list(dict.fromkeys(pairs))
         for start in range(0, len(waiting), CONCURRENT_LINKS):
-            await asyncio.gather(*(self.link(*pair) for pair in waiting[start : start + CONCURRENT_LINKS]))
+            await asyncio.gather(*map(attempt, waiting[start : start + CONCURRENT_LINKS]))
 
     async def link(self, subject: str | int, same_as: str | int) -> None:
         """Each step only adds, so links may race, and a repeat finishes one that was cut short."""
@@ -59,32 +68,42 @@ class Identities:
         one, other = (handle_of(catalog.installation.salt, name) for name in (subject, same_as))
         if one == other:
             return
-        if not catalog.installation.linked:
-            await self._store.shards.fence(await self._store.runs.set_state(linked=1))
-            await catalog.refresh()
-
-        known = await asyncio.gather(links.others(one), links.others(other))
-        sides = [one, *known[0]], [other, *known[1]]
-        if other in sides[0] and set(sides[0]) == set(sides[1]):
+        await self._start_following()
+        known = await asyncio.gather(links.ties(one), links.ties(other))
+        sides = [[own, *(ties.others if ties else ())] for own, ties in zip((one, other), known, strict=True)]
+        if set(sides[0]) == set(sides[1]):
             return
         group = list(dict.fromkeys(sides[0] + sides[1]))
         if len(group) > MOST_IDS:
             raise Conflict(f"`same_as` would give one subject more than {MOST_IDS} ids")
         await self._note_splits(*sides)
 
+        # A first link anchors on `same_as`, the id that the site knew first, so logging in redraws nothing.
+        anchor = min((ties.anchor for ties in known if ties), default=Anchor(int(catalog.now() * 1e6), other))
         while True:
             # Each meets the other side in that side's own order. `one` goes last, as the mark of success.
             theirs = list(dict.fromkeys(sides[1] + group))
-            orders = {member: theirs if member in sides[0] else group for member in group}
             added = {
-                member: [handle for handle in order if handle != member] for member, order in orders.items()
+                member: [handle for handle in (theirs if member in sides[0] else group) if handle != member]
+                for member in group
             }
-            lists = await asyncio.gather(*(links.add(member, added[member]) for member in group[1:]))
-            lists.append(await links.add(one, added[one]))
-            grown = list(dict.fromkeys(group + [handle for others in lists for handle in others]))
-            if len(grown) == len(group):
+            stored = await asyncio.gather(*(links.add(member, anchor, added[member]) for member in group[1:]))
+            stored.append(await links.add(one, anchor, added[one]))
+            grown = list(dict.fromkeys(group + [handle for ties in stored for handle in ties.others]))
+            oldest = min(ties.anchor for ties in stored)
+            if len(grown) == len(group) and oldest.microseconds == anchor.microseconds:
                 return
-            group = grown
+            group, anchor = grown, oldest
+
+    async def _start_following(self) -> None:
+        """Until the first link no script looks for one, so every worker must hear of it first."""
+        catalog = self._catalog
+        if not catalog.installation.linked:
+            await self._store.runs.set_state(linked=1)
+            await catalog.refresh()
+        if self._fenced != (version := catalog.installation.version):
+            await self._store.shards.fence(version)
+            self._fenced = version
 
     async def _note_splits(self, *sides: list[bytes]) -> None:
         await self._catalog.refresh()
@@ -101,7 +120,8 @@ class Identities:
         await catalog.refresh()
         named = handle_of(catalog.installation.salt, subject)
         # The named id goes last, so that a repeat can still find the others.
-        handles = [*await links.others(named), named]
+        ties = await links.ties(named)
+        handles = [*(ties.others if ties else ()), named]
         for handle in handles:
             await self._erase_records(handle)
         for handle in handles:

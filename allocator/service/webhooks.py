@@ -95,5 +95,5 @@ class Courier:
                 client.stream("POST", webhook.url, content=message.body, headers=headers) as response,
             ):
                 return None if response.is_success else f"status {response.status_code}"
-        except (httpx.HTTPError, httpx.InvalidURL, TimeoutError, ValueError, OverflowError) as error:
+        except Exception as error:  # whatever it was, it must use up an attempt
             return type(error).__name__

@@ -42,7 +42,9 @@ def _epoch_table(run: Run, epochs: Sequence[Epoch], numbers: Ints, groups: Ints)
 
 
 def from_counters(run: Run, epochs: Sequence[Epoch], names: Names, sums: Floats) -> Counts:
-    counted = names[:, 3] != MISSED_GROUP
+    # A cell whose subjects were all erased keeps its counters, which may even be of a replaced definition.
+    cells = _cells(names) << 16 | names[:, 3].astype(np.intp) << 8 | names[:, 4]
+    counted = np.isin(cells, cells[(names[:, 5] == 0) & (sums[:, 0, 0] > 0)])
     names, sums = names[counted], sums[counted]
     segments, variants = list(run.segment_codes()), len(run.experiment.variants)
     numbers, variant = np.divmod(_cells(names), variants)

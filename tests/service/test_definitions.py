@@ -129,6 +129,7 @@ def test_switching_to_a_bandit_uses_the_counts_so_far(server):
         ({"targeting": {"attribute": "age"}}, "targeting"),
         ({"traffic": 50}, "traffic"),
         ({"webhook": "ftp://example.com"}, "webhook"),
+        ({"webhook": "http://127.0.0.1:70000/"}, "webhook"),
         ({"key": "other"}, "key"),
         ({"trafic": 0.5}, "trafic"),
     ],
@@ -144,3 +145,14 @@ def test_a_payload_may_change_from_false_to_zero(server):
     trial = Trial(server, variants=[{"key": key, "payload": False} for key in "ab"])
     ok(trial.put(variants=[{"key": key, "payload": 0} for key in "ab"]))
     assert repr(trial.assign(1)["payload"]) == "0"
+
+
+def test_variants_may_be_replaced_after_the_only_subjects_were_erased(server):
+    trial, testers = Trial(server, variants=[{"key": key} for key in "abcdef"], segments=["x"]), people(12)
+    trial.assign_all(testers)
+    trial.track_all(testers)
+    for subject in testers:
+        ok(server.admin.request("DELETE", "/v1/subjects", json={"subject": subject}))
+    ok(trial.put(variants=TWO, segments=[]))
+    trial.assign_all(people(9))
+    assert trial.counts() == (9, 0)
