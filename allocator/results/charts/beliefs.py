@@ -18,7 +18,7 @@ NO_LIFT = "A lift needs subjects in both variants, and a baseline that is clearl
 
 @quietly
 def posteriors(view: View) -> Chart:
-    title = f"Likely true {view.chosen.metric.key}"
+    title = f"Likely {view.measure}"
     drawn = [at for at in view.likeliest if view.has_posterior(at)]
     if not drawn:
         return chart("posterior", title, "This appears once there are data.")

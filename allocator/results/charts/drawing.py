@@ -20,7 +20,7 @@ COLOURS = 8  # after the control's
 MOST_DRAWN = 8
 DASHES = ("solid", "dash", "dot", "dashdot")
 INK, MUTED, GRID, SURFACE = "--ink", "--muted", "--line", "--surface"
-LIFT_AXIS = {"tickformat": "+,.4~%", "hoverformat": "+,.1%"}
+LIFT_AXIS = {"tickformat": "+,.4~%", "hoverformat": "+,.1%", "labelalias": {"+0%": "0%"}}
 
 
 class Chart(Struct):
@@ -70,6 +70,11 @@ class View:
     @property
     def pair(self) -> str:
         return f"{self.keys[self.chosen.variant]} against {self.keys[self.chosen.baseline]}"
+
+    @property
+    def measure(self) -> str:
+        metric = self.chosen.metric
+        return f"{metric.key} rate" if metric.type == "conversion" else f"average {metric.key}"
 
     @property
     def metric_axis(self) -> Json:

@@ -9,7 +9,7 @@ TERMS = {
     "significant": "The gap is more than chance explains, allowing for repeated looks and for the variants.",
     "p_value": "How easily chance alone gives such a gap. The smaller, the stronger the evidence.",
     "probability_best": "The chance that a variant is the best. It steers a bandit, but is no verdict.",
-    "probability_better": "The chance that the variant is truly better than the one it is compared with.",
+    "probability_better": "The chance that the variant is truly better. The verdict asks for more proof.",
     "expected_loss": "What you give up on average, in the metric's units, by picking this one over the best.",
     "stakes": "What choosing the variant is expected to gain, and to risk, for each 1,000 subjects.",
     "matured": "Only the subjects whose window has closed, so that late events cannot change the result.",

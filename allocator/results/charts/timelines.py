@@ -27,11 +27,12 @@ def _times(seconds: list[float]) -> list[float]:
     return [1000 * time for time in seconds]
 
 
-def _settled(lows: Sequence[float], highs: Sequence[float]) -> Json:
+def _settled(late: Sequence[float], every: Sequence[float]) -> Json:
     """Bounds for an axis, without which the wild first points would flatten all the rest."""
-    low, high = min(lows), max(highs)
-    room = (high - low) / 2
-    return {"autorangeoptions": {"clipmin": low - room, "clipmax": high + room}} if room else {}
+    span = max(late) - min(late)
+    low = max(min(late) - span / 2, min(every) - span / 20)
+    high = min(max(late) + span / 2, max(every) + span / 20)
+    return {"autorangeoptions": {"minallowed": low, "maxallowed": high}} if span else {}
 
 
 def sequence(view: View) -> Chart:
@@ -51,8 +52,8 @@ def sequence(view: View) -> Chart:
         area(x + x[::-1], lows + highs[::-1], colour(variant, 0.18), "toself"),
         view.curve(variant, x, y, customdata=list(zip(lows, highs, strict=True)), hovertemplate=hover),
     ]
-    late = len(x) * 3 // 4
-    axis = axis | _settled([0, *lows[late:]], [0, *highs[late:]])
+    late = len(x) // 2
+    axis = axis | _settled([0, *lows[late:], *highs[late:]], [0, *lows, *highs])
     figure = view.figure(data, TIME_AXIS, axis, shapes=[zero_line("y")], hovermode="x unified")
     analysis = view.evidence.experiment.analysis
     kind = "one-sided bounds" if analysis.sides == 1 and not view.chosen.metric.guardrail else "interval"
@@ -61,13 +62,14 @@ def sequence(view: View) -> Chart:
 
 
 def means(view: View) -> Chart:
-    past, title = view.history, f"Average {view.chosen.metric.key} over time"
+    past, title = view.history, f"The {view.measure} over time"
     series = {at: past.variants[at].mean for at in view.likeliest}
     late = [mean for one in series.values() for mean in one[len(one) // 2 :] if mean is not None]
     if len(past.time) < 2 or not late:
         return chart("means", title, TOO_EARLY)
     data = [view.curve(at, _times(past.time), one) for at, one in series.items()]
-    figure = view.figure(data, TIME_AXIS, view.metric_axis | _settled(late, late), hovermode="x unified")
+    every = [mean for one in series.values() for mean in one if mean is not None]
+    figure = view.figure(data, TIME_AXIS, view.metric_axis | _settled(late, every), hovermode="x unified")
     return chart("means", title, view.selection, legend=view.legend(view.likeliest), figure=figure)
 
 

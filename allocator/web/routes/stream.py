@@ -44,7 +44,9 @@ def _feeds_of(services: Services) -> Feeds:
     return feeds
 
 
-async def _events(request: Request, feeds: Feeds, topics: list[Topic]) -> AsyncIterator[bytes]:
+async def _events(
+    request: Request, feeds: Feeds, topics: list[Topic], keep_alive: bytes
+) -> AsyncIterator[bytes]:
     by_cookie, checked = not role_of(request), monotonic()
     yield b"retry: 1000\n\n"
     with feeds.watching(topics) as viewer, suppress(AllocatorError):
@@ -55,8 +57,9 @@ async def _events(request: Request, feeds: Feeds, topics: list[Topic]) -> AsyncI
                 if not await signed_in(request):
                     return
                 checked = monotonic()
-            # A keep-alive is an event, because a page never sees a comment, and so could not miss one.
-            for event, document in (viewer.take() or {"keep-alive": b"{}"}).items():
+            if not viewer.woken.is_set():
+                yield keep_alive
+            for event, document in viewer.take().items():
                 name = b"event: %b\n" % event.encode() if event else b""
                 yield b"%bdata: %b\n\n" % (name, document)
 
@@ -68,9 +71,12 @@ async def stream(request: Request, services: Wired, key: FromPath[str]) -> Strea
     focus = Focus(query.metric, query.baseline, query.variant)
     choose(run.experiment, focus)
     topics = [Topic("", STATUS_PAUSE, views.status_update, key)]
+    keep_alive = b": keep-alive\n\n"
     if query.charts:
+        # A page never sees a comment, so it could not tell when they stop coming.
+        keep_alive = b"event: keep-alive\ndata: {}\n\n"
         topics.append(Topic("charts", CHARTS_PAUSE, views.charts_update, key, (focus,)))
-    events = _events(request, _feeds_of(services), topics)
+    events = _events(request, _feeds_of(services), topics, keep_alive)
     return Stream(events, media_type=MEDIA_TYPE, headers={"x-accel-buffering": "no"})
 
 

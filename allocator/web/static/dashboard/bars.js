@@ -6,15 +6,16 @@ import { badge } from "./parts.js";
 
 const WIDEST = 3; // times the usual interval: a wider one runs off the end, rather than shrink all the others
 
-// Gives a function from a lift to its place, from 0 to 100.
+// Gives a function from a lift to its place, from 0 to 100. Halving and doubling are equally far from zero.
 export function scaleOf(effects) {
-  const ends = effects.map((effect) => effect?.sequential.lift_interval).filter(Boolean);
+  const stretch = (value) => Math.log1p(Math.max(value, -0.999_999));
+  const ends = effects.map((effect) => effect?.sequential.lift_interval?.map(stretch)).filter(Boolean);
   const reaches = ends.map(([low, high]) => Math.max(-low, high)).sort((a, b) => a - b);
   const limit = WIDEST * reaches[Math.floor((reaches.length - 1) / 2)];
-  const lifts = effects.map((effect) => effect?.lift ?? 0);
+  const lifts = effects.map((effect) => stretch(effect?.lift ?? 0));
   const low = Math.min(0, ...lifts, ...ends.map(([end]) => Math.max(end, -limit)));
   const high = Math.max(0, ...lifts, ...ends.map(([, end]) => Math.min(end, limit)));
-  return (value) => (high > low ? 4 + (92 * (value - low)) / (high - low) : 50);
+  return (value) => (high > low ? 4 + (92 * (stretch(value) - low)) / (high - low) : 50);
 }
 
 export function bar(effect, scale, colour) {

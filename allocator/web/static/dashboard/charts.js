@@ -7,12 +7,12 @@ import { cssColour, draw } from "./plot.js";
 let loading;
 let turns = Promise.resolve();
 
-// One chart at a time, each followed by a rest as long as it took, so that a slow device stays responsive.
-function inTurn(work) {
+// One chart at a time. After an update comes a rest as long as it took, so a slow device stays responsive.
+function inTurn(work, rest) {
   turns = turns.then(async () => {
     const began = performance.now();
     await work().catch(reportError);
-    await new Promise((resolve) => setTimeout(resolve, performance.now() - began));
+    await new Promise((resolve) => setTimeout(resolve, rest ? performance.now() - began : 0));
   });
 }
 
@@ -42,7 +42,7 @@ function chartCard(name, signal) {
   async function redraw() {
     if (!figure || figure === drawn || !inSight || !(await plotly()) || queued) return;
     queued = true;
-    inTurn(paint);
+    inTurn(paint, drawn);
   }
 
   async function paint() {

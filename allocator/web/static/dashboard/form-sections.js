@@ -19,7 +19,7 @@ function basics({ draft, creating }) {
   return h(
     ".fields",
     field.text("key", "Key", { ...KEY, disabled: !creating, placeholder: "checkout-button", help: "What your code calls it." }),
-    field.percent("traffic", "Traffic", { max: 100, required: "", help: "The rest see the control, uncounted." }),
+    field.percent("traffic", "Traffic", { max: 100, required: "", help: "The rest see the control." }),
     creating && field.choice("state", "Starts", states),
     field.text("description", "Description", { lines: 2, wide: true, maxlength: 2000, placeholder: "What do you expect, and why?" }),
   );

@@ -10,19 +10,26 @@ function formatter(options) {
 const digits = { maximumSignificantDigits: 3, minimumSignificantDigits: 3, roundingPriority: "morePrecision" };
 const twoDecimals = { ...digits, maximumFractionDigits: 2, minimumFractionDigits: 2 };
 const oneDecimal = { style: "percent", minimumFractionDigits: 1, maximumFractionDigits: 1 };
+const wholeOrThreeDigits = { maximumSignificantDigits: 3, maximumFractionDigits: 0, roundingPriority: "morePrecision" };
 const signed = { signDisplay: "exceptZero" };
 
 export const count = formatter({ maximumFractionDigits: 0 });
-export const share = formatter({ style: "percent", maximumSignificantDigits: 3 });
-export const change = formatter({ maximumSignificantDigits: 3, ...signed });
-export const rough = formatter({ maximumSignificantDigits: 3 });
+export const share = formatter({
+  style: "percent",
+  maximumFractionDigits: 1,
+  maximumSignificantDigits: 2,
+  roundingPriority: "morePrecision",
+});
+export const change = formatter({ ...wholeOrThreeDigits, ...signed });
+export const rough = formatter(wholeOrThreeDigits);
 const number = formatter(twoDecimals);
 const rate = formatter({ style: "percent", ...twoDecimals });
 const percent = formatter(oneDecimal);
 const smallLift = formatter({ ...oneDecimal, ...signed });
-const largeLift = formatter({ style: "percent", notation: "compact", maximumSignificantDigits: 3, ...signed });
+const largeLift = formatter({ style: "percent", maximumFractionDigits: 0, ...signed });
+const hugeLift = formatter({ style: "percent", notation: "scientific", maximumSignificantDigits: 2, ...signed });
 
-export const lift = (value) => (Math.abs(value) < 10 ? smallLift : largeLift)(value);
+export const lift = (value) => (value < 2 ? smallLift : value < 10_000 ? largeLift : hugeLift)(value);
 export const range = (ends, show = lift) => (ends ? `${show(ends[0])} to ${show(ends[1])}` : UNDEFINED);
 export const mean = (metric, value) => (metric.type === "conversion" ? rate : number)(value);
 export const pValue = (value) => (value < 0.001 ? "<0.001" : value.toFixed(3));

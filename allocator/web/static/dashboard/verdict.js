@@ -2,7 +2,7 @@
 
 import { stopDialog } from "./actions.js";
 import { h } from "./dom.js";
-import { chance, change, count, duration, lift, share, UNDEFINED } from "./format.js";
+import { capital, chance, change, count, duration, lift, share, UNDEFINED } from "./format.js";
 import { figure, isOver, term, VERDICTS } from "./parts.js";
 
 function headline({ decision, state, subjects }) {
@@ -43,14 +43,22 @@ function needed({ subjects_needed: subjects, seconds_needed: seconds }) {
 
 export function verdict(view) {
   const { status } = view;
-  const { action, summary } = status.decision;
+  const { action, variant, summary } = status.decision;
   const { tone, sign } = VERDICTS[action];
+  const [opening, ...rest] = summary.split(": ");
+  const repeats = [`Ship ${variant}`, "Too early to call"].includes(opening);
+  const final = action === "ship" || action === "keep_control";
   const offer = !isOver(status.state) && { ship: "Ship it…", keep_control: "Stop…" }[action];
   return [
     h(
       `.call.${tone}`,
       h("span.sign", { "aria-hidden": "true" }, sign),
-      h("div", h("h2", { "aria-live": "polite" }, headline(status)), h("p", summary)),
+      h(
+        "div",
+        h("h2", { "aria-live": "polite" }, headline(status)),
+        h("p", repeats && rest.length ? capital(rest.join(": ")) : summary),
+        final && h("small", "A verdict goes by ", term("matured", "closed windows"), ". The table has everyone so far."),
+      ),
       offer && h("button.primary", { onclick: () => stopDialog(view) }, offer),
     ),
     h(
