@@ -6,9 +6,9 @@ from allocator.metrics import means, priors
 from allocator.metrics.drift import level
 from allocator.model.metric import Prior
 from allocator.model.moments import Moments, divide
-from allocator.stats.arrays import quietly
+from allocator.stats.arrays import Floats, quietly
 from allocator.stats.distributions import Beta
-from allocator.stats.sequential import Contrast
+from allocator.stats.sequential import Contrast, Error
 
 
 @quietly
@@ -31,10 +31,18 @@ def contrast(a: Moments, b: Moments) -> Contrast:
         baseline=mean_a,
         variant=mean_b,
         weight=weights.total,
-        variance=variance / weights.total,
+        variance=variance / weights.total * weights.doubt(a.outcome, b.outcome),
         plain_variance=weights.own_variance(a.outcome, both) + weights.own_variance(b.outcome, both),
         scale=(mean_a + mean_b) / 2,
+        errors=(
+            _error(mean_a, weights.variance(a.outcome, 1)),
+            _error(mean_b, weights.variance(b.outcome, 1)),
+        ),
     )
+
+
+def _error(rate: Floats, unit: Floats) -> Error:
+    return Error(rate * (1 - rate) * unit, (1 - 2 * rate) * unit, unit)
 
 
 def posterior(strata: Moments, prior: Prior | None) -> Beta:

@@ -7,11 +7,12 @@ import numpy as np
 
 from allocator.model.moments import Floats, Moments, Sample, divide
 from allocator.stats.arrays import quietly, rounding_error
-from allocator.stats.sequential import Contrast
+from allocator.stats.sequential import Contrast, Error
 
 # A mean near zero gives no scale for relative effects. This share of the mean absolute value stands in.
 LEAST_SCALE = 0.25
 FEW_EVENTS = 20  # subjects with one, in both variants together
+FEW_SUBJECTS = 10  # in either variant
 
 
 class Weighting(NamedTuple):
@@ -34,9 +35,13 @@ class Weighting(NamedTuple):
         total: Floats = (values * (self.each > 0)).sum(axis=0)
         return total
 
-    def variance(self, cells: Sample, unit_variance: Floats) -> Floats:
+    def doubt(self, a: Sample, b: Sample) -> Floats:
+        """A factor on the variance, because the mean of one or two subjects is nothing like normal."""
+        return np.maximum(FEW_SUBJECTS / np.minimum(self.shared(a.n), self.shared(b.n)), 1) ** 2
+
+    def variance(self, cells: Sample, unit_variance: Floats | float) -> Floats:
         """Of the average of one variant's cell means."""
-        return self.average(self.each * divide(unit_variance, cells.n)) / self.total
+        return self.average(divide(self.each * unit_variance, cells.n)) / self.total
 
     def own_variance(self, cells: Sample, both: Sample) -> Floats:
         return self.variance(cells, np.where(cells.n > 1, cells.variance, both.variance))
@@ -62,9 +67,12 @@ def of_samples(a: Sample, b: Sample, conversions: Floats) -> Contrast:
     mean_a, mean_b = weights.average(a.mean), weights.average(b.mean)
     of_a, of_b = weights.own_variance(a, both), weights.own_variance(b, both)
     pooled = weights.average(both.variance) / weights.total
-    variance = cautious_variance(pooled, of_a, of_b, mean_a, mean_b)
+    variance = cautious_variance(pooled, of_a, of_b, mean_a, mean_b) * weights.doubt(a, b)
     scale = np.maximum(np.abs(mean_a + mean_b) / 2, LEAST_SCALE * typical_size(weights, both, conversions))
-    found = Contrast(mean_a, mean_b, weights.total, variance, of_a + of_b, scale)
+    # A larger mean of counts or amounts comes with a larger variance, about in proportion.
+    growth = both.variance * np.sign(mean_a + mean_b) / scale
+    errors = Error(of_a, weights.variance(a, growth)), Error(of_b, weights.variance(b, growth))
+    found = Contrast(mean_a, mean_b, weights.total, variance, of_a + of_b, scale, errors=errors)
     return guarded(found, both.n, weights.shared(conversions))
 
 

@@ -9,7 +9,7 @@ from allocator.model.metric import Prior
 from allocator.model.moments import Floats, Moments, Pair, Sample, divide
 from allocator.stats.arrays import quietly
 from allocator.stats.gaussian import Normal
-from allocator.stats.sequential import Contrast
+from allocator.stats.sequential import Contrast, Error
 
 NEGLIGIBLE = 1e-30  # a smaller denominator counts as none, because its ratio would overflow when squared
 
@@ -36,13 +36,15 @@ def contrast(a: Moments, b: Moments) -> Contrast:
     of_a = weights.own_variance(residuals(a.outcome, a.pair, ratio_a), both) / x_a**2
     of_b = weights.own_variance(residuals(b.outcome, b.pair, ratio_b), both) / x_b**2
     # Under the null, a variant's ratio is as exact as the denominator that it happened to collect is large.
-    pooled = (
-        weights.variance(a.outcome, both.variance) / x_a + weights.variance(b.outcome, both.variance) / x_b
-    )
-    variance = means.cautious_variance(pooled / x, of_a, of_b, ratio_a, ratio_b)
+    null_a = weights.variance(a.outcome, both.variance) / (x_a * x)
+    null_b = weights.variance(b.outcome, both.variance) / (x_b * x)
+    variance = means.cautious_variance(null_a + null_b, of_a, of_b, ratio_a, ratio_b)
+    variance *= weights.doubt(a.outcome, b.outcome)
     typical = means.typical_size(weights, y, a.conversions + b.conversions) / x
     scale = np.maximum(np.abs(ratio), means.LEAST_SCALE * typical)
-    found = Contrast(ratio_a, ratio_b, weights.total, variance, of_a + of_b, scale)
+    growth = 2 * np.sign(ratio) / scale  # the variance goes about as the square of the ratio
+    errors = Error(of_a, null_a * growth), Error(of_b, null_b * growth)
+    found = Contrast(ratio_a, ratio_b, weights.total, variance, of_a + of_b, scale, errors=errors)
     return means.guarded(found, y.n, weights.shared(a.conversions + b.conversions))
 
 

@@ -1,5 +1,7 @@
 """The weights for the next epoch."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from allocator.metrics import kinds
@@ -8,7 +10,7 @@ from allocator.model.counts import Counts
 from allocator.model.experiment import Experiment
 from allocator.model.fields import seconds
 from allocator.model.metric import Metric
-from allocator.model.moments import Floats, Moments
+from allocator.model.moments import Moments
 from allocator.model.segments import EVERYONE
 from allocator.model.standing import Weights
 from allocator.policies.rules import RULES, Belief
@@ -22,25 +24,34 @@ def next_weights(experiment: Experiment, counts: Counts, now: float) -> Weights:
     policy, metric = experiment.policy, experiment.metrics[0]
     if policy.type == "fixed":
         return {EVERYONE: experiment.starting_weights()}
-    strata = stratify(counts.epochs)
+    strata, live = stratify(counts.epochs), _live(experiment)
     cells = _remembered(experiment, counts, strata, now)
-    beliefs = {EVERYONE: _belief(metric, cells)}
+    beliefs = {EVERYONE: _belief(metric, cells, live)}
     if policy.by:
-        learned = beliefs_by_group(metric, cells, strata.group)
+        learned = beliefs_by_group(metric, cells[:, live], strata.group)
         for at, segment in enumerate(counts.segments):
             if segment.attribute == policy.by:
                 beliefs[segment] = learned.get(at, beliefs[EVERYONE])
-    return {segment: _publishable(RULES[policy.type](policy, belief)) for segment, belief in beliefs.items()}
+    return {segment: _published(experiment, belief, live) for segment, belief in beliefs.items()}
 
 
-def likeliest_best(experiment: Experiment, counts: Counts, now: float) -> str:
-    """The variant to serve when a bandit ends. Of several that tie, the first."""
+def likeliest_best(
+    experiment: Experiment, counts: Counts, now: float, among: Sequence[int] | None = None
+) -> str:
+    """The variant to serve when a bandit ends. Of several that tie, the first; of none, the control."""
+    live = [at for at in _live(experiment) if among is None or at in among] or [0]
     cells = _remembered(experiment, counts, stratify(counts.epochs), now)
-    return experiment.variant_keys[_belief(experiment.metrics[0], cells).probability_best.round(9).argmax()]
+    best = _belief(experiment.metrics[0], cells, live).probability_best.round(9).argmax()
+    return experiment.variant_keys[live[best]]
 
 
-def _belief(metric: Metric, cells: Moments) -> Belief:
-    posterior = kinds.posterior(metric, cells)
+def _live(experiment: Experiment) -> list[int]:
+    """A weight of 0 retires a variant under a bandit too."""
+    return [at for at, variant in enumerate(experiment.variants) if variant.weight > 0]
+
+
+def _belief(metric: Metric, cells: Moments, live: list[int]) -> Belief:
+    posterior = kinds.posterior(metric, cells)[live]
     return Belief(rank(posterior, metric.sign).probability_best, metric.sign * posterior.mean)
 
 
@@ -53,10 +64,10 @@ def _remembered(experiment: Experiment, counts: Counts, strata: Strata, now: flo
     return strata.pool(counts.metrics[experiment.metrics[0].key][:, 0], memory)
 
 
-def _publishable(weights: Floats) -> list[float]:
+def _published(experiment: Experiment, belief: Belief, live: list[int]) -> list[float]:
     """Rounded, so that a bandit that has settled keeps its weights, and so stays in one stratum."""
-    if not np.isfinite(weights).all():
-        weights = np.ones_like(weights)
-    weights = np.maximum(weights, 0)
+    policy, weights = experiment.policy, np.zeros(len(experiment.variants))
+    shares = RULES[policy.type](policy, belief) if len(live) > 1 else 1
+    weights[live] = np.maximum(shares, 0) if np.isfinite(shares).all() else 1
     rounded: list[float] = (weights / weights.sum()).round(12).tolist()
     return rounded

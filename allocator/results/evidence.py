@@ -14,7 +14,10 @@ from allocator.model.moments import Floats, Ints, Moments
 from allocator.model.standing import Standing
 from allocator.stats.arrays import Bools
 from allocator.stats.distributions import Distribution
-from allocator.stats.sequential import Contrast, Design, Reading
+from allocator.stats.sequential import PLAN_OVERRUN, Contrast, Design, Reading
+
+# Guardrails are often rare events. Tuned to a small `mde`, a test would overlook them trebling.
+GROSS_HARM = 0.5
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Cohort:
         if self.metric.guardrail:
             # Harm must show early and on the side that nobody hopes for, so no plan and both sides.
             guardrails = sum(metric.guardrail for metric in self.experiment.metrics)
-            return Design(analysis.alpha, analysis.mde, comparisons * guardrails)
+            return Design(analysis.alpha, GROSS_HARM, comparisons * guardrails)
         direction = self.metric.sign if analysis.sides == 1 else 0
         progress = subjects / analysis.planned_subjects if analysis.planned_subjects else None
         return Design(analysis.alpha, analysis.mde, comparisons, direction, progress)
@@ -61,8 +64,11 @@ class Cohort:
     def worse(self) -> Bools:
         return self.reading.significant & (self.metric.sign * self.contrast.difference < 0)
 
-    def rules_out(self, lift: float) -> Bools:
-        return self.reading.rules_out(lift, self.contrast.baseline)
+    @property
+    def behind(self) -> Bools:
+        """Worse by its interval, which also shows under a one-sided test."""
+        behind: Bools = (self.metric.sign * self.reading.difference_interval < 0).all(axis=0)
+        return behind
 
 
 @dataclass(frozen=True)
@@ -88,11 +94,25 @@ class Evidence:
 
     def matured(self, metric: Metric) -> Cohort:
         """The epochs in which every window closed, both before now and before the stop."""
+        return self._cohort(metric, self._matured_rows(metric))
+
+    def looks(self, *, matured: bool) -> list[Cohort]:
+        """The cohorts of the primary metric that may decide, the latest last. None of them is empty.
+
+        What a planned boundary showed just before it ended still counts once more subjects have come.
+        """
+        metric, planned = self.experiment.metrics[0], self.experiment.analysis.planned_subjects
+        by_row = self.counts.subjects[:, 0].sum(axis=1)
+        rows = self._matured_rows(metric) if matured else np.ones(len(by_row), dtype=bool)
+        cohorts = [self._cohort(metric, rows)]
+        if planned and cohorts[0].subjects > PLAN_OVERRUN * planned:
+            cohorts.insert(0, self._cohort(metric, rows & (by_row.cumsum() <= PLAN_OVERRUN * planned)))
+        return [cohort for cohort in cohorts if cohort.subjects]
+
+    def _matured_rows(self, metric: Metric) -> Bools:
         now, stopped_at = self.standing.now, self.standing.stopped_at
         horizon = now if stopped_at is None else min(now, stopped_at)
-        return self._cohort(
-            metric, self.counts.epochs.last_enrolment + self.experiment.window(metric) < horizon
-        )
+        return self.counts.epochs.last_enrolment + self.experiment.window(metric) < horizon
 
     def _cohort(self, metric: Metric, rows: Bools) -> Cohort:
         key = metric.key, rows.tobytes()

@@ -50,7 +50,8 @@ def _outliers(metric: Metric, cells: Moments, keys: list[str]) -> list[Outlier]:
     """No maximum is stored, so the largest value of each cell [epoch, variant] is judged from its squares.
 
     It is at least Σy²/Σy if no value is negative, and about the root of the squares that the cell has
-    beyond what its subjects would have in any other cell. The smaller of the two is taken.
+    beyond what its subjects would have in any other cell. The second is taken if it leaves
+    the others their usual size, and else the smaller.
     """
     values, active = cells.outcome, cells.conversions
     squares = values.spread + values.total * values.mean
@@ -60,7 +61,8 @@ def _outliers(metric: Metric, cells: Moments, keys: list[str]) -> list[Outlier]:
     largest = np.minimum(excess, squares / np.maximum(np.abs(values.total), 1e-100))
     stands_out = (others >= FEWEST_TO_COMPARE) & (largest**2 > DOMINANT_SIZE**2 * usual)
     stands_out &= excess**2 > 0.75 * squares  # or it may be the noise in a sum of many squares
-    value = (largest * stands_out).max(axis=0)
+    rest_is_usual = (np.abs(values.total) - excess) ** 2 <= 2 * usual * (active - 1) ** 2
+    value = (np.where(rest_is_usual, excess, largest) * stands_out).max(axis=0)
     share = np.minimum(divide(value, np.abs(values.total).sum(axis=0)), 1)
     return [
         Outlier(metric.key, keys[at], float(value[at]), float(share[at]))

@@ -1,17 +1,19 @@
 """A rough forecast of how much more an experiment needs, if what it has seen so far holds."""
 
+from bisect import bisect_left
 from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
 from allocator.metrics.means import FEW_EVENTS
 from allocator.model.metric import Metric
 from allocator.model.moments import Floats, divide
 from allocator.model.segments import EVERYONE
 from allocator.results.evidence import Evidence
-from allocator.results.verdict import contenders
+from allocator.results.verdict import contenders, futile, supported, within_margin
 from allocator.stats.arrays import Bools, quietly
-from allocator.stats.sequential import Contrast, Reading
+from allocator.stats.sequential import Contrast
 
 GROWTH = np.append(0, np.geomspace(0.01, 1e7, 180))[:, None]  # further subjects, over those so far
 RECENT_SHARE = 0.3  # of all subjects: the latest, whose pace is taken to continue
@@ -19,25 +21,25 @@ RECENT_SHARE = 0.3  # of all subjects: the latest, whose pace is taken to contin
 
 def subjects_to_decide(evidence: Evidence) -> int | None:
     """Until a variant is significantly better, or an improvement of `mde` is ruled out for all of them."""
-    metric, tried = evidence.experiment.metrics[0], contenders(evidence)
-    if evidence.open(metric).strata.conversions.sum() < FEW_EVENTS:
+    experiment, primary = evidence.experiment, evidence.open(evidence.experiment.metrics[0])
+    if primary.strata.conversions.sum() < FEW_EVENTS:
         return None
-    extra, contrast, reading = _project(evidence, metric)
-    futile = reading.rules_out(metric.sign * evidence.experiment.analysis.mde, contrast.baseline)
-    better = reading.significant & (metric.sign * contrast.difference > 0)
-    decided = better.any(axis=1) | (futile[:, tried].all(axis=1) & tried.any())
-    return _first(extra, np.asarray(decided))
+    if any(futile(experiment, cohort.contrast, cohort.reading) for cohort in evidence.looks(matured=False)):
+        return 0
+    extra, contrast = _project(evidence, primary.metric)
+    reading = primary.design(primary.subjects + extra[:, None]).read(contrast)
+    better = reading.significant & (primary.metric.sign * contrast.difference > 0) & contenders(experiment)
+    return _first(extra, better.any(axis=1) | futile(experiment, contrast, reading))
 
 
 def subjects_to_clear(evidence: Evidence, guardrail: Metric, variant: int) -> int | None:
-    extra, contrast, reading = _project(evidence, guardrail)
-    cleared = reading.rules_out(-guardrail.sign * (guardrail.margin or 0), contrast.baseline)
-    return _first(extra, cleared[:, variant - 1])
+    extra, contrast = _project(evidence, guardrail)
+    return _first(extra, within_margin(evidence.open(guardrail), contrast)[:, variant - 1])
 
 
 @quietly
-def _project(evidence: Evidence, metric: Metric) -> tuple[Floats, Contrast, Reading]:
-    """Each number of further subjects at today's weights, with what the test would say by then."""
+def _project(evidence: Evidence, metric: Metric) -> tuple[Floats, Contrast]:
+    """Each number of further subjects at today's weights, with the contrast that is expected by then."""
     cohort = evidence.open(metric)
     seen, extra = cohort.contrast, cohort.subjects * GROWTH
     weights = np.array(evidence.standing.weights[EVERYONE])
@@ -46,8 +48,8 @@ def _project(evidence: Evidence, metric: Metric) -> tuple[Floats, Contrast, Read
     # An early difference is partly noise, so expect later subjects to show it shrunk as the mixture has it.
     tuned = (evidence.experiment.analysis.mde * seen.scale) ** 2
     difference = seen.difference * (present + (1 - present) * tuned / (tuned + seen.variance))
-    later = replace(seen, variant=seen.baseline + difference, variance=seen.variance * present)
-    return extra[:, 0], later, cohort.design(cohort.subjects + extra).read(later)
+    later = replace(seen, variant=seen.baseline + difference, variance=seen.variance * present, errors=None)
+    return extra[:, 0], later
 
 
 def _first(extra: Floats, enough: Bools) -> int | None:
@@ -61,10 +63,24 @@ def seconds_to_decide(evidence: Evidence, subjects: int, metrics: list[Metric]) 
     window = max(map(evidence.experiment.window, metrics))
     by_row = evidence.counts.subjects[:, 0].sum(axis=1)
     if not subjects:
-        return max(float(epochs.last_enrolment[by_row > 0].max()) + window - now, 0.0)
+        return _until_matured(evidence, metrics)
     first = epochs.number[np.searchsorted(by_row.cumsum(), (1 - RECENT_SHARE) * by_row.sum())]
     recent = epochs.number >= first
     elapsed = now - float(epochs.opened[recent].min())
     if evidence.standing.state != "running" or not 0 < elapsed < np.inf:
         return None
     return subjects * elapsed / float(by_row[recent].sum()) + window
+
+
+def _until_matured(evidence: Evidence, metrics: list[Metric]) -> float:
+    """Until enough of the subjects who are here already have matured. The latest ones may not be needed."""
+    experiment, counts, standing = evidence.experiment, evidence.counts, evidence.standing
+    enrolled = counts.epochs.last_enrolment[counts.subjects[:, 0].any(axis=1)]
+    closes = np.add.outer(enrolled, [experiment.window(metric) for metric in metrics])
+    times: list[float] = np.unique(closes[closes >= standing.now]).tolist() or [standing.now]
+
+    def decided(time: float) -> bool:
+        then = structs.replace(standing, now=time + 1e-3)
+        return supported(Evidence(experiment, counts, then)) is not None
+
+    return times[bisect_left(times, True, hi=len(times) - 1, key=decided)] - standing.now

@@ -10,6 +10,23 @@ from allocator.stats.arrays import Bools, Floats, quietly
 
 PLAN_OVERRUN = 1.15  # a planned boundary lasts this far past the plan
 MIXTURE_SHARE = 0.2  # of alpha, in planned mode
+# Intervals from each variant's own data, plain and skewed, count only where they are this much the wider.
+PLAIN_SLACK, SKEW_SLACK = 1.02, 1.1
+
+
+class Error(NamedTuple):
+    """The variance of one variant's mean, were the truth x above it: variance + slope · x − bend · x²."""
+
+    variance: Floats
+    slope: Floats
+    bend: Floats | float = 0
+
+    def reach(self, z: Floats) -> Floats:
+        """From the mean to the two ends of Wilson's score interval, along a new first axis."""
+        flattened = 1 + z**2 * self.bend
+        shift = z**2 * self.slope / (2 * flattened)
+        half = np.sqrt(shift**2 + z**2 * self.variance / flattened)
+        return np.array([shift - half, shift + half])
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +43,7 @@ class Contrast:
     plain_variance: Floats  # Welch's, for a test at a fixed horizon
     scale: Floats  # what a relative effect is relative to, whatever the difference is
     variance_removed: Floats | None = None  # by a covariate
+    errors: tuple[Error, Error] | None = None  # of the baseline and the variant
 
     @property
     def difference(self) -> Floats:
@@ -49,11 +67,11 @@ class Reading(NamedTuple):
     difference_interval: Floats
     lift_interval: Floats
 
-    def rules_out(self, lift: float, baseline: Floats) -> Bools:
-        """Whether the interval ends short of this lift or, without lifts, of that share of the baseline."""
-        end, side = (1, 1) if lift > 0 else (0, -1)
-        relative = self.lift_interval[end] - lift
-        absolute = self.difference_interval[end] - lift * np.abs(baseline)
+    def rules_out(self, side: int, size: Floats | float, baseline: Floats) -> Bools:
+        """Whether the interval ends short of the lift side · size or, without lifts, of that share."""
+        end = int(side > 0)
+        relative = self.lift_interval[end] - side * size
+        absolute = self.difference_interval[end] - side * size * np.abs(baseline)
         ruled_out: Bools = side * np.where(np.isnan(relative), absolute, relative) < 0
         return ruled_out
 
@@ -77,10 +95,21 @@ class Design:
         difference, variance = contrast.difference, contrast.variance
         z = (self.direction * difference if self.direction else np.abs(difference)) / np.sqrt(variance)
         p_value = self._p_value(z, self._tuning(variance, contrast.scale))
-        reach = self.half_width(variance, contrast.scale) * np.array([-1, 1]).reshape(2, *[1] * z.ndim)
-        log_ratio = np.log1p(contrast.lift)
+        reach = self.half_width(variance, contrast.scale)
         log_reach = 2 * np.arcsinh(reach / (2 * np.sqrt(contrast.baseline * contrast.variant)))
-        return Reading(p_value, p_value < self.alpha, difference + reach, np.expm1(log_ratio + log_reach))
+        own = log_own = reach * np.nan
+        if contrast.errors:
+            # The test's variance suits a difference of zero. Far from it each variant has its own, which a
+            # few events understate just when its mean is furthest off: so Newcombe's hybrid of score intervals.
+            z = reach / np.sqrt(variance)
+            a, b = (error.reach(z) for error in contrast.errors)
+            plain = z * np.sqrt(sum(error.variance for error in contrast.errors))
+            own = np.maximum(plain / PLAIN_SLACK, np.hypot(b, a[::-1]) / SKEW_SLACK)
+            log_own = (
+                np.hypot(np.log1p(b / contrast.variant), np.log1p(a[::-1] / contrast.baseline)) / SKEW_SLACK
+            )
+        lift_ends = np.expm1(_ends(np.log1p(contrast.lift), log_reach, log_own))
+        return Reading(p_value, p_value < self.alpha, _ends(difference, reach, own), lift_ends)
 
     @quietly
     def half_width(self, variance: Floats, scale: Floats) -> Floats:
@@ -126,3 +155,11 @@ class Design:
     def _planned_widening(self) -> Floats:
         progress = np.asarray(self.progress)
         return np.where(progress <= PLAN_OVERRUN, np.sqrt(PLAN_OVERRUN / progress), np.inf)
+
+
+def _ends(centre: Floats, reach: Floats, own: Floats) -> Floats:
+    """The wider of two intervals at each end. Whether zero is left out is for the test alone to say."""
+    sides = np.array([-1, 1]).reshape(2, *[1] * reach.ndim)
+    plain, wider = reach + sides * centre, np.maximum(reach, np.fmax(own, 0)) + sides * centre
+    ends: Floats = sides * np.where(plain < 0, np.minimum(wider, plain / 100), wider)
+    return ends

@@ -26,3 +26,11 @@ def test_when_an_epoch_is_due(before, new, age, half_life, due):
 
 def test_an_open_epoch_without_a_row_is_not_due():
     assert not epoch_due(experiment(), rates([500, 500], m=[0, 0]), 1, 0, 9 * DAY)
+
+
+@pytest.mark.parametrize(
+    ("before", "new", "due"), [(11_000, 99, False), (11_000, 100, True), (11_500, 100, False)]
+)
+def test_epochs_are_a_hundredth_of_a_plan_while_its_boundary_lasts(before, new, due):
+    counts = rates([[before, 0], [0, new]], m=[[0, 0]] * 2)
+    assert epoch_due(experiment(analysis={"planned_subjects": 10_000}), counts, 1, 0, 1) is due

@@ -104,3 +104,15 @@ def test_small_segments_borrow_from_the_others():
     *_, (counts, _) = play(definition, levels * [0.05, 0.08], 5000, np.random.default_rng(1))
     found = next_weights(definition, counts, 0)
     assert min(found[SegmentValue("device", str(at))][1] for at in range(10)) > 0.9
+
+
+@pytest.mark.parametrize("kind", ["thompson", "top_two", "epsilon_greedy"])
+@pytest.mark.parametrize("weights", [[1, 0, 1], [1, 0, 0]])
+def test_a_bandit_serves_no_retired_variant_however_good(kind, weights):
+    variants = [{"key": f"v{at}", "weight": weight} for at, weight in enumerate(weights)]
+    definition, counts = experiment(variants, policy={"type": kind}), rates([1000] * 3, m=[50, 300, 90])
+    served = next_weights(definition, counts, 0)[EVERYONE]
+    assert [share > 0 for share in served] == [weight > 0 for weight in weights]
+    assert sum(served) == pytest.approx(1)
+    assert likeliest_best(definition, counts, 0) == ("v2" if weights[2] else "v0")
+    assert likeliest_best(definition, counts, 0, among=[0, 1]) == "v0"
