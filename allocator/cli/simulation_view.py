@@ -10,8 +10,9 @@ from allocator.offline.simulation.scenario import Simulation
 
 LEGEND = (
     "Lost: conversions against always serving the best variant, with the policy left on to the end.",
-    "Bad run: one run in twenty loses more. Days: until half the runs had a verdict, the {window} window included.",
-    "Wrong: shipped a variant no better than the control, or kept the control against a lift of {mde:g} or more.",
+    "Bad run: one run in twenty loses more.",
+    "Days: until half the runs had a verdict, which waits for the {window} window.",
+    "Wrong: shipped a variant no better than the control, or kept the control against {mde} or more.",
 )
 
 
@@ -30,7 +31,8 @@ def simulation_view(result: Simulation) -> RenderableType:
         f"Rates {', '.join(map(figures.rate, scenario.rates))}; {scenario.daily_subjects:,} subjects a day "
         f"for {scenario.days:g} days; {scenario.runs:,} runs each"
     )
-    legend = (plain(line.format(window=scenario.window, mde=scenario.analysis.mde), "dim") for line in LEGEND)
+    mde = figures.lift(scenario.analysis.mde * (-1 if scenario.goal == "decrease" else 1))
+    legend = (plain(line.format(window=scenario.window, mde=mde), "dim") for line in LEGEND)
     return Group(plain(title, "bold"), "", rows, "", *legend)
 
 

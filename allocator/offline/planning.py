@@ -14,12 +14,12 @@ from allocator.model.experiment import Analysis
 from allocator.model.moments import Floats
 from allocator.model.plan import MOST_SUBJECTS, ModeSize, Plan, PlanRequest
 from allocator.offline.power import Comparison
-from allocator.policies.epochs import FEWEST_SUBJECTS, GROWTH
+from allocator.policies.epochs import FEWEST_SUBJECTS, GROWTH, PLANNED_SHARE
 from allocator.stats.sequential import PLAN_OVERRUN, Design
 
 DEFAULT_ALPHA, DEFAULT_POWER = 0.05, 0.8
 HIGHEST_POWER = 0.9999  # that the sequential sizes can be worked out for
-PLANNED_GROWTH = 0.02
+LAST_LOOK = PLAN_OVERRUN - PLANNED_SHARE / 2  # on average, as a share of the plan
 
 
 def plan(
@@ -143,8 +143,8 @@ def _mode_sizes(
         return ModeSize(each, each * variants, _days(request, each * variants), median, planned)
 
     def under_plan(end: float) -> tuple[Floats, Floats]:
-        looks = end / (1 + PLANNED_GROWTH) ** np.arange(150, -1, -1.0)
-        return looks, test.found_by(replace(design, progress=looks / end * PLAN_OVERRUN), looks)
+        looks = end / (1 + PLANNED_SHARE) ** np.arange(250, -1, -1.0)
+        return looks, test.found_by(replace(design, progress=looks / end * LAST_LOOK), looks)
 
     first = max(FEWEST_SUBJECTS, fixed_total / 100)
     looks = first * (1 + GROWTH) ** np.arange(150.0)
@@ -154,5 +154,5 @@ def _mode_sizes(
     )
 
     end = _reach(lambda end: under_plan(end)[1][-1], power, first, looks[-1], within=1e-5)
-    planned = sized(*under_plan(end), end, math.ceil(end / PLAN_OVERRUN)) if math.isfinite(end) else None
+    planned = sized(*under_plan(end), end, math.ceil(end / LAST_LOOK)) if math.isfinite(end) else None
     return sequential, planned

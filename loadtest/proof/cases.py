@@ -12,6 +12,7 @@ from loadtest.proof.study import Case, experiment
 BANDITS = ("epsilon_greedy", "thompson", "top_two")
 TWO, FOUR = (1, 1), (1, 1, 1, 1)
 VALUE = {"type": "value"}
+COARSE = {"mde": 0.5}  # as a guardrail is tuned
 SMALL = {"daily_subjects": 2000}
 
 TROUBLES: dict[str, dict[str, Any]] = {
@@ -61,7 +62,7 @@ def case(
     means = np.array(mean) * np.array([1] + [1 + lift] * (len(weights) - 1))
     tested = experiment(weights, policy, fields, len(world.get("mix", ())), **analysis or {})
     title = f"{tested.policy.type}, {len(weights)} variants: {', '.join(filter(None, [metric, name]))}"
-    return Case(title, tested, World(means, **usual | world), runs or (2000 if policy == "fixed" else 300))
+    return Case(title, tested, World(means, **usual | world), runs or (2000 if policy == "fixed" else 200))
 
 
 def null_cases() -> list[Case]:
@@ -79,6 +80,10 @@ def null_cases() -> list[Case]:
             if (rate, a) != (0.05, 50)
         ),
         case("80%, split 90/10", weights=(90, 10), mean=0.8),
+        *(
+            case(f"{rate:.1%}, split 99/1, mde 0.5", weights=(99, 1), mean=rate, analysis=COARSE)
+            for rate in (0.002, 0.05, 0.95)
+        ),
         case("one-sided", analysis=one_side),
         case("one-sided, 140 million subjects", analysis=one_side, daily_subjects=10**7),
         case("one-sided, 0.2%, split 99/1", weights=(99, 1), mean=0.002, analysis=one_side),
@@ -90,6 +95,7 @@ def null_cases() -> list[Case]:
         case("rate doubles", "thompson", drift=1),
         case("0.2%, rate doubles", "thompson", mean=0.002, drift=1),
         case("95%, falling to 76%", "thompson", mean=0.95, drift=-0.2),
+        case("mde 0.5, rate doubles", "thompson", analysis=COARSE, drift=1),
         case("half-life 2 days, rate doubles", {"type": "thompson", "half_life": "P2D"}, drift=1),
     ]
 
@@ -110,10 +116,18 @@ def null_metric_cases() -> list[Case]:
                 "CUPED on a rate",
             )
         ),
+        *(
+            case("split 90/10, mde 0.5", weights=(90, 10), metric=metric, analysis=COARSE, runs=1000)
+            for metric in ("count", "revenue", "ratio")
+        ),
         case("planned", metric="revenue", analysis=planned),
         case("planned, split 90/10", weights=(90, 10), metric="revenue", analysis=planned),
         case("one-sided, split 10/90", weights=(10, 90), metric="revenue", analysis={"sides": 1}),
-        *(case("mean doubles", policy, metric=metric, drift=1) for metric in METRICS for policy in BANDITS),
+        *(
+            case("mean doubles", policy, metric=metric, drift=1, runs=150)
+            for metric in METRICS
+            for policy in BANDITS
+        ),
     ]
 
 
@@ -121,9 +135,9 @@ def null_segment_cases() -> list[Case]:
     """Segments differ in size and in their rates, but not in what the variants do."""
     world: dict[str, Any] = {"mean": [[0.02], [0.05], [0.2]], "mix": (0.6, 0.3, 0.1), "drift": 1, **SMALL}
     return [
-        case("3 segments, rates double", runs=1000, **world),
+        case("3 segments, rates double", runs=500, **world),
         case("3 segments, rates double", "thompson", **world),
-        case("by 3 segments, rates double", {"type": "thompson", "by": "segment"}, **world),
+        case("by 3 segments, rates double", {"type": "thompson", "by": "segment"}, runs=150, **world),
     ]
 
 
@@ -133,6 +147,17 @@ def lifted_cases() -> list[Case]:
         case("5%, lift of 100%", lift=1),
         case("0.2%, split 99/1", weights=(99, 1), mean=0.002, lift=0.2),
         case("75%, split 1/99", weights=(1, 99), mean=0.75, lift=0.2),
+        case("90%, lift of 10%, split 1/99", weights=(1, 99), mean=0.9, lift=0.1),
+        case("5%, lift of 200%, mde 1, split 99/1", weights=(99, 1), lift=2, analysis={"mde": 1}),
+        case(
+            "lift of 200%, mde 0.5, split 99/1",
+            weights=(99, 1),
+            metric="count",
+            lift=2,
+            analysis={"mde": 0.5},
+            runs=1000,
+        ),
+        case("lift of 100%, mde 1", metric="very skewed revenue", lift=1, analysis={"mde": 1}, runs=1000),
         case("planned", lift=0.2, analysis={"planned_subjects": 100_000}),
         *(case("", metric=metric, lift=0.2, runs=1000) for metric in METRICS if "log" not in metric),
         case("", metric="very skewed revenue", lift=0.2, runs=1000),

@@ -74,5 +74,5 @@ def coverage(settings: Settings) -> list[str]:
         rows.append([case.name, f"{len(lift):,}", share(~lift), share(~difference) if steady else ""])
         if exceeds(lift, ALPHA) or (steady and exceeds(difference, ALPHA)):
             misses.append(f"coverage in {case.name}")
-    table(["A true lift of 20%", "Runs", "Lift covered", "Difference covered"], rows)
+    table(["A true lift, of 20% unless named", "Runs", "Lift covered", "Difference covered"], rows)
     return misses

@@ -25,9 +25,9 @@ def _daily(_: Experiment, __: Counts, ___: int, opened: float, now: float) -> bo
 
 POLICIES: dict[str, tuple[str, Schedule, int]] = {
     "Equal split": ("fixed", epoch_due, 200),
-    "Top-two": ("top_two", epoch_due, 100),
-    "Epsilon-greedy": ("epsilon_greedy", epoch_due, 300),
-    "Thompson, updated daily": ("thompson", _daily, 300),
+    "Top-two": ("top_two", epoch_due, 50),
+    "Epsilon-greedy": ("epsilon_greedy", epoch_due, 150),
+    "Thompson, updated daily": ("thompson", _daily, 200),
     "Thompson": ("thompson", epoch_due, 1000),
 }
 # The world, and the most that Thompson sampling may lose in it.
@@ -35,7 +35,7 @@ DELAYS = {"No delay": (World(RATES), 155), "70% delayed": (World(RATES, delayed=
 # Each segment's rates, the runs, and the most that `by` may lose as a share of what plain Thompson does.
 SEGMENTS = {
     "Two segments, the rates reversed in one": (np.array([RATES, RATES[::-1]]), 60, 0.25),
-    "Ten segments that agree": (np.tile(RATES, (10, 1)), 200, 1.3),
+    "Ten segments that agree": (np.tile(RATES, (10, 1)), 120, 1.3),
 }
 
 

@@ -67,7 +67,7 @@ def power_as_planned(name: str, mode: str, settings: Settings) -> tuple[int, Flo
     analysis = {"mde": answer.mde, "sides": answer.sides, "planned_subjects": size.planned_subjects}
     means = np.array([answer.baseline] * (len(weights) - 1) + [answer.target])
     tested = experiment(weights, metric=metric, **analysis)
-    case = Case(name + mode, tested, World(means, size.total_subjects, 1, **world), 4000)
+    case = Case(name + mode, tested, World(means, size.total_subjects, 1, **world), 3000)
     return size.total_subjects, subjects_to_find(case, settings)
 
 

@@ -15,19 +15,10 @@ from allocator.model.moments import Floats, Moments
 from allocator.model.segments import EVERYONE, SegmentValue
 from allocator.model.standing import Standing
 from allocator.offline.simulation.world import DAY, World
-from allocator.policies.epochs import EPOCHS_A_HALF_LIFE, FEWEST_SUBJECTS, GROWTH, LONGEST, epoch_due
+from allocator.policies.epochs import epoch_due, epoch_size, longest_epoch
 from allocator.policies.weights import next_weights
 
 Schedule = Callable[[Experiment, Counts, int, float, float], bool]
-
-
-def epoch_size(experiment: Experiment, before: float) -> float:
-    return max(FEWEST_SUBJECTS, GROWTH * before)
-
-
-def longest_epoch(experiment: Experiment) -> float:
-    half_life = experiment.policy.half_life
-    return min(LONGEST, seconds(half_life) / EPOCHS_A_HALF_LIFE) if half_life else LONGEST
 
 
 class Batch:

@@ -11,7 +11,7 @@ from allocator.model.standing import Verdict
 from allocator.offline.simulation.batch import Batch
 from allocator.offline.simulation.scenario import Performance, Scenario, Simulation
 from allocator.offline.simulation.world import DAY, World
-from allocator.results.verdict import verdict
+from allocator.results.verdict import verdict, worthwhile
 
 RUNS_AT_ONCE = 20
 
@@ -41,7 +41,8 @@ def _perform(scenario: Scenario, policy: Policy, progress: Callable[[int], None]
     merit = experiment.metrics[0].sign * world.means
     shipped = merit[[int(one.variant or 0) for one in verdicts if one and one.action == "ship"]]
     kept = sum(one.action == "keep_control" for one in verdicts if one)
-    worthwhile = merit.max() - merit[0] >= scenario.analysis.mde * world.means[0] * (1 - 1e-9)
+    least = worthwhile(experiment, world.means[0]) * world.means[0] * (1 - 1e-9)
+    missed = merit[1:].max() - merit[0] >= max(least, 1e-12)
     median = sorted(one.at if one else math.inf for one in verdicts)[(scenario.runs - 1) // 2]
     return Performance(
         policy=policy,
@@ -52,7 +53,7 @@ def _perform(scenario: Scenario, policy: Policy, progress: Callable[[int], None]
         decided=(len(shipped) + kept) / scenario.runs,
         shipped_best=int(((shipped == merit.max()) & (shipped > merit[0])).sum()) / scenario.runs,
         kept_control=kept / scenario.runs,
-        error_rate=int((shipped <= merit[0]).sum() + kept * worthwhile) / scenario.runs,
+        error_rate=int((shipped <= merit[0]).sum() + kept * missed) / scenario.runs,
     )
 
 
