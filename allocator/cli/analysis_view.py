@@ -10,23 +10,13 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.rule import Rule
 from rich.text import Text
 
-from allocator.cli import figures
 from allocator.cli.screen import plain, table
 from allocator.cli.status_view import mean, status_view
 from allocator.cli.text import printable
+from allocator.model import figures
 from allocator.model.classical import Findings, Outcome, TestedComparison, TestedMetric
+from allocator.model.figures import TESTS
 from allocator.model.status import Interval
-
-TESTS = {
-    "z": "z-test",
-    "chi_square": "Chi-square",
-    "fisher": "Fisher's exact test",
-    "welch_t": "Welch's t-test",
-    "paired_t": "Paired t-test",
-    "mann_whitney": "Mann-Whitney",
-    "permutation": "Permutation test",
-    "anova": "One-way ANOVA",
-}
 
 
 @contextmanager
@@ -66,7 +56,8 @@ def _source(findings: Findings) -> Iterator[Text]:
     yield Text.assemble(plain(findings.experiment, "bold"), (facts, "dim"))
     shares = ", ".join(f"{one.key} {one.weight:.1%}" for one in findings.variants)
     origin = "Assumed an equal split" if source.weights_assumed else "Intended split"
-    yield plain(f"{origin}: {shares}" + (f" (chi-square p {_p(split.p_value)})." if split else "."))
+    if findings.policy == "fixed":
+        yield plain(f"{origin}: {shares}" + (f" (chi-square p {_p(split.p_value)})." if split else "."))
     if source.shape != "totals":
         yield plain(f"Subjects in two variants, each kept in its first: {source.in_two_variants:,}.")
     yield from map(plain, source.notes)

@@ -1,16 +1,19 @@
 """What an operator does, with the admin token."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
 import msgspec
 
 from allocator.client.backend import Backend, Subject
+from allocator.client.download import save_export
 from allocator.client.steps import Steps, operation
 from allocator.client.wire import given, read
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment, State
+from allocator.model.export import Format, Salt
 from allocator.model.fields import Key
 from allocator.model.listing import Page, Summary
 from allocator.model.messages import Holdout, Tokens
@@ -54,6 +57,30 @@ class Admin(Backend):
         """The results so far. Events still in this client's buffer are not in them: `flush` first."""
         path = f"{experiment_path(key)}/status{'?compare=all' if compare_all else ''}"
         return read((yield self._server.request("GET", path)), Status)
+
+    @operation
+    def report(
+        self, key: str, *, metric: str | None = None, baseline: str | None = None, variant: str | None = None
+    ) -> Steps[str]:
+        """One self-contained HTML page, which opens on this metric and pair."""
+        query = urlencode(given(metric=metric, baseline=baseline, variant=variant))
+        return (yield self._server.request("GET", f"{experiment_path(key)}/report?{query}", timeout=300)).text
+
+    def export(
+        self,
+        key: str,
+        path: str | Path,
+        *,
+        format: Format | None = None,
+        progress: Callable[[int], object] = lambda size: None,
+    ) -> Path:
+        """Saves one row a subject, and gives the sidecar's path. It blocks, on `AsyncClient` too."""
+        return save_export(self._server, experiment_path(key), Path(path), format, progress)
+
+    @operation
+    def salt(self) -> Steps[str]:
+        """What subjects' ids are hashed with."""
+        return read((yield self._server.request("GET", "/v1/salt")), Salt).salt
 
     @operation
     def pause(self, key: str) -> Steps[Experiment]:

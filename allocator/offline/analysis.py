@@ -8,12 +8,17 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from allocator.model.classical import Correction, Method
+from allocator.model.errors import Invalid
 from allocator.model.experiment import Analysis
+from allocator.model.history import Focus
+from allocator.offline.exports import read_sidecar, study_of_export
 from allocator.offline.files.sources import opened
 from allocator.offline.findings.conclude import Analyzed, conclude
+from allocator.offline.report.page import report
 from allocator.offline.shaping.reading import Reading, assignments, checked, wanted_metrics
 from allocator.offline.shaping.shape import shape
 from allocator.offline.study import Progress, silent
+from allocator.results.evidence import Evidence
 
 MetricSpec = str | Mapping[str, Any]
 
@@ -21,8 +26,9 @@ MetricSpec = str | Mapping[str, Any]
 def analyze(
     data: Any,
     *,
-    variant: str,
-    metric: MetricSpec | Sequence[MetricSpec],
+    variant: str | None = None,
+    metric: MetricSpec | Sequence[MetricSpec] = (),
+    experiment: str | PathLike[str] | Mapping[str, Any] | None = None,
     control: str | int | None = None,
     subject: str | None = None,
     time: str | None = None,
@@ -37,9 +43,9 @@ def analyze(
     factor: str | None = None,
     goal: Literal["increase", "decrease"] | None = None,
     prior: str | Mapping[str, Any] | None = None,
-    alpha: float = 0.05,
-    mde: float = 0.1,
-    sides: Literal[1, 2] = 2,
+    alpha: float | None = None,
+    mde: float | None = None,
+    sides: Literal[1, 2] | None = None,
     planned_subjects: int | None = None,
     correction: Correction = "holm",
     compare: Literal["control", "all"] = "control",
@@ -51,9 +57,10 @@ def analyze(
     time_format: str | None = None,
     encoding: str = "utf-8",
     sheet: str | None = None,
+    html: str | PathLike[str] | None = None,
     progress: Progress = silent,
 ) -> Analyzed:
-    """Analyse a file or a data frame: a table of subjects, a log of events or a table of totals.
+    """Analyse a file or a data frame: a table of subjects, a log of events, a table of totals or an export.
 
     The arguments are the options of `allocator analyze`, and the result has the fields of its JSON.
     What cannot be read, or could be read in two ways, raises a ValueError that names the cause.
@@ -62,35 +69,58 @@ def analyze(
     settings = {"correction": correction, "resamples": resamples, "seed": seed, "replacement": replacement}
     method = checked(settings | {"compare_all": choices.compare == "all"}, Method, "options")
     design = {"alpha": alpha, "mde": mde, "sides": sides, "planned_subjects": planned_subjects}
-    primary = {"goal": goal, "prior": prior and assignments(prior, "--prior")}
-    part_type = "value" if not event else None if value else "count"
-    reading = Reading(
-        variant=variant,
-        metrics=wanted_metrics(_several(metric), primary, window, _several(covariate), part_type),
-        analysis=checked(design, Analysis, "options"),
-        control=None if control is None else str(control),
-        weights=checked(assignments(weights, "--weights"), dict[str, float], "--weights")
-        if weights
-        else None,
-        subject=subject,
-        time=time,
-        event=event,
-        value=value,
-        trials=trials,
-        pair=pair,
-        factor=factor,
-        segments=_several(segment),
-        empty=choices.empty,
-        decimal=choices.decimal,
-        time_format=time_format,
-    )
+    design = {name: given for name, given in design.items() if given is not None}
+    roles = {"subject": subject, "time": time, "event": event, "value": value, "trials": trials}
+    roles |= {"pair": pair, "factor": factor}
+    if html is not None and Path(html).suffix.lower() not in (".html", ".htm"):
+        raise Invalid(f"--html takes a name that ends in .html, not {str(html)!r}")
     progress("Reading", 0)
-    with opened(data, reading.columns, sheet=sheet, encoding=encoding) as table:
-        study = shape(
-            table, reading, Path(data).name if isinstance(data, str | PathLike) else "data", progress
+
+    if experiment is not None:
+        settled = {"variant": variant, "metric": metric, "control": control, "window": window, "goal": goal}
+        settled |= {"weights": weights, "covariate": covariate, "segment": segment, "prior": prior}
+        for name, given in (settled | roles | design | {"empty": empty}).items():
+            if given not in (None, (), []):
+                raise Invalid(
+                    f"--{name.replace('_', '-')} does not go with --experiment: the sidecar settles it"
+                )
+        study = study_of_export(
+            data,
+            read_sidecar(experiment),
+            decimal=decimal,
+            time_format=time_format,
+            encoding=encoding,
+            sheet=sheet,
         )
+    elif variant is None or not metric:
+        raise Invalid("give --variant and --metric, or for an export, its sidecar as --experiment")
+    else:
+        primary = {"goal": goal, "prior": prior and assignments(prior, "--prior")}
+        part_type = "value" if not event else None if value else "count"
+        split = checked(assignments(weights, "--weights"), dict[str, float], "--weights") if weights else None
+        reading = Reading(
+            variant=variant,
+            metrics=wanted_metrics(_several(metric), primary, window, _several(covariate), part_type),
+            analysis=checked(design, Analysis, "options"),
+            control=None if control is None else str(control),
+            weights=split,
+            segments=_several(segment),
+            empty=choices.empty,
+            decimal=choices.decimal,
+            time_format=time_format,
+            **roles,
+        )
+        name = Path(data).name if isinstance(data, str | PathLike) else "data"
+        with opened(data, reading.columns, sheet=sheet, encoding=encoding) as table:
+            study = shape(table, reading, name, progress)
+
     analyzed = conclude(study, method, progress)
-    analyzed.decision.decided_at = None  # a table does not say when it was first looked at
+    if experiment is None:
+        analyzed.decision.decided_at = None  # a table does not say when it was first looked at
+    if html is not None:
+        progress("Drawing the report", 0.97)
+        page = report(Evidence(study.experiment, study.counts, study.standing), analyzed, Focus())
+        Path(html).expanduser().write_text(page, "utf-8")
     return analyzed
 
 

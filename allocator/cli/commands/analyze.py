@@ -10,14 +10,16 @@ CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--variant", metavar="COL", required=True, help="The column that names the variant.")
+@click.option("--variant", metavar="COL", help="The column that names the variant.")
 @click.option(
     "--metric",
     metavar="NAME[:TYPE]",
     multiple=True,
-    required=True,
     help="A column, or with --event an event. TYPE is conversion, count, value or ratio (A/B:ratio). "
     "A metric's other fields may follow: revenue:value,cap=500. Repeat it; the first is primary.",
+)
+@click.option(
+    "--experiment", metavar="SIDECAR", help="Read an export. Its sidecar names the variants and the metrics."
 )
 @click.option("--control", metavar="NAME", help='The baseline, unless a variant is called "control".')
 @click.option("--subject", metavar="COL", help="Ids. Without it, a row is a subject.")
@@ -47,6 +49,7 @@ CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
 @click.option("--time-format", metavar="FORMAT", help="Such as '%d/%m/%Y %H:%M', where it is unclear.")
 @click.option("--encoding", type=click.Choice(["utf-8", "utf-16", "latin-1"]), help="[default: utf-8]")
 @click.option("--sheet", metavar="NAME", help="Of a workbook that has several.")
+@click.option("--html", metavar="OUT", type=click.Path(dir_okay=False), help="Also save a report, to share.")
 @click.option("--json", "as_json", is_flag=True, help="Write one JSON document.")
 def analyze(file: Path, as_json: bool, **options: Any) -> None:
     """Analyse an experiment in a CSV, Parquet, JSON Lines or xlsx file."""

@@ -3,7 +3,7 @@
 import csv
 import glob
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -25,9 +25,14 @@ JSON = (".jsonl", ".ndjson", ".json")
 
 @contextmanager
 def opened(
-    data: Any, columns: list[str], *, sheet: str | None = None, encoding: str = "utf-8"
+    data: Any,
+    columns: list[str],
+    *,
+    sheet: str | None = None,
+    encoding: str = "utf-8",
+    exact: Collection[str] = (),
 ) -> Iterator[Table]:
-    """`data` is a path or a data frame."""
+    """`data` is a path or a data frame. The cells of the `exact` columns keep their spaces."""
     with TemporaryDirectory() as scratch:
         settings: dict[str, Any] = {"temp_directory": scratch, "autoinstall_known_extensions": False}
         with duckdb.connect(config=settings) as database:
@@ -39,7 +44,7 @@ def opened(
                 else:
                     database.register("frame", data)
                     layout = layouts.typed(database, "frame", {}, columns)
-                table = _load(database, layout, columns)
+                table = _load(database, layout, columns, exact)
             except (duckdb.Error, csv.Error, CalamineError) as error:
                 raise Invalid(f"cannot read the table: {_cause(error)}") from None
             yield table
@@ -103,9 +108,12 @@ def _as_typed(cell: object) -> object:
     return int(cell) if isinstance(cell, float) and abs(cell) < 1e15 and cell.is_integer() else cell
 
 
-def _load(database: DuckDBPyConnection, layout: Layout, columns: list[str]) -> Table:
+def _load(database: DuckDBPyConnection, layout: Layout, columns: list[str], exact: Collection[str]) -> Table:
     fields = {column: f"c{at}" for at, column in enumerate(columns)}
-    cells = ", ".join(f"{layouts.trimmed(f'({cell})')} AS c{at}" for at, cell in enumerate(layout.cells))
+    cells = ", ".join(
+        f"{cell if column in exact else layouts.trimmed(f'({cell})')} AS {fields[column]}"
+        for column, cell in zip(columns, layout.cells, strict=True)
+    )
     database.execute(
         f'CREATE TABLE cells AS SELECT "#" AS line, {layout.misshapen} AS misshapen, {cells} '
         f'FROM (SELECT row_number() OVER () AS "#", * FROM {layout.relation}) AS source WHERE {layout.keep}',

@@ -32,12 +32,16 @@ class Analyzed(Findings, dict=True):
 
 
 def conclude(study: Study, method: Method, progress: Progress = silent) -> Analyzed:
-    """Fixed-horizon tests pool all subjects, so there are none where weights varied."""
+    """Fixed-horizon tests pool all subjects, so there are none where weights varied.
+
+    Nor are there any before the end, or where the results themselves decided when to stop.
+    """
     experiment, counts = study.experiment, study.counts
     live = status(experiment, counts, study.standing, compare_all=method.compare_all)
     strata = stratify(counts.epochs)
     filled = np.flatnonzero(counts.subjects[:, 0].sum(axis=1))
-    steady = experiment.policy.type == "fixed" and len(set(strata.labels[filled])) == 1
+    ended = study.standing.state == "stopped" and not experiment.auto_stop
+    steady = ended and experiment.policy.type == "fixed" and len(set(strata.labels[filled])) == 1
 
     resampler, metrics = Resampler(method.resamples, method.seed, method.replacement), []
     for at, result in enumerate(live.metrics):
@@ -59,7 +63,7 @@ def conclude(study: Study, method: Method, progress: Progress = silent) -> Analy
         alpha=experiment.analysis.alpha,
         sides=experiment.analysis.sides,
         split_chi_square=split,
-        correlations=_correlations(study),
+        correlations=_correlations(study) if steady else [],
     )
     analyzed.study = study
     return analyzed

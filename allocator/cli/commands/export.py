@@ -1,0 +1,49 @@
+"""`allocator export` and `allocator salt`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from allocator.cli.remote import with_client
+
+if TYPE_CHECKING:
+    from allocator import Client
+    from allocator.model.export import Format
+
+
+@click.command()
+@click.argument("key")
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="[default: KEY.csv]")
+@click.option("--format", type=click.Choice(["csv", "parquet"]), help="[default: by the file's name]")
+@with_client
+def export(client: Client, key: str, output: Path | None, format: Format | None) -> None:
+    """Save one row a subject, and the sidecar that `allocator analyze` needs with it."""
+    import shlex
+
+    from rich.console import Console
+    from rich.progress import FileSizeColumn, Progress, SpinnerColumn
+
+    from allocator.cli.text import printable
+
+    output = output or Path(f"{key}.{format or 'csv'}")
+    errors = Console(stderr=True)
+    columns = SpinnerColumn(), "Exporting", FileSizeColumn()
+    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as shown:
+        task = shown.add_task("", total=None)
+        sidecar = client.export(key, output, format=format, progress=lambda size: shown.advance(task, size))
+    command = shlex.join(["allocator", "analyze", str(output), "--experiment", str(sidecar)])
+    click.echo(printable(f"Saved {output} and {sidecar}. To analyse them:"))
+    click.echo(printable(f"  {command}"))
+
+
+@click.command()
+@with_client
+def salt(client: Client) -> None:
+    """Print the salt that subjects' ids are hashed with, to join an export to your own tables."""
+    click.echo(client.salt())
+
+
+commands = [export, salt]

@@ -1,0 +1,63 @@
+"""Saving an export, which may be larger than memory."""
+
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import httpx
+
+from allocator.client.wire import Server, checked
+from allocator.model.errors import Invalid, Unavailable
+from allocator.model.export import Format
+
+LONGEST_SILENCE = 300.0  # seconds; Parquet comes a row group at a time
+
+
+def _download(server: Server, path: str, to: Path, progress: Callable[[int], object]) -> None:
+    request = server.request("GET", path, timeout=LONGEST_SILENCE)
+    try:
+        with (
+            httpx.HTTPTransport(verify=server.tls) as transport,
+            closing(transport.handle_request(request)) as response,
+            to.open("wb") as file,
+        ):
+            if not response.is_success:
+                response.read()
+                checked(request, response)
+            for chunk in response.iter_bytes():
+                progress(file.write(chunk))
+    except httpx.RequestError as error:
+        if to.exists() and to.stat().st_size:
+            raise CutShort(f"the export was cut short, and nothing was saved: {error}") from None
+        raise server.unreachable(error) from None
+
+
+class CutShort(Unavailable):
+    """The answer broke off after it had begun."""
+
+
+def save_export(
+    server: Server, experiment: str, to: Path, format: Format | None, progress: Callable[[int], object]
+) -> Path:
+    """Neither file appears, or replaces an older one, until both are whole."""
+    format = format or ("parquet" if to.suffix.lower() == ".parquet" else "csv")
+    if to.suffix.lower() != f".{format}":
+        raise Invalid(
+            f"the name of an export must end in .csv or .parquet, as its format is, not {to.name!r}"
+        )
+    if not to.parent.is_dir():
+        raise Invalid(f"there is no folder {str(to.parent)!r}")
+    sidecar = to.with_suffix(".sidecar.json")
+    with TemporaryDirectory(prefix=".export-", dir=to.parent) as folder:
+        rows, described = Path(folder, "rows"), Path(folder, "sidecar")
+        try:
+            _download(server, f"{experiment}/export?format={format}", rows, progress)
+        except CutShort:
+            # Whatever broke the export is likely to refuse this too, and to say why.
+            _download(server, f"{experiment}/export/sidecar", described, progress)
+            raise
+        _download(server, f"{experiment}/export/sidecar", described, progress)
+        described.replace(sidecar)
+        rows.replace(to)
+    return sidecar

@@ -1,0 +1,98 @@
+"""An export: its columns, how it keeps text as text, and the sidecar that comes with it."""
+
+import re
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from allocator.model.experiment import Experiment
+from allocator.model.fields import Document
+from allocator.model.segments import SegmentValue
+from allocator.model.standing import Verdict
+
+Format = Literal["csv", "parquet"]
+
+ID_PREFIX = "s_"  # without it a spreadsheet reads some hashes as numbers, and rounds them
+LEADING = ("subject", "variant", "enrolled_at", "epoch", "probability")
+EXPORTED_AT = "exported_at"
+
+# What a spreadsheet takes for a formula, a number, a date or a truth value.
+_NOT_TEXT = re.compile(
+    r"[\W\d]|(true|false)\s*$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d", re.IGNORECASE
+)
+
+
+def escaped(text: str) -> str:
+    """No two texts give the same result, since one that starts with an apostrophe gets another."""
+    return f"'{text}" if _NOT_TEXT.match(text) else text
+
+
+class MetricColumns(NamedTuple):
+    outcome: str
+    converted: str | None  # only a value can be zero after an event
+    uncapped: str | None
+    covariate: str
+
+
+class Columns:
+    """A name that is taken, in any letter case, gains underscores. Appending a metric renames nothing."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        taken = {*LEADING, EXPORTED_AT}
+
+        def claim(name: str) -> str:
+            while name.casefold() in taken:
+                name += "_"
+            taken.add(name.casefold())
+            return name
+
+        self.segments = [
+            claim("segment_" + re.sub(r"\W", "_", segment.key)) for segment in experiment.declared_segments
+        ]
+        self.metrics = {
+            metric.key: MetricColumns(
+                claim(metric.key if escaped(metric.key) == metric.key else f"metric_{metric.key}"),
+                claim(f"converted_{metric.key}") if metric.type == "value" else None,
+                claim(f"uncapped_{metric.key}") if metric.cap else None,
+                claim(f"covariate_{metric.key}"),
+            )
+            for metric in experiment.metrics
+            if metric.type != "ratio"
+        }
+        measured = [name for names in self.metrics.values() for name in names if name]
+        self.names = [*LEADING, *self.segments, *measured, EXPORTED_AT]
+
+
+class GroupWeights(Struct):
+    value: str | None  # None is "other"
+    weights: list[float]
+
+
+class ExportedEpoch(Struct, omit_defaults=True):
+    number: int
+    opened: float
+    weights: list[float]
+    by: str | None = None
+    groups: list[GroupWeights] = []  # a value of `by` that is not here was served `weights`
+
+
+class Sidecar(Document, omit_defaults=False):
+    """All that a status rests on besides the rows. Times other than `exported_at` are Unix seconds."""
+
+    format: Literal[1]
+    exported_at: datetime
+    experiment: Experiment
+    subjects: int
+    last_enrolment: float
+    stopped_at: float | None
+    verdict: Verdict | None
+    since: dict[str, int]  # the first epoch of each appended metric
+    segments: list[SegmentValue]
+    uncounted: dict[str, dict[str, int]]
+    split_links: int
+    epochs: list[ExportedEpoch]
+
+
+class Salt(Struct):
+    salt: str

@@ -1,0 +1,144 @@
+"""An export and its sidecar, back to the counts and standing that the server had."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from allocator.model.classical import Source
+from allocator.model.counts import Epochs
+from allocator.model.errors import Invalid
+from allocator.model.export import EXPORTED_AT, Columns, ExportedEpoch, Sidecar, escaped
+from allocator.model.moments import Floats, Ints
+from allocator.model.segments import EVERYONE, SegmentValue
+from allocator.model.standing import Standing, Weights
+from allocator.model.tally import Subjects, tally
+from allocator.offline.files.numbers import numbers
+from allocator.offline.files.sources import opened
+from allocator.offline.files.table import Table, folded
+from allocator.offline.files.times import times
+from allocator.offline.study import Study
+
+UNKNOWN = "is not in the sidecar, which is older than these rows or of another experiment"
+
+
+def read_sidecar(given: Any) -> Sidecar:
+    """From a path, or from the document itself."""
+    try:
+        if not isinstance(given, str | PathLike):
+            return msgspec.convert(given, Sidecar)
+        return msgspec.json.decode(Path(given).expanduser().read_text("utf-8-sig"), type=Sidecar)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Invalid(f"--experiment must be the sidecar of an export: {error}") from None
+
+
+def study_of_export(
+    data: Any,
+    sidecar: Sidecar,
+    *,
+    decimal: str | None = None,
+    time_format: str | None = None,
+    encoding: str = "utf-8",
+    sheet: str | None = None,
+) -> Study:
+    experiment, columns = sidecar.experiment, Columns(sidecar.experiment)
+    axis = [EVERYONE, *sidecar.segments]
+    exact = ["variant", *columns.segments]
+    with opened(data, columns.names, sheet=sheet, encoding=encoding, exact=exact) as table:
+        table.require(
+            table.first_alike("subject") != np.arange(table.rows), "subject", "is empty or repeated"
+        )
+        variant = _positions(table, "variant", dict(enumerate(experiment.variant_keys)))
+        segments = {}
+        for segment, column in zip(experiment.declared_segments, columns.segments, strict=True):
+            values = {at: one.value for at, one in enumerate(axis) if one.attribute == segment.key}
+            segments[segment.key] = _positions(table, column, values)
+        epochs, row = _epochs(table, sidecar, axis, segments)
+        # Loosely, since a spreadsheet saves only the digits that it shows.
+        matches = np.abs(numbers(table, "probability", decimal) - epochs.weights[row, variant]) < 0.006
+        table.require(~matches, "probability", UNKNOWN)
+        totals, covariates = _measured(table, sidecar, columns, epochs.number[row], decimal)
+        enrolled = times(table, "enrolled_at", time_format)
+        # A window that closed while the rows were being read may lack its last events.
+        now = min(float(times(table, EXPORTED_AT, time_format).min()), sidecar.exported_at.timestamp())
+
+    subjects = Subjects(row, variant, totals, covariates, list(segments.values()), enrolled)
+    counts = tally(experiment, epochs, subjects, axis, sidecar.since)
+    source = Source("subjects", table.rows, weights_assumed=False)
+    if sidecar.last_enrolment <= now and table.rows != sidecar.subjects:
+        source.notes.append(
+            f"The table has {table.rows:,} subjects, but the server had {sidecar.subjects:,}."
+        )
+    standing = Standing(
+        key=experiment.key or "export",
+        now=now,
+        weights=_weights(sidecar.epochs[-1]),
+        state=experiment.state or "running",
+        epoch=sidecar.epochs[-1].number,
+        stopped_at=sidecar.stopped_at,
+        winner=experiment.winner,
+        verdict=sidecar.verdict,
+        uncounted=sidecar.uncounted,
+        split_links=sidecar.split_links,
+    )
+    # The tests that take rows would count a subject from before an appended metric as a zero.
+    return Study(experiment, counts, standing, source, None if sidecar.since else subjects)
+
+
+def _positions(table: Table, column: str, names: dict[int, str | None]) -> Ints:
+    """Names may differ only in case or spaces, so those are overlooked only where that leaves one name."""
+    cells = table.query(f"SELECT coalesce({table.fields[column]}, ''), min(rowid) FROM cells GROUP BY ALL")
+    raw = {name or "": at for at, name in names.items()}
+    in_csv = {escaped(name): at for name, at in raw.items()}
+    spellings = (in_csv, raw) if table.separator else (raw, in_csv)
+    known = max(spellings, key=lambda one: sum(text in one for text, _ in cells))
+    first = table.first_alike(column)
+    found = np.full(table.rows + 1, -1, np.intp)
+    for text, row in cells:
+        alike = {at for one in spellings for name, at in one.items() if folded(name) == folded(text)}
+        found[first[row]] = known.get(text, alike.pop() if len(alike) == 1 else -1)
+    table.require(found[first] < 0, column, UNKNOWN)
+    return found[first]
+
+
+def _weights(epoch: ExportedEpoch) -> Weights:
+    groups = {SegmentValue(epoch.by or "", group.value): group.weights for group in epoch.groups}
+    return {EVERYONE: epoch.weights, **groups}
+
+
+def _epochs(
+    table: Table, sidecar: Sidecar, axis: list[SegmentValue], segments: dict[str, Ints]
+) -> tuple[Epochs, Ints]:
+    """A row for each epoch and group that occurs, and each subject's row."""
+    by_number = {epoch.number: epoch for epoch in sidecar.epochs}
+    given = numbers(table, "epoch", whole=True)
+    table.require(~np.isin(given, list(by_number)), "epoch", UNKNOWN)
+    number, group = given.astype(np.intp), np.zeros(table.rows, np.intp)
+    for key, positions in segments.items():
+        np.copyto(group, positions, where=np.isin(number, [e.number for e in sidecar.epochs if e.by == key]))
+    found, row = np.unique(number * len(axis) + group, return_inverse=True)
+    number, group = np.divmod(found, len(axis))
+    epochs = [by_number[one] for one in number.tolist()]
+    weights = [_weights(e).get(axis[at], e.weights) for e, at in zip(epochs, group.tolist(), strict=True)]
+    opened_at = np.array([epoch.opened for epoch in epochs])
+    return Epochs(number, group, np.array(weights), opened_at, opened_at), row
+
+
+def _measured(
+    table: Table, sidecar: Sidecar, columns: Columns, epoch: Ints, decimal: str | None
+) -> tuple[dict[str, Floats], dict[str, Floats]]:
+    """Totals, which are NaN without an event, and covariates."""
+    totals, covariates = {}, {}
+    for key, names in columns.metrics.items():
+        outcome, covered = numbers(table, names.outcome, decimal), epoch >= sidecar.since.get(key, 0)
+        table.require(covered & np.isnan(outcome), names.outcome, "is no number")
+        converted = numbers(table, names.converted) if names.converted else outcome
+        if sidecar.experiment.metric(key).type != "count":
+            odd = covered & ~np.isin(converted, (0, 1))
+            table.require(odd, names.converted or names.outcome, "is neither 0 nor 1")
+        totals[key] = np.where((converted > 0) | (outcome != 0), outcome, np.nan)
+        if not np.isnan(covariate := numbers(table, names.covariate, decimal)).all():
+            covariates[key] = covariate
+    return totals, covariates

@@ -1,0 +1,44 @@
+"""An analyst's job: the document that goes with an export."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from msgspec import json
+from msgspec.structs import replace
+
+from allocator.model.export import ExportedEpoch, GroupWeights, Sidecar
+from allocator.service.export.writer import exportable
+
+if TYPE_CHECKING:
+    from allocator.service.reader import Reader
+
+
+async def sidecar_json(reader: "Reader", key: str) -> bytes:
+    snapshot = await reader.snapshot(key)
+    run, counts, standing = exportable(snapshot.run), snapshot.counts, snapshot.standing
+    values = {code: segment.value for segment, code in run.segment_codes().items()}
+    epochs = [
+        ExportedEpoch(
+            epoch.number,
+            epoch.opened,
+            epoch.weights,
+            epoch.by,
+            [GroupWeights(values[code], weights) for code, weights in epoch.group_weights.items()],
+        )
+        for epoch in snapshot.epochs[run.first_epoch :]
+    ]
+    sidecar = Sidecar(
+        format=1,
+        exported_at=datetime.fromtimestamp(standing.now, UTC),
+        experiment=replace(run.document(), webhook=None),  # its URL is a secret too
+        subjects=round(counts.subjects[:, 0].sum()),
+        last_enrolment=float(counts.epochs.last_enrolment.max()),
+        stopped_at=run.stopped_at,
+        verdict=run.verdict,
+        since=run.since,
+        segments=counts.segments[1:],
+        uncounted=standing.uncounted,
+        split_links=standing.split_links,
+        epochs=epochs,
+    )
+    return json.format(json.encode(sidecar)) + b"\n"

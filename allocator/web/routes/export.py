@@ -1,0 +1,67 @@
+"""Exports: the rows, their sidecar, and the salt that a warehouse needs to join on them."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from litestar import Response, get
+from litestar.params import FromPath
+from litestar.response import Stream
+
+from allocator.model.errors import AllocatorError
+from allocator.model.export import Format, Salt, Sidecar
+from allocator.model.fields import Document
+from allocator.service.export.sidecar import sidecar_json
+from allocator.service.export.stream import chunks
+from allocator.service.export.writer import Order, exportable
+from allocator.web.routing import Request, Wired, json_response, query_of, spec
+
+EXPORT = "/v1/experiments/{key:str}/export"
+MEDIA_TYPES = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
+
+
+class Exporting(Document):
+    format: Format = "csv"
+
+
+def _attachment(name: str) -> dict[str, str]:
+    return {"content-disposition": f'attachment; filename="{name}"'}
+
+
+async def _whole_or_broken(first: bytes, rest: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
+    async with aclosing(rest):
+        try:
+            yield first
+            async for chunk in rest:
+                yield chunk
+        except AllocatorError as error:
+            # Raising breaks the connection. Whoever keeps the bytes finds a short row and an open quote.
+            yield f'\nTHE EXPORT FAILED. {" ".join(str(error).split())}\n"THIS FILE IS INCOMPLETE'.encode()
+            raise
+
+
+@get(EXPORT, opt=spec(query=Exporting, media_type="text/csv"))
+async def export(request: Request, services: Wired, key: FromPath[str]) -> Stream:
+    """One row a subject, as CSV or Parquet."""
+    kind = query_of(request, Exporting).format
+    exportable(await services.registry.get(key))
+    rest = chunks(Order(services.settings.redis_url, key, kind))
+    first = await anext(rest)  # until here, a failure still gets its own status
+    headers = _attachment(f"{key}.{kind}") | {"link": '<export/sidecar>; rel="describedby"'}
+    return Stream(_whole_or_broken(first, rest), media_type=MEDIA_TYPES[kind], headers=headers)
+
+
+@get(f"{EXPORT}/sidecar", opt=spec(answer=Sidecar))
+async def sidecar(services: Wired, key: FromPath[str]) -> Response[bytes]:
+    """What `allocator analyze` needs beside an export. Fetch it after the rows."""
+    document = await services.analyst.run(sidecar_json, key)
+    return json_response(document, headers=_attachment(f"{key}.sidecar.json"))
+
+
+@get("/v1/salt", opt=spec(answer=Salt))
+async def salt(services: Wired) -> Response[bytes]:
+    """What subjects' ids are hashed with."""
+    await services.catalog.refresh()
+    return json_response(Salt(services.catalog.installation.salt))
+
+
+routes = [export, sidecar, salt]
