@@ -2,14 +2,15 @@
 
 import time
 from datetime import UTC, datetime, timedelta
-from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from allocator.client.pools import Pool
 from allocator.client.wire import read
+from allocator.model.errors import Unavailable
 from allocator.model.messages import Event, Receipt
+from allocator.model.probe import Probe
 
 LATE = 1.0  # seconds; until then the time of arrival will do
 TIMEOUT = 5.0
@@ -32,12 +33,8 @@ def post(pool: Pool, batch: list[Waiting]) -> None:
 
 
 def _server_time(pool: Pool) -> datetime:
-    """Our clock, pulled to within the server's. Left behind, it would date events before enrolment."""
-    response = pool.send(pool.server.request("GET", "/healthz", timeout=TIMEOUT))
-    now = datetime.now(UTC)
-    try:
-        date = parsedate_to_datetime(response.headers.get("Date", "")).replace(tzinfo=UTC)
-    except ValueError:
-        return now
-    # The header is in whole seconds, and is renewed once a second.
-    return min(max(now, date), date + timedelta(seconds=2))
+    """The clock that dated the enrolments. Ours, if behind, would date events before them."""
+    probe = read(pool.send(pool.server.request("GET", "/healthz", timeout=TIMEOUT)), Probe)
+    if probe.time is None:
+        raise Unavailable("the server has not reached Redis yet")
+    return datetime.fromtimestamp(probe.time, UTC)

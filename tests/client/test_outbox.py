@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
+import time_machine
 
 from allocator import Client
 from allocator.client import delivery
@@ -35,15 +36,9 @@ def test_a_retry_after_a_lost_answer_counts_once(server, relay, backend, shop, t
 def test_a_delayed_event_keeps_its_time_whatever_our_clock_says(
     server, relay, backend, shop, totals, monkeypatch, skew
 ):
-    class Skewed(datetime):
-        @classmethod
-        def now(cls, zone):
-            return datetime.now(zone) + timedelta(seconds=skew)
-
-    monkeypatch.setattr(delivery, "datetime", Skewed)
     monkeypatch.setattr(delivery, "LATE", 0)
     backend.assign(shop, "ann")
-    with Client(relay.url, server.server_token) as client:
+    with time_machine.travel(time.time() + skew), Client(relay.url, server.server_token) as client:
         client.track("ann", shop, 1)
     assert totals() == [1, 1]
 

@@ -1,28 +1,28 @@
 """What a load balancer or a code generator asks."""
 
 from litestar import Response, get
-from msgspec import Struct
 
+from allocator.model.errors import Unavailable
+from allocator.model.probe import Probe
 from allocator.service.caller import Role
 from allocator.web import openapi
 from allocator.web.routing import Request, Wired, json_response, spec
 
 
-class Probe(Struct):
-    status: str
-
-
 @get("/healthz", opt=spec(Role.ANYONE, answer=Probe))
-async def alive() -> Response[bytes]:
+async def alive(services: Wired) -> Response[bytes]:
     """Whether this process answers."""
-    return json_response(Probe("ok"))
+    try:
+        return json_response(Probe("ok", services.catalog.installation and services.catalog.now()))
+    except Unavailable:  # this worker has not reached Redis yet, so it has no clock
+        return json_response(Probe("ok", None))
 
 
 @get("/readyz", opt=spec(Role.ANYONE, answer=Probe))
 async def ready(services: Wired) -> Response[bytes]:
     """Whether Redis answers too."""
     await services.catalog.refresh()
-    return json_response(Probe("ok"))
+    return json_response(Probe("ok", services.catalog.now()))
 
 
 @get("/openapi.json", opt=spec(Role.ANYONE, answer=dict))
