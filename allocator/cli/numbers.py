@@ -12,7 +12,10 @@ class Fraction(click.ParamType[float]):
 
     def convert(self, value: str | float, param: click.Parameter | None, ctx: click.Context | None) -> float:
         text = str(value).strip()
-        number = click.FLOAT.convert(text.removesuffix("%"), param, ctx)
+        try:
+            number = float(text.removesuffix("%"))
+        except ValueError:
+            number = math.nan
         if not math.isfinite(number):
             self.fail(f"{text!r} is not a finite number.", param, ctx)
         return number / 100 if text.endswith("%") else number

@@ -12,7 +12,7 @@ LEGEND = (
     "Lost: conversions against always serving the best variant, with the policy left on to the end.",
     "Bad run: one run in twenty loses more.",
     "Days: until half the runs had a verdict, which waits for the {window} window.",
-    "Wrong: shipped a variant no better than the control, or kept the control against {mde} or more.",
+    "Wrong: shipped a variant no better than the control, or kept the control against a lift worth having.",
 )
 
 
@@ -31,8 +31,7 @@ def simulation_view(result: Simulation) -> RenderableType:
         f"Rates {', '.join(map(figures.rate, scenario.rates))}; {scenario.daily_subjects:,} subjects a day "
         f"for {scenario.days:g} days; {scenario.runs:,} runs each"
     )
-    mde = figures.lift(scenario.analysis.mde * (-1 if scenario.goal == "decrease" else 1))
-    legend = (plain(line.format(window=scenario.window, mde=mde), "dim") for line in LEGEND)
+    legend = (plain(line.format(window=scenario.window), "dim") for line in LEGEND)
     return Group(plain(title, "bold"), "", rows, "", *legend)
 
 

@@ -69,7 +69,7 @@ class Comparison:
         for survives in inside:
             mass = mass @ move * survives
             undecided.append(mass.sum())
-        return 1 - np.array(undecided)
+        return np.asarray(1 - np.array(undecided))
 
     def _expected(self, mean: float, n: Floats) -> tuple[Moments, Floats]:
         """One stratum that came out just as expected, and the true variance of its mean."""

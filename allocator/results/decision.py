@@ -82,7 +82,7 @@ def _leading(evidence: Evidence, cohort: Cohort, variant: int) -> Decision:
 def _doubt(evidence: Evidence, guardrail: Metric) -> str:
     if not evidence.open(guardrail).strata.conversions[:, 0].any():
         control = evidence.experiment.variant_keys[0]
-        return f"the margin on {guardrail.key} is relative, and cannot be judged while {control} has no such event"
+        return f"the margin on {guardrail.key} cannot be judged while {control} has no such event"
     return f"harm of {percent(guardrail.margin or 0)} to {guardrail.key} is not ruled out yet"
 
 

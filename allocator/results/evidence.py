@@ -67,8 +67,7 @@ class Cohort:
     @property
     def behind(self) -> Bools:
         """Worse by its interval, which also shows under a one-sided test."""
-        behind: Bools = (self.metric.sign * self.reading.difference_interval < 0).all(axis=0)
-        return behind
+        return np.asarray((self.metric.sign * self.reading.difference_interval < 0).all(axis=0))
 
 
 @dataclass(frozen=True)

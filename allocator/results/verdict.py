@@ -41,7 +41,7 @@ def supported(evidence: Evidence) -> Verdict | None:
 
 
 def winners(cohort: Cohort) -> dict[int, float]:
-    """The contenders that beat the control, each with its chance of being the best of them. Likeliest first."""
+    """The contenders that beat the control, with their chances of being the best, highest first."""
     ahead: Ints = cohort.variant[cohort.better & contenders(cohort.experiment)]
     if len(ahead) < 2:
         return dict.fromkeys(ahead.tolist(), 1.0)

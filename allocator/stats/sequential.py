@@ -100,7 +100,7 @@ class Design:
         own = log_own = reach * np.nan
         if contrast.errors:
             # The test's variance suits a difference of zero. Far from it each variant has its own, which a
-            # few events understate just when its mean is furthest off: so Newcombe's hybrid of score intervals.
+            # few events understate just when its mean is furthest off. Hence Newcombe's score interval.
             z = reach / np.sqrt(variance)
             a, b = (error.reach(z) for error in contrast.errors)
             plain = z * np.sqrt(sum(error.variance for error in contrast.errors))

@@ -10,10 +10,10 @@ from allocator.offline.simulation.world import Outcome
 Rng = np.random.Generator
 
 
-def _sample(values: Floats, cell: Ints, n: Floats) -> Sample:
+def _sample(values: Floats, cell: Ints, n: Ints) -> Sample:
     """Whoever of the n subjects has no value counts as a zero."""
-    total, squares = (np.bincount(cell, part, n.size).reshape(n.shape) * 1.0 for part in (values, values**2))
-    return Sample(n * 1.0, total, np.maximum(squares - total * divide(total, n), 0))
+    size, total = n.astype(float), _tally(cell, n, values)
+    return Sample(size, total, np.maximum(_tally(cell, n, values**2) - total * divide(total, size), 0))
 
 
 def _cells(counts: Ints) -> Ints:
@@ -21,10 +21,10 @@ def _cells(counts: Ints) -> Ints:
 
 
 def _tally(cell: Ints, like: Ints, values: Floats | None = None) -> Floats:
-    return np.bincount(cell, values, like.size).reshape(like.shape) * 1.0
+    return np.bincount(cell, values, like.size).reshape(like.shape).astype(float)
 
 
-def _pair(x: Floats, y: Floats, cell: Ints, n: Floats) -> Pair:
+def _pair(x: Floats, y: Floats, cell: Ints, n: Ints) -> Pair:
     sample, y_total = _sample(x, cell, n), _tally(cell, n, y)
     return Pair(sample, y_total, _tally(cell, n, x * y) - sample.mean * y_total)
 
@@ -37,7 +37,7 @@ def revenue(sigma: float, *, logs: bool = False) -> Outcome:
         cell = _cells(buyers)
         log = rng.normal(-(sigma**2) / 2, sigma, len(cell))
         of_logs = _sample(log, cell, buyers) if logs else None
-        return Moments(_sample(np.exp(log), cell, subjects), buyers * 1.0, of_logs)
+        return Moments(_sample(np.exp(log), cell, subjects), buyers.astype(float), of_logs)
 
     return draw
 
@@ -46,16 +46,20 @@ def order_value(rng: Rng, subjects: Ints, mean: Floats) -> Moments:
     """Revenue an order. One subject in twenty orders, some of them often, each at a price of their own."""
     buyers = rng.binomial(subjects, 0.05)
     cell = _cells(buyers)
-    orders = rng.geometric(0.5, len(cell)) * 1.0
+    orders = rng.geometric(0.5, len(cell)).astype(float)
     spent = orders * mean.ravel()[cell] * rng.lognormal(-0.5, 1, len(cell))
-    return Moments(_sample(spent, cell, subjects), buyers * 1.0, None, _pair(orders, spent, cell, subjects))
+    return Moments(
+        _sample(spent, cell, subjects), buyers.astype(float), None, _pair(orders, spent, cell, subjects)
+    )
 
 
 def visits(rng: Rng, subjects: Ints, mean: Floats) -> Moments:
     """Overdispersed counts: a fifth of subjects come, each a geometric number of times."""
     active = rng.binomial(subjects, 0.2)
     cell = _cells(active)
-    return Moments(_sample(rng.geometric(0.2 / mean.ravel()[cell]) * 1.0, cell, subjects), active * 1.0)
+    return Moments(
+        _sample(rng.geometric(0.2 / mean.ravel()[cell]).astype(float), cell, subjects), active.astype(float)
+    )
 
 
 def _each_subject(act: Callable[[Rng, Floats], tuple[Floats, Floats | None]]) -> Outcome:
@@ -67,7 +71,7 @@ def _each_subject(act: Callable[[Rng, Floats], tuple[Floats, Floats | None]]) ->
         pair = None
         if x is not None:
             known = ~np.isnan(x)
-            pair = _pair(x[known], y[known], cell[known], _tally(cell[known], subjects))
+            pair = _pair(x[known], y[known], cell[known], _tally(cell[known], subjects).astype(np.intp))
         return Moments(_sample(y, cell, subjects), _tally(cell[y != 0], subjects), None, pair)
 
     return draw
@@ -100,4 +104,4 @@ def partly_known(rng: Rng, mean: Floats) -> tuple[Floats, Floats]:
 def converts_again(rng: Rng, mean: Floats) -> tuple[Floats, Floats]:
     """The tenth of subjects who converted before are eight times as likely to as the average one."""
     before = rng.random(len(mean)) < 0.1
-    return (rng.random(len(mean)) < mean * np.where(before, 8, 2 / 9)) * 1.0, before * 1.0
+    return (rng.random(len(mean)) < mean * np.where(before, 8, 2 / 9)).astype(float), before.astype(float)

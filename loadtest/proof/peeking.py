@@ -39,7 +39,7 @@ class Look:
 
     @property
     def comparisons(self) -> int:
-        return self.cohort.contrast.difference[0].size
+        return int(self.cohort.contrast.difference[0].size)
 
     @cached_property
     def reading(self) -> Reading:

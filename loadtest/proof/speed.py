@@ -10,7 +10,7 @@ import numpy as np
 from allocator.metrics import conversion
 from allocator.model.moments import Floats, Moments
 from allocator.offline.planning import plan
-from allocator.offline.simulation.world import World
+from allocator.offline.simulation.world import World, conversions
 from allocator.stats.sequential import Design
 from loadtest.proof import outcomes
 from loadtest.proof.peeking import looks
@@ -61,13 +61,13 @@ def power_as_planned(name: str, mode: str, settings: Settings) -> tuple[int, Flo
     question = PLANS[name]
     answer = plan(**question)
     size, weights = getattr(answer, mode), question.get("weights", [1, 1])
-    metric, world = (
-        ({"type": "value"}, {"outcome": outcomes.correlated(0, passed=False)}) if answer.sd else ({}, {})
+    metric, outcome = (
+        ({"type": "value"}, outcomes.correlated(0, passed=False)) if answer.sd else ({}, conversions)
     )
     analysis = {"mde": answer.mde, "sides": answer.sides, "planned_subjects": size.planned_subjects}
     means = np.array([answer.baseline] * (len(weights) - 1) + [answer.target])
     tested = experiment(weights, metric=metric, **analysis)
-    case = Case(name + mode, tested, World(means, size.total_subjects, 1, **world), 3000)
+    case = Case(name + mode, tested, World(means, size.total_subjects, 1, outcome=outcome), 3000)
     return size.total_subjects, subjects_to_find(case, settings)
 
 
@@ -85,8 +85,8 @@ def plans(settings: Settings) -> list[str]:
     return misses
 
 
-def _ask_gbstats(python: Path, subjects: Floats, conversions: Floats, **config: float) -> tuple[str, Floats]:
-    asked = json.dumps({"subjects": subjects.tolist(), "conversions": conversions.tolist(), "config": config})
+def _ask_gbstats(python: Path, subjects: Floats, converted: Floats, **config: float) -> tuple[str, Floats]:
+    asked = json.dumps({"subjects": subjects.tolist(), "conversions": converted.tolist(), "config": config})
     script = Path(__file__).with_name("gbstats_peer.py")
     done = subprocess.run([python, "-I", script], input=asked, capture_output=True, text=True)
     if done.returncode:
@@ -103,19 +103,15 @@ def _race(python: Path, base: float, mde: float, lift: float, settings: Settings
     step = planned.planned_subjects // (2 * LOOKS_A_PLAN)
     subjects = step * np.arange(1, 3 * LOOKS_A_PLAN * max(mde / lift, 1) ** 2).astype(int)
     runs = settings.runs(4000 if (base, mde, lift) == RACES[0] else 500)
-    conversions = rng.binomial(step, [base, base * (1 + lift)], (runs, len(subjects), 2)).cumsum(axis=1)
+    converted = rng.binomial(step, [base, base * (1 + lift)], (runs, len(subjects), 2)).cumsum(axis=1)
 
-    cells = Moments.of_rates(np.broadcast_to(subjects[:, None] * 1.0, conversions.shape), conversions * 1.0)[
-        None
-    ]
+    cells = Moments.of_rates(np.broadcast_to(subjects[:, None] * 1.0, converted.shape), converted * 1.0)[None]
     contrast, found = conversion.contrast(cells[..., 0], cells[..., 1]), []
     for progress in (2 * subjects / planned.planned_subjects, None):
         better = Design(ALPHA, mde, progress=progress).read(contrast).significant & (contrast.difference > 0)
         found.append(np.where(better.any(axis=1), 2 * subjects[better.argmax(axis=1)], np.inf))
-    version, default = _ask_gbstats(python, subjects, conversions)
-    _, tuned = _ask_gbstats(
-        python, subjects, conversions, sequential_tuning_parameter=planned.planned_subjects
-    )
+    version, default = _ask_gbstats(python, subjects, converted)
+    _, tuned = _ask_gbstats(python, subjects, converted, sequential_tuning_parameter=planned.planned_subjects)
     return version, np.array([*found, default, tuned])
 
 

@@ -15,7 +15,7 @@ Outcome = Callable[[np.random.Generator, Ints, Floats], Moments]
 
 
 def conversions(rng: np.random.Generator, subjects: Ints, rate: Floats) -> Moments:
-    return Moments.of_rates(subjects * 1.0, rng.binomial(subjects, rate) * 1.0)
+    return Moments.of_rates(subjects.astype(float), rng.binomial(subjects, rate).astype(float))
 
 
 @dataclass(frozen=True)
