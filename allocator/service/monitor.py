@@ -117,7 +117,7 @@ class Monitor:
             if (outlook := outlook_of(status)) != watch.outlook:
                 await self._store.runs.set_outlook(live.run.id, outlook)
             watch.outlook, watch.reviewed, watch.wake = outlook, now, next_review(snapshot)
-            found = review(live.run, status, now)
+            found = review(snapshot, status)
             if found.run != live.run:
                 watch.wake = now
                 await self._registry.write(live, found.run, ". ".join(found.notes), messages=found.messages)

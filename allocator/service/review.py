@@ -11,7 +11,9 @@ from allocator.model.run import Run
 from allocator.model.standing import Verdict
 from allocator.model.status import Status
 from allocator.policies.epochs import epoch_due
-from allocator.policies.weights import next_weights
+from allocator.policies.weights import likeliest_best, next_weights
+from allocator.results.evidence import Evidence
+from allocator.results.verdict import open_margins
 from allocator.service.reader import Snapshot
 from allocator.service.registry import stop_text, stopped
 from allocator.service.webhooks import announcement
@@ -69,7 +71,20 @@ def _archives_at(run: Run) -> float:
     return run.stopped_at + seconds(after) if after and run.stopped_at and run.state == "stopped" else inf
 
 
-def review(run: Run, status: Status, now: float) -> Review:
+def _winner(snapshot: Snapshot, status: Status) -> str | None:
+    """What is served after a stop that nobody asked for. A bandit serves its leader, if that is safe."""
+    experiment, decision = snapshot.run.experiment, status.decision
+    if decision.action == "ship":
+        return decision.variant
+    if decision.action == "investigate" or experiment.policy.type == "fixed":
+        return None
+    evidence = Evidence(experiment, snapshot.counts, snapshot.standing)
+    safe = [at for at in range(len(experiment.variants)) if at == 0 or not open_margins(evidence, at)]
+    return likeliest_best(experiment, snapshot.counts, snapshot.standing.now, safe)
+
+
+def review(snapshot: Snapshot, status: Status) -> Review:
+    run, now = snapshot.run, snapshot.standing.now
     result, decision, outlook = Review(run), status.decision, outlook_of(status)
     final = decision.action in ("ship", "keep_control")
     said = {"action": decision.action, "variant": decision.variant, "summary": decision.summary}
@@ -86,10 +101,9 @@ def review(run: Run, status: Status, now: float) -> Review:
         result.notes.append(decision.summary.removesuffix("."))
         result.messages |= announcement(run, "decision", "experiment.decision", now, **said)
 
-    if run.stopped_at is None and ((final and run.experiment.auto_stop) or now >= _ends_at(run)):
-        winner = decision.variant if decision.action == "ship" else None
-        if run.experiment.policy.type != "fixed" and decision.action in ("wait", "leading"):
-            winner = outlook.leader
+    decided = final and run.experiment.auto_stop
+    if run.stopped_at is None and (decided or now >= _ends_at(run)):
+        winner = None if decided and decision.action == "keep_control" else _winner(snapshot, status)
         run = replace(stopped(run, winner, now), revision=run.revision + 1)
         result.notes.append(stop_text(winner))
     elif now >= _archives_at(run):

@@ -136,3 +136,12 @@ def test_a_short_bandit_ends_with_its_leader_and_archives_itself(server):
     wait_for(lambda: document(trial)["state"] == "archived")
     assert trial.assign("late")["variant"] == "green"
     assert trial.counts()[0] == 200
+
+
+def test_a_bandit_does_not_end_on_a_leader_whose_margin_is_open(server, key):
+    guardrail = {"key": "crash", "event": key, "guardrail": True, "goal": "decrease", "margin": 0.01}
+    trial = Trial(server, policy={"type": "thompson"}, metrics=[{"key": "buy"}, guardrail])
+    visit(trial, 400, {"control": 0.1, "green": 0.5})
+    ok(trial.put(ends_after="PT0.1S"))
+    wait_for(lambda: document(trial)["state"] == "stopped")
+    assert trial.assign("late")["variant"] == "control"
