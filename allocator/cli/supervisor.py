@@ -1,5 +1,6 @@
 """Child processes that are started again when they die, and that end when their parent does."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -14,10 +15,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 DRAIN_SECONDS = 15
 RESTART_SECONDS = 1  # between two restarts of one child, so that one that cannot start does not spin
 
-
-def _say(line: str) -> None:
-    with suppress(OSError):  # A full disk or a closed log must not end the server.
-        os.write(2, f"{line}\n".encode())
+log = logging.getLogger(__name__)
 
 
 class Child(Protocol):
@@ -116,11 +114,11 @@ class Supervisor:
             if time.monotonic() >= self._next_restart.get(name, 0):
                 self._next_restart[name] = time.monotonic() + RESTART_SECONDS
                 status = self._children[name].stop()
-                _say(f"{name} ended with status {status}; starting it again")
+                log.warning("%s ended with status %s; starting it again", name, status)
                 try:
                     self._children[name].start()
                 except OSError as error:  # No memory or disk now: the others go on, and its turn comes again.
-                    _say(f"{name} could not be started: {error}")
+                    log.error("%s could not be started: %s", name, error)
 
     def supervise(self) -> NoReturn:
         while True:

@@ -9,8 +9,10 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from weakref import WeakSet
 
 from allocator.model.errors import Unavailable
+from allocator.service.logs import configure_logging
 from allocator.store import topology
 
 if TYPE_CHECKING:
@@ -20,6 +22,8 @@ P = ParamSpec("P")
 Result = TypeVar("Result")
 
 LONGEST_QUEUE = 256
+
+_pools: WeakSet[ProcessPoolExecutor] = WeakSet()
 
 
 def _settle_in(niceness: int, members: dict[str, list[topology.Address]]) -> None:
@@ -33,6 +37,7 @@ def _settle_in(niceness: int, members: dict[str, list[topology.Address]]) -> Non
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     os.nice(niceness)
+    configure_logging(None)
     topology.members.update(members)
     threading.Thread(target=end_with_parent, daemon=True).start()
 
@@ -67,6 +72,7 @@ class Analyst:
         if self._pool is None:
             context = multiprocessing.get_context("spawn")
             self._pool = ProcessPoolExecutor(1, context, _settle_in, (self._niceness, topology.members))
+            _pools.add(self._pool)
         return self._pool
 
     def warm_up(self) -> None:
@@ -111,3 +117,5 @@ def dismiss_analysts() -> None:
     """They only read, so there is nothing to wait for."""
     for child in multiprocessing.active_children():
         child.kill()
+    for pool in list(_pools):
+        pool.shutdown()  # frees its semaphores

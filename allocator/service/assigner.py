@@ -2,7 +2,7 @@
 
 from hmac import compare_digest
 
-from allocator.model.errors import AllocatorError, Forbidden, Invalid
+from allocator.model.errors import AllocatorError, Forbidden, Invalid, Unavailable
 from allocator.model.messages import Assignment, AssignRequest
 from allocator.model.segments import SegmentValue
 from allocator.model.subjects import draws, handle_of
@@ -139,6 +139,8 @@ class Assigner:
                 elif isinstance(reply, Stale):
                     stale = reply
                     again.append(job)
+                elif isinstance(reply, Unavailable):
+                    job.outcome, self._batcher.mixed = reply, True
                 else:
                     linked.append((job, handles_in(reply)))
             if stale:

@@ -6,7 +6,7 @@ future for each request would cost as much as the rest of an assignment.
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, Generic, TypeVar
 
 from allocator.model.errors import Unavailable
@@ -17,14 +17,17 @@ Done = Callable[[list[Result] | Exception], None]
 
 CALL_SIZE = 500  # a few milliseconds of Redis
 LONGEST_QUEUE = 20_000
+MOST_SLICED = 200_000  # items, in all the batches that are going through a slice at a time
 LANES = 2  # a second call starts only when a whole one is waiting, so that Python and Redis overlap
 
 
 class Batcher(Generic[Item, Result]):
-    def __init__(self, process: Callable[[list[Item]], Awaitable[list[Result]]]) -> None:
+    def __init__(self, process: Callable[[list[Item]], Awaitable[Sequence[Result | Unavailable]]]) -> None:
         self._process = process
+        # Set once a result has been `Unavailable`, as only in a cluster. That fails its own request alone.
+        self.mixed = False
         self._queue: deque[tuple[list[Item], Done[Result]]] = deque()
-        self._waiting = 0
+        self._waiting = self._sliced = 0
         self._lanes = 0
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -32,11 +35,16 @@ class Batcher(Generic[Item, Result]):
         self, items: list[Item], done: Done[Result], first: Callable[[], Awaitable[None]] | None = None
     ) -> None:
         """`done` gets a result for each item, or the failure. `first` runs before any of them."""
-        if self._waiting >= LONGEST_QUEUE:
+        sliced = first or len(items) > CALL_SIZE
+        if self._waiting >= LONGEST_QUEUE or (sliced and self._sliced >= MOST_SLICED):
             raise Unavailable("the server is overloaded")
-        if first or len(items) > CALL_SIZE:
+        if sliced:
+            self._sliced += len(items)
             self._spawn(self._add_in_slices(items, done, first))
-            return
+        else:
+            self._enqueue(items, done)
+
+    def _enqueue(self, items: list[Item], done: Done[Result]) -> None:
         self._queue.append((items, done))
         self._waiting += len(items)
         if not self._lanes or (self._waiting >= CALL_SIZE and self._lanes < LANES):
@@ -51,17 +59,22 @@ class Batcher(Generic[Item, Result]):
     async def _add_in_slices(
         self, items: list[Item], done: Done[Result], first: Callable[[], Awaitable[None]] | None
     ) -> None:
-        """One slice at a time, in order, so that a large batch makes nobody else wait long."""
+        """One slice at a time, in order, so that a large batch makes nobody else wait long.
+
+        A batch that was let in is finished: under overload, dropping each halfway would finish none.
+        """
         results: list[Result] = []
         try:
             if first:
                 await first()
             for start in range(0, len(items), CALL_SIZE):
-                results += await answer_of(self.add, items[start : start + CALL_SIZE])
+                results += await answer_of(self._enqueue, items[start : start + CALL_SIZE])
         except Exception as error:
             done(error)
         else:
             done(results)
+        finally:
+            self._sliced -= len(items)
 
     async def _drain(self) -> None:
         queue = self._queue
@@ -75,14 +88,17 @@ class Batcher(Generic[Item, Result]):
                     items += entry[0]
                 self._waiting -= len(items)
                 try:
-                    results = await self._process(items)
+                    results: Any = await self._process(items)
                 except Exception as error:
                     self._fail(taken, error)
                     continue
-                start = 0
+                start, partly_failed = 0, self.mixed and Unavailable in map(type, results)
                 for own, done in taken:
                     end = start + len(own)
-                    done(results[start:end])
+                    outcome = results[start:end]
+                    if partly_failed:
+                        outcome = next((one for one in outcome if isinstance(one, Unavailable)), outcome)
+                    done(outcome)
                     start = end
         finally:
             self._lanes -= 1

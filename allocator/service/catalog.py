@@ -103,6 +103,8 @@ class Catalog:
                 raise Unavailable(
                     f"the data has format {installation.format}, and this release reads {FORMAT}"
                 )
+            if installation.restoring:
+                raise Unavailable("a restore is under way, or was cut short and must be run again")
             same = (installation.salt, redis.lineage(STATE)) == (salt, lineage)
             if serial and not (same and installation.serial >= serial):
                 runs, serial = {}, 0  # the store was emptied, restored or taken over by a replica

@@ -1,8 +1,9 @@
 """Events, on their way to the runs that listen for them."""
 
+from collections.abc import Sequence
 from hashlib import sha256
 
-from allocator.model.errors import Forbidden, Invalid
+from allocator.model.errors import Forbidden, Invalid, Unavailable
 from allocator.model.messages import Event
 from allocator.model.subjects import handle_of
 from allocator.service import tallies
@@ -18,6 +19,7 @@ from allocator.store.subjects import COUNTED, DUPLICATE, UNMATCHED, Stale
 __all__ = ["COUNTED", "DUPLICATE", "UNMATCHED", "Recorder"]
 
 LONGEST_LEAD = 300  # seconds that a timestamp may be ahead
+FAILED = COUNTED + 1  # a shard was away; nothing that the event does in another run makes up for it
 
 
 class Job:
@@ -34,7 +36,8 @@ Step = tuple[Job, tuple[str, bytes] | None]
 class Recorder:
     def __init__(self, catalog: Catalog, identities: Identities) -> None:
         self._catalog, self._identities = catalog, identities
-        self._batcher = Batcher(self._process)
+        self._batcher: Batcher[Job, int] = Batcher(self._process)
+        self._failure: Unavailable | None = None
 
     def record(self, events: list[Event], caller: Caller, done: Done[int]) -> None:
         """`done` gets UNMATCHED, DUPLICATE or COUNTED for each event: the best it did in any run."""
@@ -55,11 +58,13 @@ class Recorder:
         if event.timestamp and event.timestamp.timestamp() > self._catalog.now() + LONGEST_LEAD:
             raise Invalid(f"`timestamp` is more than {LONGEST_LEAD // 60} minutes ahead{where}")
 
-    async def _process(self, jobs: list[Job]) -> list[int]:
+    async def _process(self, jobs: list[Job]) -> Sequence[int | Unavailable]:
         pending: list[Step] = [(job, None) for job in jobs]
         while pending:
             pending = await self._attempt(pending)
-        return tallies.events([job.outcome for job in jobs])
+        outcomes = tallies.events([job.outcome for job in jobs])
+        failure = self._failure
+        return [failure if one == FAILED else one for one in outcomes] if failure else outcomes
 
     async def _attempt(self, steps: list[Step]) -> list[Step]:
         """One round trip for as many steps as fit. Returns those that need another."""
@@ -90,6 +95,8 @@ class Recorder:
                     stale = reply
                     if not again or again[-1] is not step:
                         again.append(step)
+                elif isinstance(reply, Unavailable):
+                    job.outcome, self._failure, self._batcher.mixed = FAILED, reply, True
                 else:
                     linked.append((job, key, operation[0], operation[1], handles_in(reply)))
             if stale:

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
+from allocator.model.errors import Unavailable
 from allocator.model.messages import Tokens
 from allocator.model.settings import Settings
 from allocator.service.analyst import Analyst, dismiss_analysts
@@ -13,14 +14,13 @@ from allocator.service.definitions import Definitions
 from allocator.service.identities import Identities
 from allocator.service.recorder import Recorder
 from allocator.service.registry import Registry
-from allocator.service.startup import tokens_of
-from allocator.store.store import Store
+from allocator.service.startup import serving_store, tokens_of
 
 
 class Services:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.store = Store(settings.redis_url)
+        self.store = serving_store(settings)
         self.catalog = Catalog(self.store)
         self.analyst = Analyst(settings.redis_url)
         # Reports and exports take long, and must not hold up a status. It starts with its first job.
@@ -37,7 +37,8 @@ class Services:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        await self.catalog.refresh()
+        with suppress(Unavailable):  # a worker that is restarted while Redis is away must still answer
+            await self.catalog.refresh()
         following = asyncio.create_task(self.catalog.follow())
         self.analyst.warm_up()
         try:

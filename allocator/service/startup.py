@@ -1,6 +1,7 @@
 """What is checked, once, before anything is served."""
 
 import asyncio
+import logging
 from contextlib import suppress
 
 from allocator.model.errors import Invalid, Unavailable
@@ -12,6 +13,8 @@ from allocator.store.durability import Durability
 from allocator.store.keys import FORMAT
 from allocator.store.runs import Installation
 from allocator.store.store import Store
+
+log = logging.getLogger(__name__)
 
 
 def tokens_of(settings: Settings, installation: Installation) -> Tokens:
@@ -62,6 +65,13 @@ async def _check(store: Store, settings: Settings) -> None:
         await asyncio.sleep(0.1)
     for node in nodes:
         check_redis(node, settings.allow_volatile_redis)
+    lazy = {setting for node in nodes if node.info.get("aof_enabled") == "1" for setting in node.lazy_sync}
+    if lazy:
+        log.warning(
+            "Redis has `%s`, so a crash can lose its last seconds of acknowledged counts: "
+            "set `appendfsync always` and `no-appendfsync-on-rewrite no`",
+            "` and `".join(sorted(lazy)),
+        )
     stored = await store.runs.format() or FORMAT
     if stored > FORMAT:
         raise Invalid(

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from math import inf
 from time import monotonic
 
 import numpy as np
@@ -59,9 +60,10 @@ class Counters:
         """False if Redis has fewer writes than were read from it."""
         kinds = (keys.PROGRESS, self._keys.written, self._keys.counters)
         names = [kind[shard] for shard in shards for kind in kinds]
+        page, behind = PAGE, inf
         while True:
             pages = await self._redis.run(
-                READ, names, self._id, PAGE, *(self._marks[shard] for shard in shards)
+                READ, names, self._id, page, *(self._marks[shard] for shard in shards)
             )
             for shard, (writes, mark, size, counters, values) in zip(shards, pages, strict=True):
                 if writes < mark:
@@ -70,8 +72,11 @@ class Counters:
                 if size:
                     self._keep(shard, counters, msgpack.decode(b"\xdd" + size.to_bytes(4) + values))
             # Only a call that leaves nothing unread makes the copy a snapshot of one moment.
-            if all(writes == mark for writes, mark, *_ in pages):
+            was, behind = behind, sum(writes - mark for writes, mark, *_ in pages)
+            if not behind:
                 return True
+            if behind >= was:  # counters are being written faster than they are read
+                page *= 2
 
     def _keep(self, shard: int, names: bytes, values: list[list[float]]) -> None:
         known = self._rows

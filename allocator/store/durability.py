@@ -7,6 +7,7 @@ SILENT_SECONDS = 3  # a replica reports every second
 # Outside a cluster nobody says whether a replica has died or has been promoted. This is long enough for
 # whatever promotes one to demote the old primary.
 HOLD_SECONDS = 15
+SYNC = {"appendfsync": "always", "no-appendfsync-on-rewrite": "no"}
 
 Info = dict[str, str]
 
@@ -25,13 +26,14 @@ def replica_states(info: Info) -> list[str]:
 class Durability:
     def __init__(self) -> None:
         self.info: Info = {}
+        self.lazy_sync: list[str] = []  # the settings that let it answer before the disk has a write
         self.replicated = False  # a replica must confirm each write
         # Each of these is empty, or says why a write would not be safe.
         self.eviction = self.doubt = self.weakness = ""
         self._held_until = -inf
 
-    def update(self, info: Info, config: Info, promotable: int | None) -> None:
-        """`promotable` is the number of this node's replicas that its cluster takes to be alive."""
+    def update(self, info: Info, promotable: bool | None) -> None:
+        """`promotable` is whether this node has a replica that its cluster takes to be alive and filled."""
         states = replica_states(info)
         if states:
             self._held_until = -inf
@@ -42,7 +44,7 @@ class Durability:
         if info.get("role") != "master":
             return
 
-        missing = monotonic() < self._held_until if promotable is None else promotable > len(states)
+        missing = monotonic() < self._held_until if promotable is None else promotable
         if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
             self.eviction = (
                 f"Redis has maxmemory-policy {policy}, which would drop subjects in silence: "
@@ -51,20 +53,11 @@ class Durability:
         if missing and not self.replicated:
             # If it has been promoted, this node will throw away what it stores, append-only file or not.
             self.doubt = "Redis has lost touch with its replica, which may be taking over"
-        if not self.replicated:
-            self.weakness = _weakness(info, config)
+        if not self.replicated and info.get("aof_enabled") != "1":
+            self.weakness = (
+                "Redis has neither an append-only file nor a replica, so a restart would lose counts: "
+                "set `appendonly yes` and `appendfsync always`, or pass --allow-volatile-redis"
+            )
 
     def objection(self, strict: bool) -> str:
         return self.eviction or self.doubt or (self.weakness if strict else "")
-
-
-def _weakness(info: Info, config: Info) -> str:
-    if info.get("aof_enabled") != "1":
-        lack, cure = "neither an append-only file nor a replica", "`appendonly yes` and `appendfsync always`"
-    elif config.get("appendfsync", "always") != "always":
-        lack, cure = f"`appendfsync {config['appendfsync']}` and no replica", "`appendfsync always`"
-    elif config.get("no-appendfsync-on-rewrite") == "yes":
-        lack, cure = "`no-appendfsync-on-rewrite yes` and no replica", "it to no"
-    else:
-        return ""
-    return f"Redis has {lack}, so a crash would lose counts: set {cure}, or pass --allow-volatile-redis"

@@ -11,7 +11,7 @@ import hiredis
 from redis import exceptions
 from redis.asyncio.connection import AbstractConnection, Connection
 
-from allocator.store.durability import Durability, Info, parse_info, replica_states
+from allocator.store.durability import SYNC, Durability, parse_info, replica_states
 from allocator.store.scripts import Script
 
 TIMEOUT = 1.5
@@ -65,13 +65,16 @@ class Node:
         self._turns = asyncio.Semaphore(CONNECTIONS)
         self._probe: asyncio.Task[None] | None = None
         self._next_look = -inf
-        self._tells_config = True
         self.durability = Durability()
 
     async def describe(self, deadline: float) -> Durability:
         self._next_look = -inf
-        async with self._connected(deadline):
-            return self.durability
+        async with self._connected(deadline) as connection:
+            [flat] = await exchange(connection, ("CONFIG", "GET", *SYNC))
+        words = [word.decode() for word in flat] if isinstance(flat, list) else []  # managed hosts won't say
+        settings = zip(words[::2], words[1::2], strict=True)
+        self.durability.lazy_sync = [f"{name} {value}" for name, value in settings if value != SYNC[name]]
+        return self.durability
 
     async def send(
         self,
@@ -159,21 +162,12 @@ class Node:
 
     async def _look(self, connection: AbstractConnection) -> None:
         info = parse_info(checked((await exchange(connection, ["INFO"]))[0]))
-        config: Info = {}
         promotable = None
-        if "online" not in replica_states(info):
-            if self._tells_config:
-                [flat] = await exchange(connection, ("CONFIG", "GET", "*appendfsync*"))
-                self._tells_config = isinstance(flat, list)  # managed hosts do not
-                words = [word.decode() for word in flat] if self._tells_config else []
-                config = dict(zip(words[::2], words[1::2], strict=True))
-            if info.get("cluster_enabled") == "1":
-                # This list leaves out replicas that the cluster agrees are dead, and those with no data yet.
-                me, spans = map(
-                    checked, await exchange(connection, ("CLUSTER", "MYID"), ("CLUSTER", "SLOTS"))
-                )
-                promotable = max((len(rest) for _, _, primary, *rest in spans if primary[2] == me), default=0)
-        self.durability.update(info, config, promotable)
+        if info.get("cluster_enabled") == "1" and "online" not in replica_states(info):
+            # This list leaves out replicas that the cluster agrees are dead, and those with no data yet.
+            me, spans = map(checked, await exchange(connection, ("CLUSTER", "MYID"), ("CLUSTER", "SLOTS")))
+            promotable = any(rest for _, _, primary, *rest in spans if primary[2] == me)
+        self.durability.update(info, promotable)
         self._next_look = monotonic() + LOOK_SECONDS
 
     async def _await_an_answer(self) -> None:

@@ -36,6 +36,7 @@ class Installation(Struct, frozen=True):
     serial: int = 0  # rises with each write of a run
     holdout: float = 0.0
     linked: bool = False  # until the first link, no script needs to look for one
+    restoring: str = ""  # set while a restore is under way, and after one was cut short
 
 
 class Changes(NamedTuple):

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from msgspec import msgpack
 
+from allocator.model.errors import Unavailable
 from allocator.store import keys
 from allocator.store.connection import Connection
 from allocator.store.keys import SHARDS, split_handle
@@ -14,7 +15,7 @@ from allocator.store.operations import Call, Enrolment, Occurrence, enrolments, 
 from allocator.store.scripts import Script
 
 ASSIGN = Script("counters", "moments", "assign")
-FIND = Script("counters", "moments", "assign", flags="no-writes")
+FIND = Script("counters", "moments", "assign", flags="no-writes", confirmed=True)
 EVENTS = Script("counters", "moments", "events")
 ERASE = Script("counters", "moments", "erase", flags="allow-oom")
 READ_HASHES = Script("read_hashes", flags="no-writes")
@@ -23,7 +24,8 @@ READ_HASHES = Script("read_hashes", flags="no-writes")
 ENROLLED, ABSENT, TAKEN = -1, -2, -3
 UNMATCHED, DUPLICATE, COUNTED = 0, 1, 2
 
-SCAN_BUCKETS = 16
+SCAN_RECORDS = 1000
+SCAN_BUCKETS = 512
 
 
 class Stale(NamedTuple):
@@ -36,27 +38,35 @@ class Stale(NamedTuple):
 Reply = int | bytes | Stale
 
 
+def _whole(replies: list[Reply | Unavailable]) -> list[Reply]:
+    for reply in replies:
+        if isinstance(reply, Unavailable):
+            raise reply
+    return cast(list[Reply], replies)
+
+
 class Subjects:
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
 
-    async def assign(self, version: int, operations: Sequence[Enrolment]) -> list[Reply]:
+    async def assign(self, version: int, operations: Sequence[Enrolment]) -> list[Reply | Unavailable]:
+        """In a cluster, a shard that is away fails its own operations only."""
         return await self._apply(ASSIGN, enrolments, version, operations)
 
     async def find(self, version: int, wanted: Sequence[tuple[Layout, bytes]]) -> list[Reply]:
         """The cell of each subject's own record, or ABSENT."""
         operations = [(layout, handle, b"", b"", False, ()) for layout, handle in wanted]
-        return await self._apply(FIND, enrolments, version, operations)
+        return _whole(await self._apply(FIND, enrolments, version, operations))
 
-    async def count(self, version: int, operations: Sequence[Occurrence]) -> list[Reply]:
+    async def count(self, version: int, operations: Sequence[Occurrence]) -> list[Reply | Unavailable]:
         return await self._apply(EVENTS, occurrences, version, operations)
 
     async def erase(self, version: int, operations: Sequence[tuple[Layout, bytes]]) -> list[Reply]:
-        return await self._apply(ERASE, erasures, version, operations)
+        return _whole(await self._apply(ERASE, erasures, version, operations))
 
     async def _apply(
         self, script: Script, build: Callable[[Any], Call], version: int, operations: Sequence[Any]
-    ) -> list[Reply]:
+    ) -> list[Reply | Unavailable]:
         if not await self._redis.clustered():
             # Counters add up over shards, so one call can keep all of its own in the first.
             return await self._run(script, build(operations), version, 0, len(operations))
@@ -64,19 +74,25 @@ class Subjects:
         by_shard: dict[int, list[int]] = {}
         for index, operation in enumerate(operations):
             by_shard.setdefault(split_handle(operation[1])[1] % SHARDS, []).append(index)
-        answers = await asyncio.gather(
-            *(
-                self._run(script, build([operations[i] for i in indexes]), version, shard, len(indexes))
-                for shard, indexes in by_shard.items()
-            )
-        )
-        replies: list[Reply] = [ABSENT] * len(operations)
+
+        async def run(shard: int, indexes: list[int]) -> list[Reply | Unavailable]:
+            try:
+                return await self._run(
+                    script, build([operations[i] for i in indexes]), version, shard, len(indexes)
+                )
+            except Unavailable as error:
+                return [error] * len(indexes)
+
+        answers = await asyncio.gather(*map(run, by_shard, by_shard.values()))
+        replies: list[Reply | Unavailable] = [ABSENT] * len(operations)
         for indexes, answer in zip(by_shard.values(), answers, strict=True):
             for index, reply in zip(indexes, answer, strict=True):
                 replies[index] = reply
         return replies
 
-    async def _run(self, script: Script, call: Call, version: int, shard: int, size: int) -> list[Reply]:
+    async def _run(
+        self, script: Script, call: Call, version: int, shard: int, size: int
+    ) -> list[Reply | Unavailable]:
         names = [keys.VERSIONS[shard], keys.PROGRESS[shard]]
         for layout in call.runs:
             names += (layout.keys.counters[shard], layout.keys.written[shard])
@@ -86,13 +102,17 @@ class Subjects:
 
     async def scan(self, layout: Layout) -> AsyncIterator[list[Record]]:
         """Every record of a run, in slices that each hold Redis for a millisecond or two."""
+        size = 1
         for shard in range(SHARDS):
             buckets = range(shard, layout.buckets, SHARDS)
-            for start in range(0, len(buckets), SCAN_BUCKETS):
-                part = buckets[start : start + SCAN_BUCKETS]
+            while buckets:
+                part, buckets = buckets[:size], buckets[size:]
                 hashes = await self._redis.run(READ_HASHES, [layout.record_key(bucket) for bucket in part])
-                yield [
+                records = [
                     layout.read(bucket, field, record)
                     for bucket, flat in zip(part, hashes, strict=True)
                     for field, record in zip(flat[::2], flat[1::2], strict=True)
                 ]
+                # Buckets fill evenly, so one slice tells how many the next can take.
+                size = max(1, min(SCAN_BUCKETS, SCAN_RECORDS * len(part) // (len(records) + 4)))
+                yield records
