@@ -1,8 +1,11 @@
-"""Real, throwaway Redis servers on loopback."""
+"""Real, throwaway Redis servers on loopback. ALLOCATOR_TEST_REDIS names another program to run them with."""
 
+import os
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from urllib.parse import quote
 
+import psutil
 import redis
 
 from allocator.store.embedded import DURABLE, redis_command
@@ -10,6 +13,7 @@ from allocator.store.tether import Tethered
 from tests.support.waiting import wait_for
 
 SLOTS = 16384
+PATIENCE = 60
 
 
 def free_ports(count):
@@ -23,24 +27,46 @@ def free_port():
     return free_ports(1)[0]
 
 
+@contextmanager
+def frozen(*pids):
+    processes = [psutil.Process(pid) for pid in pids]
+    try:
+        for process in processes:
+            process.suspend()
+        wait_for(lambda: all(process.status() == psutil.STATUS_STOPPED for process in processes))
+        yield
+    finally:
+        for process in processes:
+            if process.is_running():
+                process.resume()
+
+
 class RedisServer:
-    """Durable unless `config` says otherwise, as in `appendonly="no"` or `maxmemory_policy="allkeys-lru"`."""
+    """Durable unless `config` says otherwise, as in `appendonly="no"` or `maxmemory_policy="allkeys-lru"`.
+
+    With `tls_ca_cert_file` and its like, it speaks TLS only.
+    """
 
     def __init__(self, folder, port=None, **config):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
         self.port = port or free_port()
-        self.config = DURABLE | {"bind": "127.0.0.1", "port": str(self.port)}
+        self.config = DURABLE | {"bind": "127.0.0.1", "port": str(self.port), "repl-diskless-sync-delay": "0"}
         self.config |= {name.replace("_", "-"): str(value) for name, value in config.items()}
-        password = f":{config['requirepass']}@" if "requirepass" in config else ""
+        password = f":{quote(config['requirepass'], safe='')}@" if "requirepass" in config else ""
         self.url = f"redis://{password}127.0.0.1:{self.port}"
-        self.client = redis.Redis.from_url(self.url)
+        if authority := config.get("tls_ca_cert_file"):
+            self.config |= {"port": "0", "tls-port": str(self.port)}
+            self.url = f"rediss://{password}127.0.0.1:{self.port}?ssl_ca_certs={quote(str(authority))}"
+        self.client = redis.Redis.from_url(self.url, socket_timeout=PATIENCE)
         self.start()
 
     def start(self):
-        self._child = Tethered(redis_command(self.config), self.folder / "redis.log", cwd=self.folder)
+        program, *options = redis_command(self.config)
+        command = [os.environ.get("ALLOCATOR_TEST_REDIS", program), *options]
+        self._child = Tethered(command, self.folder / "redis.log", cwd=self.folder)
         self.pid = self._child.process.pid
-        wait_for(self._answers)
+        wait_for(self._answers, PATIENCE)
 
     def _answers(self):
         assert self._child.running, (self.folder / "redis.log").read_text()
@@ -48,6 +74,21 @@ class RedisServer:
             return self.client.info("server")["process_id"] == self.pid and self.client.ping()
         except redis.ConnectionError:
             return False
+
+    @property
+    def running(self):
+        return self._child.running
+
+    def replication(self):
+        return self.client.info("replication")
+
+    def has_replica(self):
+        """Whether one is online, and is being sent each write."""
+        replica = self.replication().get("slave0", {})
+        return replica.get("state") == "online" and self.client.wait(1, 100) == 1
+
+    def cluster(self, *words):
+        return self.client.execute_command("CLUSTER", *words)
 
     def stop(self):
         self.client.connection_pool.disconnect()
@@ -59,33 +100,74 @@ class RedisServer:
 
 
 class RedisCluster:
-    """Three primaries, each followed by `replicas` replicas. `nodes` lists the primaries first."""
+    """Three primaries, each followed by `replicas` replicas. `nodes` lists the first primaries first."""
 
     def __init__(self, folder, replicas=0, **config):
         size = 3 * (1 + replicas)
         ports = free_ports(2 * size)
         ports, buses = ports[:size], ports[size:]
-        config = {"cluster_enabled": "yes", "repl_diskless_sync_delay": 0} | config
         self.nodes = [
-            RedisServer(folder / str(port), port, cluster_port=bus, **config)
+            RedisServer(folder / str(port), port, cluster_enabled="yes", cluster_port=bus, **config)
             for port, bus in zip(ports, buses, strict=True)
         ]
-        self.url = self.nodes[0].url
+        self.url, self._replicas = self.nodes[0].url, replicas
         for i, node in enumerate(self.nodes[:3]):
-            _cluster(node, "ADDSLOTSRANGE", i * SLOTS // 3, (i + 1) * SLOTS // 3 - 1)
-            _cluster(node, "SET-CONFIG-EPOCH", i + 1)
+            node.cluster("ADDSLOTSRANGE", i * SLOTS // 3, (i + 1) * SLOTS // 3 - 1)
+            node.cluster("SET-CONFIG-EPOCH", i + 1)
         for i, node in enumerate(self.nodes):
             for port, bus in zip(ports[:i], buses, strict=False):
-                _cluster(node, "MEET", "127.0.0.1", port, bus)
-        wait_for(lambda: all(b"cluster_state:ok" in _cluster(node, "INFO") for node in self.nodes))
+                node.cluster("MEET", "127.0.0.1", port, bus)
+        wait_for(lambda: all(len(node.cluster("SLOTS")) == 3 for node in self.nodes), PATIENCE)
         for i, node in enumerate(self.nodes[3:]):
-            _cluster(node, "REPLICATE", _cluster(self.nodes[i % 3], "MYID"))
-        wait_for(lambda: all(node.client.info().get("master_link_status") == "up" for node in self.nodes[3:]))
+            node.cluster("REPLICATE", self.nodes[i % 3].cluster("MYID"))
+        self.wait_until_whole()
+
+    def wait_until_whole(self):
+        def whole():
+            primaries = self.primaries()
+            return (
+                len(primaries) == 3
+                and all(b"cluster_state:ok" in node.cluster("INFO") for node in self.nodes)
+                and all(b"fail" not in node.cluster("NODES") for node in self.nodes)
+                and (not self._replicas or all(node.has_replica() for node in primaries))
+            )
+
+        wait_for(whole, PATIENCE, 0.05)
+
+    def primaries(self):
+        return [node for node in self.nodes if node.running and node.replication()["role"] == "master"]
+
+    def replica_of(self, primary):
+        return self._at(primary.replication()["slave0"]["port"])
+
+    def owner(self, slot):
+        spans = next(node for node in self.nodes if node.running).cluster("SLOTS")
+        return self._at(next(primary[1] for first, last, primary, *_ in spans if first <= slot <= last))
+
+    def _at(self, port):
+        return next(node for node in self.nodes if node.port == port)
+
+    @contextmanager
+    def moving(self, slot):
+        """Give a slot to another primary. The block gets a function that moves so many of its keys."""
+        source = self.owner(slot)
+        others = [node for node in self.primaries() if node is not source]
+        target = others[slot % len(others)]
+
+        def move(count):
+            names = source.cluster("GETKEYSINSLOT", slot, count)
+            if names:
+                source.client.migrate("127.0.0.1", target.port, names, 0, 1000 * PATIENCE)
+            return len(names)
+
+        target.cluster("SETSLOT", slot, "IMPORTING", source.cluster("MYID"))
+        source.cluster("SETSLOT", slot, "MIGRATING", target.cluster("MYID"))
+        yield move
+        while move(500):
+            pass
+        for node in dict.fromkeys([target, source, *others]):
+            node.cluster("SETSLOT", slot, "NODE", target.cluster("MYID"))
 
     def stop(self):
         for node in self.nodes:
             node.kill()  # A primary that is asked to stop waits for its replicas.
-
-
-def _cluster(node, *words):
-    return node.client.execute_command("CLUSTER", *words)
