@@ -71,15 +71,16 @@ def study_of_export(
         source.notes.append(
             f"The table has {table.rows:,} subjects, but the server had {sidecar.subjects:,}."
         )
+    # The sidecar may be much younger than the rows, and know of a stop or a verdict that came after them.
     standing = Standing(
         key=experiment.key or "export",
         now=now,
         weights=_weights(sidecar.epochs[-1]),
-        state=experiment.state or "running",
+        state="running" if (sidecar.stopped_at or 0) > now else experiment.state or "running",
         epoch=sidecar.epochs[-1].number,
         stopped_at=sidecar.stopped_at,
         winner=experiment.winner,
-        verdict=sidecar.verdict,
+        verdict=sidecar.verdict if sidecar.verdict and sidecar.verdict.at <= now else None,
         uncounted=sidecar.uncounted,
         split_links=sidecar.split_links,
     )

@@ -205,3 +205,13 @@ def test_the_commands(mixed, tmp_path):
     assert advice == ["allocator", "analyze", f"{trial.key}.csv", "--experiment", f"{trial.key}.sidecar.json"]
     assert "1,200 subjects" in run(*advice[1:])
     assert run("salt").strip() == ok(trial.server.admin.get("/v1/salt"))["salt"]
+
+
+def test_a_later_sidecar_does_not_age_the_rows(server, tmp_path):
+    trial = Trial(server, metrics=[{"key": "buy", "window": "PT1H"}])
+    trial.assign_all(people(50))
+    rows, _ = save(trial, tmp_path / "rows.csv")
+    trial.do("stop")
+    later = ok(server.admin.get(f"{trial.path}/export/sidecar")) | {"exported_at": "2100-01-01T00:00:00Z"}
+    found = analysed(rows, later | {"stopped_at": 4e9})
+    assert (found["state"], found["metrics"][0]["comparisons"][0]["matured"]) == ("running", None)

@@ -40,13 +40,19 @@ def _glossary() -> Html:
 def report(evidence: Evidence, status: Status, focus: Focus) -> str:
     level = f"{100 * (1 - evidence.experiment.analysis.alpha):.6g}%"
     closer, charts = explorer(evidence, status, choose(evidence.experiment, focus), level)
+    health, worrying = (
+        summary.health(status),
+        status.health.warnings or status.decision.action == "investigate",
+    )
     body = [
         summary.heading(evidence, status),
         summary.verdict(evidence, status),
+        worrying and health,
         [tables.metric_table(metric, not at, level) for at, metric in enumerate(status.metrics)],
         closer,
         tables.segments(status, level),
-        h(".columns", summary.health(status), _glossary()),
+        not worrying and health,
+        _glossary(),
         h("footer.muted", f"Made by Allocator {version('ab-allocator')}"),
     ]
     plotly = distribution("plotly").locate_file("plotly/package_data/plotly.min.js").read_text("utf-8")

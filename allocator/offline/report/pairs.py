@@ -12,13 +12,15 @@ from allocator.model.history import Chosen
 from allocator.model.status import Comparison, Status
 from allocator.offline.report.markup import Html, h
 from allocator.offline.report.readings import readings
+from allocator.offline.report.summary import from_server
 from allocator.offline.report.tables import likeliest
 from allocator.results.charts.figures import charts
 from allocator.results.evidence import Evidence
 from allocator.results.metric import comparisons
 
 MOST_VIEWS = 120
-ORDER = ("lift_density", "lift_cumulative", "posteriors", "sequence", "means", "weights")
+BELIEFS = ("lift_density", "lift_cumulative", "posteriors")
+TIMELINES = ("sequence", "means", "weights")
 
 View = tuple[int, int, int]  # metric, baseline, variant
 
@@ -69,7 +71,7 @@ def explorer(evidence: Evidence, status: Status, chosen: Chosen, level: str) -> 
             experiment, evidence.counts, evidence.standing, metric.key, keys[view[1]], keys[view[2]]
         )
         own = []
-        for chart in (drawn[name] for name in ORDER):
+        for chart in (drawn[name] for name in BELIEFS + TIMELINES * from_server(evidence)):
             if chart.figure:
                 del chart.figure["layout"]["uirevision"]
                 own.append(numbers.setdefault(json.encode(chart), len(numbers)))

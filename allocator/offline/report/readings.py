@@ -6,7 +6,7 @@ from allocator.model import figures
 from allocator.model.classical import Findings, Lead, Outcome, TestedComparison
 from allocator.model.status import Comparison, MetricResult, Status
 from allocator.offline.report.markup import Html, badge, facts, h, term
-from allocator.offline.report.tables import amount, amounts, direction
+from allocator.offline.report.tables import direction, gap
 
 
 def _reading(title: str, basis: str, headline: object, finding: object, *rest: object) -> Html:
@@ -30,7 +30,7 @@ def _sequential(metric: MetricResult, effect: Comparison, level: str) -> Html:
         (term("interval", f"Lift, {level} interval"), figures.lifts(test.lift_interval)),
         (
             "Difference",
-            [amount(metric, effect.difference), h("small", amounts(metric, test.difference_interval))],
+            [gap(metric, effect.difference), h("small", gap(metric, *test.difference_interval or ()))],
         ),
         (term("p_value", "Sequential p-value"), figures.p_value(test.p_value)),
         settled,
@@ -69,15 +69,17 @@ def _fixed(status: Findings, metric: MetricResult, effect: TestedComparison, lea
     correction = status.method.correction.replace("_", "-").title()
     rows: list[tuple[object, object] | None] = [
         (f"Lift, {level} interval", figures.lifts(lead.lift_interval)),
-        (f"Difference, {level} interval", amounts(metric, lead.difference_interval)),
-        effect.bootstrap and ("By the bootstrap", amounts(metric, effect.bootstrap.difference_interval)),
+        ("Difference", gap(metric, *lead.difference_interval or ())),
         (f"p-value after {correction}", _p(corrected)) if corrected != lead.p_value else None,
     ]
+    others = []
+    if effect.bootstrap:
+        others.append(("Bootstrap", gap(metric, *effect.bootstrap.difference_interval or ())))
     if size:
         letter, value = ("d", size.cohens_d) if size.cohens_h is None else ("h", size.cohens_h)
-        rows.append((f"Cohen's {letter}", figures.number(value)))
+        others.append((f"Cohen's {letter}", figures.number(value)))
     tests = asdict(effect.classical) if effect.classical else {}
-    rows += [
+    others += [
         (f"{figures.TESTS[name]}, p-value", _p(found.p_value))
         for name, found in tests.items()
         if isinstance(found, Outcome) and name != lead.test
@@ -90,6 +92,7 @@ def _fixed(status: Findings, metric: MetricResult, effect: TestedComparison, lea
         _finding(metric, effect, lead.significant),
         facts(*rows),
         h("small", f"{figures.TESTS[lead.test]}, because {lead.why}."),
+        h("details", h("summary", "Other tests and effect size"), facts(*others)),
     )
 
 

@@ -24,7 +24,7 @@ def _day(seconds: float, clock: str = "") -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%d %b %Y{clock}}".removeprefix("0")
 
 
-def _from_server(evidence: Evidence) -> bool:
+def from_server(evidence: Evidence) -> bool:
     """Another file has no state, and its times may be no dates."""
     return evidence.experiment.key is not None
 
@@ -32,7 +32,7 @@ def _from_server(evidence: Evidence) -> bool:
 def heading(evidence: Evidence, status: Status) -> Html:
     facts = [f"{len(status.variants)} variants"]
     state = None
-    if _from_server(evidence):
+    if from_server(evidence):
         state = h(f"span.state.{status.state}", status.state.capitalize())
         facts = [POLICIES[status.policy], *facts, f"As of {_day(evidence.standing.now, ', %H:%M')} UTC"]
     if isinstance(status, Findings):
@@ -42,7 +42,7 @@ def heading(evidence: Evidence, status: Status) -> Html:
         h("p.kicker", "Experiment report"),
         h(".title", h("h1", status.experiment), state),
         evidence.experiment.description and h("p.description", evidence.experiment.description),
-        h("p.summary.muted", [h("span", fact) for fact in facts]),
+        h("p.muted", " · ".join(facts)),
     )
 
 
@@ -83,8 +83,10 @@ def verdict(evidence: Evidence, status: Status) -> Html:
     for opening in (f"Ship {decision.variant}: ", "Too early to call: "):
         if text.startswith(opening):  # the headline has said it
             text = text[len(opening)].upper() + text[len(opening) + 1 :]
-    final = decision.action in ("ship", "keep_control") and _from_server(evidence)
-    basis = final and h("small", "It goes by ", term("matured", "closed windows"), ". Tables have everyone.")
+    final = decision.action in ("ship", "keep_control") and from_server(evidence)
+    basis = final and h(
+        "small", "A verdict goes by ", term("matured", "closed windows"), ". The tables have everyone."
+    )
     call = h("div", h("h2", _headline(status)), h("p", text), basis, _at_a_fixed_horizon(status))
 
     shown = [
@@ -99,9 +101,9 @@ def verdict(evidence: Evidence, status: Status) -> Html:
         shown.append(
             _figure(term("bandit_gain", "Gain over an equal split"), f"{status.bandit.gain:+,.1f}", note)
         )
-    if _from_server(evidence) and status.subjects:
-        last = _day(epochs.last_enrolment.max())
-        shown.append(_figure("Enrolled from", _day(epochs.opened.min()), f"to {last}"))
+    if from_server(evidence) and status.subjects:
+        first, last = _day(epochs.opened.min()), _day(epochs.last_enrolment.max())
+        shown.append(_figure("Enrolled", first, "within the day" if first == last else f"to {last}"))
     if status.winner:
         shown.append(_figure("Serving", h("bdi", status.winner), "since it was stopped"))
     sign = h("span.sign", SIGNS[tone], aria_hidden="true")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from statistics import median_low
 
 from allocator.model import figures
-from allocator.model.status import Effect, Interval, MetricResult, Observed, Status, VariantResult
+from allocator.model.status import Effect, MetricResult, Observed, Status, VariantResult
 from allocator.offline.report.markup import Html, badge, card_head, h, named, term
 from allocator.results.charts.drawing import MOST_DRAWN, colour
 from allocator.results.charts.terms import TERMS
@@ -19,8 +19,12 @@ def amount(metric: MetricResult, value: float | None) -> str:
     return (figures.rate if metric.type == "conversion" else figures.number)(value)
 
 
-def amounts(metric: MetricResult, ends: Interval | None) -> str:
-    return figures.UNDEFINED if ends is None else " to ".join(amount(metric, end) for end in ends)
+def gap(metric: MetricResult, *ends: float | None) -> str:
+    """A difference, or an interval of one. Between rates it is in points, so as not to pass for a lift."""
+    if not ends or None in ends:
+        return figures.UNDEFINED
+    texts = ("+" * ((end or 0) > 0) + amount(metric, end).removesuffix("%") for end in ends)
+    return " to ".join(texts) + " points" * (metric.type == "conversion")
 
 
 def direction(metric: MetricResult, effect: Effect) -> tuple[str, str]:
@@ -53,7 +57,7 @@ def _effect(metric: MetricResult, effect: Effect) -> list[object]:
     test = effect.sequential
     size, ends = figures.lift(effect.lift), figures.lifts(test.lift_interval)
     if effect.lift is None:
-        size, ends = amount(metric, effect.difference), amounts(metric, test.difference_interval)
+        size, ends = gap(metric, effect.difference), gap(metric, *test.difference_interval or ())
     return [h("strong", size), test.significant and badge(*direction(metric, effect)), h("small", ends)]
 
 
@@ -67,9 +71,9 @@ def _row(metric: MetricResult, at: int, seen: Observed, effect: Effect | None, s
     lift = _effect(metric, effect) if effect else h("span.muted", "baseline")
     return [
         h("th.lead", named(at, seen.key), scope="row"),
-        h("td.number", f"{seen.subjects:,}", data_label="Subjects"),
-        h("td.number", amount(metric, seen.mean), h("small", total), data_label=_average(metric)),
-        h("td.number.effect", lift, data_label="Lift"),
+        h("td.number", f"{seen.subjects:,}", data_name="Subjects"),
+        h("td.number", amount(metric, seen.mean), h("small", total), data_name=_average(metric)),
+        h("td.number.effect" if effect else "td.number.baseline", lift, data_name="Lift"),
         h("td.bar", _bar(effect, scale, at)),
     ]
 
@@ -94,7 +98,7 @@ def metric_table(metric: MetricResult, primary: bool, level: str) -> Html:
     scale = _scale(list(effects.values()))
 
     def row(at: int, seen: VariantResult) -> Html:
-        best = h("td.number", figures.probability(seen.probability_best), data_label="Chance best")
+        best = h("td.number", figures.probability(seen.probability_best), data_name="Chance best")
         return h("tr", _row(metric, at, seen, effects.get(seen.key), scale), best)
 
     title = [
@@ -107,7 +111,7 @@ def metric_table(metric: MetricResult, primary: bool, level: str) -> Html:
     )
     head = _head(metric, level, h("th.number", term("probability_best", "Chance best")))
     body = h("tbody", [row(at, seen) for at, seen in enumerate(metric.variants)])
-    return h("section.card.flush.metric", card_head(title, note), h("table.stacking", head, body))
+    return h("section.card.flush.metric", card_head(title, note), h("table.variants", head, body))
 
 
 def likeliest(status: Status) -> list[int]:
@@ -134,7 +138,7 @@ def segments(status: Status, level: str) -> Html | None:
             seen = [(at, result.variants[at]) for at in shown]
             rows = [h("tr", _row(metric, at, one, found.get(one.key), scale)) for at, one in seen]
             bodies.append(h("tbody", h("tr.group", h("th.lead", name, uneven, colspan="5")), rows))
-        table = h("table.stacking", _head(metric, level), bodies)
+        table = h("table.variants", _head(metric, level), bodies)
         tables.append(h("details", h("summary", metric.key), table, open=None if number else ""))
     note = TERMS["segments"]
     if len(shown) < len(status.variants):
