@@ -7,7 +7,7 @@ from allocator.model.messages import Assignment, AssignRequest
 from allocator.model.segments import SegmentValue
 from allocator.model.subjects import draws, handle_of
 from allocator.service import tallies
-from allocator.service.batcher import Batcher, Done
+from allocator.service.batcher import CALL_COUNTERS, Batcher, Done
 from allocator.service.caller import Caller
 from allocator.service.catalog import Catalog
 from allocator.service.crawlers import is_crawler
@@ -15,7 +15,7 @@ from allocator.service.identities import Identities
 from allocator.service.live import Live, Split
 from allocator.service.registry import Registry
 from allocator.store.layout import Layout
-from allocator.store.links import handles_in
+from allocator.store.links import Ties, ties_in
 from allocator.store.operations import Enrolment
 from allocator.store.subjects import ABSENT, ENROLLED, TAKEN, Stale
 
@@ -28,16 +28,13 @@ Outcome = Assignment | AllocatorError
 class Job:
     """One request. Until Redis replies, `outcome` is the answer for a subject without a record."""
 
-    __slots__ = ("caller", "handle", "linked", "live", "outcome", "request")
+    __slots__ = ("anchor", "caller", "live", "outcome", "request")
     outcome: Outcome
     live: Live
-    handle: bytes
 
     def __init__(self, request: AssignRequest, caller: Caller) -> None:
         self.request, self.caller = request, caller
-        self.linked: list[bytes] | None = (
-            None  # all the subject's handles, once none was found to be enrolled
-        )
+        self.anchor: bytes | None = None  # of a linked subject, once none of its ids proved to be enrolled
 
 
 class Missing:
@@ -106,7 +103,8 @@ class Assigner:
         for index, request in doubtful:
             if error := refusal(self._catalog.runs.get(request.experiment), request, caller):
                 raise type(error)(f"{error} - at `$[{index}]`") if len(requests) > 1 else error
-        await self._identities.link_all((r.subject, r.same_as) for _, r in doubtful if r.same_as is not None)
+        known = [request for _, request in doubtful if request.experiment in self._catalog.runs]
+        await self._identities.link_all((r.subject, r.same_as) for r in known if r.same_as is not None)
 
     async def _process(self, jobs: list[Job]) -> list[Outcome]:
         pending = jobs
@@ -118,11 +116,14 @@ class Assigner:
         """One round trip for all the jobs. Returns those that need another."""
         catalog = self._catalog
         version, missing = catalog.installation.version, Missing()
-        sent, operations, unsent = [], [], []
+        sent, operations, unsent, rest, counters = [], [], [], [], 0
         for job in jobs:
-            if operation := self._plan(job, missing):
+            if counters >= CALL_COUNTERS:
+                rest.append(job)
+            elif operation := self._plan(job, missing):
                 sent.append(job)
                 operations.append(operation)
+                counters += job.live.counters if job.request.covariates else job.live.cells
             else:
                 unsent.append(job)
 
@@ -140,9 +141,9 @@ class Assigner:
                     stale = reply
                     again.append(job)
                 elif isinstance(reply, Unavailable):
-                    job.outcome, self._batcher.mixed = reply, True
+                    job.outcome = reply
                 else:
-                    linked.append((job, handles_in(reply)))
+                    linked.append((job, ties_in(reply)))
             if stale:
                 await catalog.catch_up(stale.version)
         else:
@@ -153,7 +154,7 @@ class Assigner:
         if missing.jobs:
             await self._fetch(missing)
         # An answer that needed no record, such as "unknown", holds only if the catalog was current.
-        return again + (unsent if catalog.installation.version != version else missing.jobs)
+        return again + (unsent if catalog.installation.version != version else missing.jobs) + rest
 
     def _plan(self, job: Job, missing: Missing) -> Enrolment | None:
         request, catalog = job.request, self._catalog
@@ -168,15 +169,16 @@ class Assigner:
             if request.force is not None:
                 job.outcome = live.answer("forced", live.variant_numbers[request.force])
                 return None
-        if is_crawler(job.caller.user_agent if request.user_agent is None else request.user_agent):
+        role, header = job.caller
+        if is_crawler(header, role) if request.user_agent is None else is_crawler(request.user_agent):
             job.outcome = live.answer("bot")
             return None
 
         installation = catalog.installation
         # All of a subject's ids must agree on one handle for its draws and its record.
-        handle = min(job.linked) if job.linked else handle_of(installation.salt, request.subject)
-        job.live, job.handle = live, handle
-        follow = installation.linked and not job.linked
+        handle = job.anchor or handle_of(installation.salt, request.subject)
+        job.live = live
+        follow = installation.linked and not job.anchor
         look: Enrolment = (live.layout, handle, b"", b"", follow, ())
         admitted = not (installation.holdout and catalog.held_out(handle)) and (
             not live.screened or live.targets(request.attributes)
@@ -246,21 +248,21 @@ class Assigner:
                 (Split(live.run, live.layout, epochs[0]), epochs[1].opened) if epochs else None
             )
 
-    async def _follow_links(self, linked: list[tuple[Job, list[bytes]]]) -> list[Job]:
+    async def _follow_links(self, linked: list[tuple[Job, Ties]]) -> list[Job]:
         """Answer from a record under another of the subject's ids. Returns the jobs that have none."""
         layouts = [[job.live.layout, *self._rivals(job.live)] for job, _ in linked]
         searches = [
-            (layout, others) for (_, others), own in zip(linked, layouts, strict=True) for layout in own
+            (layout, ties.others) for (_, ties), own in zip(linked, layouts, strict=True) for layout in own
         ]
         found = iter(await self._identities.locate(searches))
         again = []
-        for (job, others), own in zip(linked, layouts, strict=True):
+        for (job, ties), own in zip(linked, layouts, strict=True):
             record, *taken = (next(found) for _ in own)
             if record and not job.live.stopped:
                 self._settle(job, record.cell)
             elif any(taken):
                 self._settle(job, TAKEN)
             else:
-                job.linked = [job.handle, *others]
+                job.anchor = ties.anchor.handle
                 again.append(job)
         return again

@@ -15,7 +15,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Done = Callable[[list[Result] | Exception], None]
 
-CALL_SIZE = 500  # a few milliseconds of Redis
+CALL_SIZE = 500  # items
+CALL_COUNTERS = 1000  # that one call may move: a few milliseconds of Redis
 LONGEST_QUEUE = 20_000
 MOST_SLICED = 200_000  # items, in all the batches that are going through a slice at a time
 LANES = 2  # a second call starts only when a whole one is waiting, so that Python and Redis overlap
@@ -24,8 +25,6 @@ LANES = 2  # a second call starts only when a whole one is waiting, so that Pyth
 class Batcher(Generic[Item, Result]):
     def __init__(self, process: Callable[[list[Item]], Awaitable[Sequence[Result | Unavailable]]]) -> None:
         self._process = process
-        # Set once a result has been `Unavailable`, as only in a cluster. That fails its own request alone.
-        self.mixed = False
         self._queue: deque[tuple[list[Item], Done[Result]]] = deque()
         self._waiting = self._sliced = 0
         self._lanes = 0
@@ -92,7 +91,8 @@ class Batcher(Generic[Item, Result]):
                 except Exception as error:
                     self._fail(taken, error)
                     continue
-                start, partly_failed = 0, self.mixed and Unavailable in map(type, results)
+                # A cluster node that is away fails only the requests that needed it.
+                start, partly_failed = 0, Unavailable in map(type, results)
                 for own, done in taken:
                     end = start + len(own)
                     outcome = results[start:end]

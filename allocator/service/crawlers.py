@@ -9,6 +9,7 @@ from crawleruseragents import CRAWLER_USER_AGENTS_DATA
 
 # The list also has the libraries that backends call with, and Facebook's in-app browser, which is people.
 _CRAWLING_LIBRARY = re.compile("(?i)crawl|scrap|bot|httrack|colly|larbin|ninja|newspaper|trafilatura")
+_PASSED_ON = re.compile("(?i)^mozilla/|bot|crawl|spider|externalhit")
 _PEOPLE = {"MetaIAB Facebook"}
 LONGEST = 512  # of a user agent's text that is looked at
 
@@ -28,5 +29,8 @@ def _any_crawler() -> Any:
 
 
 @lru_cache(maxsize=256)
-def is_crawler(user_agent: str) -> bool:
+def is_crawler(user_agent: str, from_backend: int = False) -> bool:
+    """A backend's header counts only if it passes on a visitor's: the list has WordPress and Zapier too."""
+    if from_backend and not _PASSED_ON.search(user_agent):
+        return False
     return _any_crawler().search(user_agent[:LONGEST].encode()) is not None

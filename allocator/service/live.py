@@ -51,6 +51,8 @@ class Live:
         self.server_only = experiment.server_only
         self.screened = bool(experiment.targeting or experiment.layer)
         self.segments = experiment.declared_segments
+        self.cells = 1 + len(self.segments)  # the counters that a subject is in, for each metric
+        self.counters = self.cells * len(experiment.metrics)
         self.variant_numbers = {key: number for number, key in enumerate(experiment.variant_keys)}
         self.salt = run.salt.encode()
         self.traffic = threshold(run.traffic)

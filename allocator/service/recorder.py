@@ -7,26 +7,26 @@ from allocator.model.errors import Forbidden, Invalid, Unavailable
 from allocator.model.messages import Event
 from allocator.model.subjects import handle_of
 from allocator.service import tallies
-from allocator.service.batcher import CALL_SIZE, Batcher, Done
+from allocator.service.batcher import CALL_COUNTERS, Batcher, Done
 from allocator.service.caller import Caller
 from allocator.service.catalog import Catalog
 from allocator.service.identities import Identities
 from allocator.store.layout import Layout, milliseconds
-from allocator.store.links import handles_in
+from allocator.store.links import ties_in
 from allocator.store.operations import Occurrence
 from allocator.store.subjects import COUNTED, DUPLICATE, UNMATCHED, Stale
 
 __all__ = ["COUNTED", "DUPLICATE", "UNMATCHED", "Recorder"]
 
 LONGEST_LEAD = 300  # seconds that a timestamp may be ahead
-FAILED = COUNTED + 1  # a shard was away; nothing that the event does in another run makes up for it
 
 
 class Job:
-    __slots__ = ("event", "outcome", "trusted")
+    __slots__ = ("event", "failure", "outcome", "trusted")
 
     def __init__(self, event: Event, trusted: bool) -> None:
         self.event, self.trusted, self.outcome = event, trusted, UNMATCHED
+        self.failure: Unavailable | None = None
 
 
 # A job, and for a linked subject the one experiment and handle that are left to do.
@@ -37,7 +37,6 @@ class Recorder:
     def __init__(self, catalog: Catalog, identities: Identities) -> None:
         self._catalog, self._identities = catalog, identities
         self._batcher: Batcher[Job, int] = Batcher(self._process)
-        self._failure: Unavailable | None = None
 
     def record(self, events: list[Event], caller: Caller, done: Done[int]) -> None:
         """`done` gets UNMATCHED, DUPLICATE or COUNTED for each event: the best it did in any run."""
@@ -62,9 +61,7 @@ class Recorder:
         pending: list[Step] = [(job, None) for job in jobs]
         while pending:
             pending = await self._attempt(pending)
-        outcomes = tallies.events([job.outcome for job in jobs])
-        failure = self._failure
-        return [failure if one == FAILED else one for one in outcomes] if failure else outcomes
+        return tallies.events([job.failure or job.outcome for job in jobs])
 
     async def _attempt(self, steps: list[Step]) -> list[Step]:
         """One round trip for as many steps as fit. Returns those that need another."""
@@ -72,13 +69,15 @@ class Recorder:
         version = catalog.installation.version
         operations: list[Occurrence] = []
         sent: list[tuple[Step, str]] = []
-        unsent, rest = [], []
+        unsent, rest, counters = [], [], 0
         for index, step in enumerate(steps):
             # A step is never cut in two: all its operations run, or none does.
-            if len(operations) >= 2 * CALL_SIZE:
+            if counters >= CALL_COUNTERS:
                 rest = steps[index:]
                 break
-            if not self._plan(step, operations, sent):
+            if moved := self._plan(step, operations, sent):
+                counters += moved
+            else:
                 unsent.append(step)
 
         again: list[Step] = []
@@ -96,9 +95,9 @@ class Recorder:
                     if not again or again[-1] is not step:
                         again.append(step)
                 elif isinstance(reply, Unavailable):
-                    job.outcome, self._failure, self._batcher.mixed = FAILED, reply, True
+                    job.failure = reply
                 else:
-                    linked.append((job, key, operation[0], operation[1], handles_in(reply)))
+                    linked.append((job, key, operation[0], operation[1], ties_in(reply).others))
             if stale:
                 await catalog.catch_up(stale.version)
         else:
@@ -109,19 +108,20 @@ class Recorder:
         # That nothing listens to an event holds only if the catalog was current.
         return again + (unsent if catalog.installation.version != version else []) + rest
 
-    def _plan(self, step: Step, operations: list[Occurrence], sent: list[tuple[Step, str]]) -> bool:
+    def _plan(self, step: Step, operations: list[Occurrence], sent: list[tuple[Step, str]]) -> int:
+        """Add an operation for each run that listens. Returns about how many counters they can move."""
         job, left = step
         event, catalog = job.event, self._catalog
         listeners = catalog.listeners.get(event.event)
         if not listeners:
-            return False
+            return 0
         only = left[0] if left else event.experiment
         handle = left[1] if left else handle_of(catalog.installation.salt, event.subject)
         follow = catalog.installation.linked and not left
         value = event.value or 0
         time = milliseconds(event.timestamp.timestamp()) if event.timestamp else None
-        event_id, before = b"", len(operations)
-        for key in listeners if only is None else listeners.keys() & {only}:
+        event_id, counters = b"", 0
+        for key in listeners if only is None else [only] if only in listeners else []:
             live, (metrics, sums) = catalog.runs[key], listeners[key]
             if value < 0:
                 metrics = bytes(m for m in metrics if live.run.experiment.metrics[m - 1].type == "value")
@@ -133,7 +133,8 @@ class Recorder:
                 (live.layout, handle, metrics, value, event_id if sums else b"", time, job.trusted, follow)
             )
             sent.append((step, key))
-        return len(operations) > before
+            counters += live.cells * len(metrics)
+        return counters
 
     async def _follow_links(self, linked: list[tuple[Job, str, Layout, bytes, list[bytes]]]) -> list[Step]:
         found = await self._identities.locate([(layout, others) for _, _, layout, _, others in linked])

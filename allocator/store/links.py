@@ -32,10 +32,6 @@ def ties_in(stored: bytes) -> Ties:
     return Ties(Anchor(int.from_bytes(stored[:TIME_BYTES]), anchor), others)
 
 
-def handles_in(stored: bytes) -> list[bytes]:
-    return ties_in(stored).others
-
-
 class Links:
     def __init__(self, redis: Connection) -> None:
         self._redis = redis

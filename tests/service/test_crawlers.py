@@ -31,3 +31,8 @@ def test_every_example_of_a_search_engine_or_seo_crawler_is_one():
 )
 def test_backends_and_people_are_not(agent):
     assert not is_crawler(agent)
+
+
+def test_a_backends_own_name_is_no_crawler_but_one_that_it_passes_on_is():
+    assert not is_crawler("WordPress/6.4; https://shop.example", from_backend=True)
+    assert is_crawler("Googlebot/2.1 (+http://www.google.com/bot.html)", from_backend=True)

@@ -78,3 +78,23 @@ def test_erasing_a_subject_removes_its_records_ids_links_and_counts(server):
     assert (trial.counts(), trial.sum("total")) == ((1, 1), 2)
     assert trial.reasons([cookie, user]) == {"assigned": 2}
     assert trial.track(cookie, value=7, id="order") == "counted"
+
+
+def test_logging_in_redraws_neither_the_traffic_nor_a_preview(server):
+    trial, cookies, users = Trial(server, traffic=0.5), people(80), people(80)
+    previews = trial.assign_all(cookies, record=False)
+    requests = [
+        {"experiment": trial.key, "subject": user, "same_as": cookie, "epoch": 0}
+        for user, cookie in zip(users, cookies, strict=True)
+    ]
+    answers = ok(server.backend.post("/v1/assign/batch", json=requests))
+    assert answers == [one | {"reason": one["reason"].replace("preview", "assigned")} for one in previews]
+
+
+def test_an_id_past_the_limit_costs_no_event(server):
+    trial, (user, *cookies) = Trial(server, metrics=[{"key": "buy", "type": "count"}]), people(101)
+    trial.assign(user)
+    for cookie in cookies[:99]:
+        link(server, user, cookie)
+    refused(server.backend.post("/v1/links", json={"subject": user, "same_as": cookies[99]}), 409, "100 ids")
+    assert trial.track(user, same_as=cookies[99]) == "counted"
