@@ -2,8 +2,8 @@
 
 from rich.console import Group, RenderableType
 
-from allocator.cli import figures
 from allocator.cli.screen import plain, table
+from allocator.model import figures
 from allocator.model.plan import Plan
 
 

@@ -12,6 +12,8 @@ from rich.text import Text
 
 from allocator.cli.text import printable
 
+BAR_WIDTH = 12
+
 
 def console() -> Console:
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -24,6 +26,11 @@ def console() -> Console:
 def plain(text: str, style: str = "") -> Text:
     """Users' text, with neither markup nor control characters."""
     return Text(printable(text), style)
+
+
+def share_bar(weight: float) -> Text:
+    full = round(BAR_WIDTH * weight)
+    return Text.assemble(f"{weight:6.1%} ", ("█" * full, "cyan"), ("·" * (BAR_WIDTH - full), "dim"))
 
 
 def table(*headings: str | Text, left: tuple[int, ...] = (0,)) -> Table:

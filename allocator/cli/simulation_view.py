@@ -3,8 +3,8 @@
 from msgspec.structs import asdict
 from rich.console import Group, RenderableType
 
-from allocator.cli import figures
 from allocator.cli.screen import plain, table
+from allocator.model import figures
 from allocator.model.experiment import Policy
 from allocator.offline.simulation.scenario import Simulation
 

@@ -6,8 +6,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from allocator.cli import figures
-from allocator.cli.screen import plain, table
+from allocator.cli.screen import plain, share_bar, table
+from allocator.model import figures
 from allocator.model.listing import Summary
 from allocator.model.standing import Action
 from allocator.model.status import Decision, Effect, MetricResult, Observed, Status
@@ -66,7 +66,7 @@ def mean(metric: MetricResult, observed: Observed) -> str:
 def _allocation(status: Status) -> Table:
     rows = table("Variant", "Subjects", "Weight now", left=(0, 2))
     for variant in status.variants:
-        rows.add_row(plain(variant.key), f"{variant.subjects:,}", figures.share(variant.weight))
+        rows.add_row(plain(variant.key), f"{variant.subjects:,}", share_bar(variant.weight))
     return rows
 
 

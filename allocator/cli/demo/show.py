@@ -8,11 +8,11 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from allocator import Client
-from allocator.cli import figures
 from allocator.cli.demo.samples import EXPERIMENTS, RATES, SHOP
 from allocator.cli.demo.visitors import Visitors
-from allocator.cli.screen import console, display, plain, table
+from allocator.cli.screen import console, display, plain, share_bar, table
 from allocator.cli.status_view import action, mean
+from allocator.model import figures
 from allocator.model.errors import NotFound, Unavailable
 from allocator.model.status import Status
 
@@ -65,7 +65,7 @@ def _table(statuses: list[Status]) -> RenderableType:
                 figures.rate(RATES[status.experiment].get(variant.key)),
                 mean(primary, result),
                 figures.probability(result.probability_best),
-                figures.share(variant.weight),
+                share_bar(variant.weight),
             )
         rows.add_row()
     note = "A bandit spends few visitors on losers, so its proof comes later than a split's."
