@@ -105,7 +105,7 @@ def _start(stack: ExitStack, options: ServeOptions, demo: bool) -> RunningServer
 
     # The commands talk to the server whose data is in the directory, else to the first that came.
     owns_data = embedded is not None and not demo
-    local = LocalServer(url, tokens.admin, tokens.server)
+    local = LocalServer(url, tokens.admin, tokens.server, None if demo else settings.redis_url)
     try:
         if owns_data or not find_server(data_dir):
             stack.enter_context(announce(local, data_dir))

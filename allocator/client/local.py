@@ -16,6 +16,7 @@ class LocalServer(msgspec.Struct, frozen=True):
     url: str
     admin_token: str
     server_token: str
+    redis_url: str | None = None  # for backups; None for a demo
 
 
 def default_data_dir() -> Path:

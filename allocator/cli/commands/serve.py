@@ -88,18 +88,22 @@ def _option(flag: str, *names: str, **settings: Any) -> Callable[[Any], Any]:
     return click.option(flag, *names, envvar=variable, show_envvar=True, show_default=True, **settings)
 
 
+DATA_DIR = _option(
+    "--data-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where the embedded Redis keeps its data. Each user has a default.",
+)
+REDIS_URL = _option(
+    "--redis-url", type=_redis_url, metavar="URL", help="Use this Redis or Redis Cluster instead."
+)
 OPTIONS = [
     _option("--host", type=_host, metavar="ADDRESS", default="127.0.0.1", help="Where to listen."),
     _option("--port", type=click.IntRange(0, 65535), metavar="N", default=8000, help="0 picks a free one."),
     _option(
         "--workers", type=click.IntRange(1, 128), metavar="N", help="By default half the cores, up to 8."
     ),
-    _option(
-        "--data-dir",
-        type=click.Path(file_okay=False, path_type=Path),
-        help="Where the embedded Redis keeps its data. Each user has a default.",
-    ),
-    _option("--redis-url", type=_redis_url, metavar="URL", help="Use this Redis or Redis Cluster instead."),
+    DATA_DIR,
+    REDIS_URL,
     _option(
         "--origin",
         "origins",

@@ -4,6 +4,9 @@
 local LOG_LENGTH = 1000
 
 local write = cmsgpack.unpack(ARGV[1])
+if redis.call('HEXISTS', KEYS[1], 'restoring') == 1 then
+  return false
+end
 local version = tonumber(redis.call('HGET', KEYS[1], 'version'))
 local serial = tonumber(redis.call('ZSCORE', KEYS[3], write.key)) or 0
 if not version or serial ~= write.serial or (write.version and write.version ~= version) then

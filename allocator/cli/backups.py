@@ -1,0 +1,85 @@
+"""Which store a backup or a restore means, and what it says when it is done."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from msgspec import json, structs
+
+from allocator.cli.text import printable
+from allocator.client.local import FILE_NAME, default_data_dir, find_server
+from allocator.model.errors import NotFound, Unavailable
+from allocator.service import backup
+from allocator.store.connection import in_full
+from allocator.store.embedded import embedded_redis
+from allocator.store.store import Store
+
+
+def _folder(data_dir: Path | None) -> Path:
+    return data_dir.expanduser() if data_dir else default_data_dir()
+
+
+@asynccontextmanager
+async def _opened(folder: Path, redis_url: str | None, *, create: bool) -> AsyncIterator[Store]:
+    """The Redis that is named, else the running server's, else the folder's own, started for the occasion."""
+    with ExitStack() as stack:
+        if not redis_url and (local := find_server(folder)):
+            redis_url = local.redis_url
+        if not redis_url:
+            if not create and not (folder / "redis").is_dir():
+                raise NotFound(f"there is no data in {folder}: give --data-dir or --redis-url")
+            embedded = stack.enter_context(embedded_redis(folder))
+            embedded.wait_until_loaded()
+            redis_url = embedded.url
+        store = Store(redis_url)
+        try:
+            yield store
+        except Unavailable as error:
+            raise Unavailable(in_full(error)) from None
+        finally:
+            await store.redis.close()
+
+
+def _described(contents: backup.Contents) -> str:
+    began = datetime.fromtimestamp(contents.end.began, UTC)
+    return (
+        f"Experiments: {len(contents.definitions):,}. Subjects' records: {contents.subjects:,}. "
+        f"It has every write acknowledged before {began:%Y-%m-%d %H:%M:%S} UTC."
+    )
+
+
+def back_up(path: Path, data_dir: Path | None, redis_url: str | None) -> str:
+    async def work() -> backup.Contents:
+        async with _opened(_folder(data_dir), redis_url, create=False) as store:
+            return await backup.back_up(store, path)
+
+    return f"Saved {printable(str(path))}. {_described(asyncio.run(work()))}"
+
+
+def _announce_tokens(folder: Path, before: dict[str, str], after: dict[str, str]) -> None:
+    """A server that ran on the store's generated tokens now has the backup's, and the commands need them."""
+    if local := find_server(folder):
+        names = [name for name in ("admin_token", "server_token") if getattr(local, name) == before.get(name)]
+        if names:
+            # In place, because the server's lock on this very file shows that it is alive.
+            changed = structs.replace(local, **{name: after[name] for name in names})
+            (folder / FILE_NAME).write_bytes(json.encode(changed))
+
+
+def restore(path: Path, data_dir: Path | None, redis_url: str | None, *, replace: bool) -> str:
+    async def work() -> dict[str, str]:
+        async with _opened(_folder(data_dir), redis_url, create=True) as store:
+            return await backup.restore(store, file, contents, replace=replace)
+
+    with path.open("rb") as file:
+        contents = backup.contents_of(file)
+        try:
+            before = asyncio.run(work())
+        except Unavailable as error:
+            raise Unavailable(f"{error}. The restore did not finish: run it again.") from None
+    _announce_tokens(_folder(data_dir), before, contents.end.state)
+    return (
+        f"Restored {printable(str(path))}. {_described(contents)}\nThe generated tokens are now the backup's."
+    )

@@ -1,0 +1,93 @@
+"""Stored data as rows, in calls that each hold Redis for a few milliseconds."""
+
+from collections.abc import AsyncIterator, Iterator
+
+from allocator.model.run import Run
+from allocator.store import keys
+from allocator.store.backup_file import Kind, Row, Rows
+from allocator.store.connection import Connection
+from allocator.store.keys import SHARDS, RunKeys
+from allocator.store.layout import MISSED_GROUP
+from allocator.store.scripts import Script
+
+READ_BUCKETS = Script("read_buckets", flags="no-writes")
+
+PAGE = 500
+FIELDS_A_CALL = 2000
+
+
+def _framed(kind: Kind, run_id: str, shard: int, rows: list[Row]) -> Iterator[Rows]:
+    return (Rows(kind, run_id, shard, rows[start : start + PAGE]) for start in range(0, len(rows), PAGE))
+
+
+def _rows(bucket: int, flat: list[bytes]) -> list[Row]:
+    return [(bucket, field, value) for field, value in zip(flat[::2], flat[1::2], strict=True)]
+
+
+async def read_state(redis: Connection) -> dict[str, str]:
+    flat = await redis.call(keys.STATE, "HGETALL", keys.STATE)
+    return {name.decode(): value.decode() for _, name, value in _rows(0, flat)}
+
+
+async def scan(redis: Connection, command: str, key: bytes) -> AsyncIterator[list[bytes]]:
+    """HSCAN or SSCAN. All that is there throughout comes at least once."""
+    cursor = None
+    while cursor != b"0":
+        cursor, page = await redis.call(key, command, key, cursor or 0, "COUNT", 100)
+        yield page
+
+
+async def _buckets(
+    redis: Connection, run_id: str, count: int, templates: dict[Kind, list[bytes]]
+) -> AsyncIterator[Rows]:
+    kinds, step = list(templates), PAGE
+    for shard in range(SHARDS):
+        left = range(shard, count, SHARDS)
+        while left:
+            names = [template[shard] % bucket for bucket in left[:step] for template in templates.values()]
+            read, hashes = await redis.run(READ_BUCKETS, names, len(kinds), FIELDS_A_CALL)
+            found: list[list[Row]] = [[] for _ in kinds]
+            for position, flat in hashes:
+                found[position % len(kinds)] += _rows(left[position // len(kinds)], flat)
+            for kind, rows in zip(kinds, found, strict=True):
+                for frame in _framed(kind, run_id, shard, rows):
+                    yield frame
+            left, step = left[read:], min(PAGE, 2 * read)
+
+
+def subjects(redis: Connection, run: Run) -> AsyncIterator[Rows]:
+    """A record and its event ids are read at one moment, so an event is in both or in neither."""
+    own = RunKeys(run.id)
+    return _buckets(redis, run.id, run.buckets, {"records": own.records, "event_ids": own.event_ids})
+
+
+def links(redis: Connection) -> AsyncIterator[Rows]:
+    return _buckets(redis, "", keys.LINK_BUCKETS, {"links": keys.LINKS})
+
+
+async def outbox(redis: Connection) -> AsyncIterator[Rows]:
+    async for flat in scan(redis, "HSCAN", keys.OUTBOX):
+        for row in _rows(0, flat):
+            yield Rows("outbox", "", 0, [row])
+
+
+async def particulars(redis: Connection, run: Run) -> AsyncIterator[Rows]:
+    """All of a run that cannot be worked out from its records."""
+    own = RunKeys(run.id)
+    lists: list[tuple[Kind, bytes, int]] = [
+        ("epochs", own.epochs, first) for first in range(0, run.epoch.number + 1, PAGE)
+    ]
+    for kind, key, first in [*lists, ("log", own.log, 0)]:
+        # The log is short, and grows at its head, so it is read in one call.
+        last = min(first + PAGE - 1, run.epoch.number) if kind == "epochs" else -1
+        items = await redis.call(key, "LRANGE", key, first, last)
+        for frame in _framed(kind, run.id, 0, [(0, b"", item) for item in items]):
+            yield frame
+    async for pairs in scan(redis, "SSCAN", own.split_links):
+        for frame in _framed("split_links", run.id, 0, [(0, b"", pair) for pair in pairs]):
+            yield frame
+    for shard, key in enumerate(own.counters):
+        async for flat in scan(redis, "HSCAN", key):
+            rows = [row for row in _rows(0, flat) if run.state == "archived" or row[1][3] == MISSED_GROUP]
+            for frame in _framed("counters", run.id, shard, rows):
+                yield frame

@@ -1,0 +1,109 @@
+"""A restore's writes. From `begin` to `end`, the store is marked, and no server will use it."""
+
+import secrets
+from collections.abc import Sequence
+
+from msgspec import json, msgpack
+
+from allocator.model.errors import Conflict
+from allocator.model.run import Run
+from allocator.store import keys
+from allocator.store.backup_file import Rows
+from allocator.store.connection import Argument
+from allocator.store.dumping import scan
+from allocator.store.keys import RunKeys
+from allocator.store.layout import Layout
+from allocator.store.scripts import Script
+from allocator.store.store import Store
+
+BEGIN = Script("restore_begin", flags="allow-oom")
+END = Script("restore_end")
+RESTORE = Script("counters", "moments", "restore")
+WRITE_HASHES = Script("write_hashes")
+
+ANY_VERSION = 2**53
+FREED_A_CALL = 1024
+OVERTAKEN = "another restore has begun on this store, so this one has stopped"
+
+
+class Loader:
+    def __init__(self, store: Store) -> None:
+        self._store, self._redis, self._name = store, store.redis, secrets.token_hex(8)
+
+    async def _write(self, command: str, key: bytes, *arguments: Argument) -> int:
+        return int(await self._redis.call(key, command, key, *arguments, writes=True))
+
+    async def begin(self, state: dict[str, str], *, replace: bool) -> None:
+        """Take the store and empty it. Runs will get ids that neither it nor the backup's source has used."""
+        version = await self._redis.run(BEGIN, [keys.STATE, keys.RUNS], self._name, int(replace))
+        if version is None:
+            raise Conflict(
+                "the store has experiments, and nothing was changed: restore to an empty one, "
+                "or pass --replace to delete them and their data"
+            )
+        await self._store.shards.fence(version)
+        await self._empty()
+        await self._write("HINCRBY", keys.STATE, "last_run", state.get("last_run", 0))
+        if "linked" in state:  # so that the next attempt frees these links, if this one is cut short
+            await self._write("HSET", keys.STATE, "linked", 1)
+
+    async def _empty(self) -> None:
+        async for flat in scan(self._redis, "HSCAN", keys.RUNS):
+            for run in (json.decode(stored, type=Run) for stored in flat[1::2]):
+                own = RunKeys(run.id)
+                await self._write("UNLINK", own.epochs, own.log, own.split_links)
+                await self._write("HSET", keys.GARBAGE, f"{run.id}:all", run.buckets)
+        await self._write("UNLINK", keys.RUNS, keys.SERIALS, keys.OUTLOOKS, keys.OUTBOX, keys.OUTBOX_DUE)
+        for entry, left in (await self._store.shards.garbage()).items():
+            while left:
+                left = await self._store.shards.sweep(entry, left)
+        if not await self._redis.call(keys.STATE, "HEXISTS", keys.STATE, "linked"):
+            return
+        for shard, template in enumerate(keys.LINKS):
+            buckets = range(shard, keys.LINK_BUCKETS, keys.SHARDS)
+            for start in range(0, len(buckets), FREED_A_CALL):
+                await self._write("UNLINK", *(template % bucket for bucket in buckets[start:][:FREED_A_CALL]))
+
+    async def define(self, run: Run, outlook: bytes) -> None:
+        """Before the run's rows, so that the next attempt can find them if this one is cut short."""
+        await self._write("HSET", keys.RUNS, run.key, json.encode(run))
+        await self._write(
+            "ZADD", keys.SERIALS, await self._write("HINCRBY", keys.STATE, "serial", 1), run.key
+        )
+        await self._write("HSET", keys.OUTLOOKS, run.id, outlook)
+
+    async def load(self, frame: Rows, layout: Layout | None) -> None:
+        if await self._redis.call(keys.STATE, "HGET", keys.STATE, "restoring") != self._name.encode():
+            raise Conflict(OVERTAKEN)
+        buckets, fields, values = zip(*frame.rows, strict=True)
+        flat = [part for row in frame.rows for part in row[1:]]
+        match frame.kind, layout:
+            case "links", _:
+                await self._redis.run(WRITE_HASHES, list(map(keys.link_key, buckets)), *flat)
+            case "outbox", _:
+                await self._write("HSET", keys.OUTBOX, *flat)
+                await self._write("ZADD", keys.OUTBOX_DUE, *(part for name in fields for part in (0, name)))
+            case "event_ids", Layout():
+                await self._redis.run(WRITE_HASHES, list(map(layout.event_id_key, buckets)), *flat)
+            case "records", Layout():
+                shard = frame.shard if await self._redis.clustered() else 0
+                await self._count(layout, shard, list(map(layout.record_key, buckets)), "records", *flat)
+            case "counters", Layout():
+                await self._count(layout, frame.shard, [], "counters", *flat)
+            case "split_links", Layout():
+                await self._write("SADD", layout.keys.split_links, *values)
+            case "epochs" | "log", Layout():
+                await self._write("RPUSH", getattr(layout.keys, frame.kind), *values)
+
+    async def _count(self, layout: Layout, shard: int, names: Sequence[bytes], *arguments: Argument) -> None:
+        kinds = (keys.VERSIONS, keys.PROGRESS, layout.keys.counters, layout.keys.written)
+        names, runs = [*(kind[shard] for kind in kinds), *names], msgpack.encode([layout.described])
+        if not isinstance(await self._redis.run(RESTORE, names, ANY_VERSION, runs, *arguments), list):
+            raise Conflict("Redis lost data during the restore: run it again")
+
+    async def end(self, state: dict[str, str]) -> None:
+        flat = [part for pair in state.items() for part in pair]
+        version = await self._redis.run(END, [keys.STATE], self._name, *flat)
+        if version is None:
+            raise Conflict(OVERTAKEN)
+        await self._store.shards.fence(version)

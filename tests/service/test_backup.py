@@ -1,0 +1,299 @@
+import asyncio
+import json
+import random
+import re
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from redis import Redis
+
+from allocator.client.local import find_server
+from allocator.model.errors import Conflict, Invalid
+from allocator.service import backup
+from allocator.store import backup_file, dumping
+from allocator.store.loading import Loader
+from allocator.store.store import Store
+from tests.store.test_counts import assert_equal_counts
+from tests.support.server import Server
+from tests.support.stocked import NEWCOMERS, ORDERS, SHOPPERS, assign, command, stock, succeeds, variants
+from tests.support.trial import Trial, counted_and_recounted, ok, people, refused
+from tests.support.waiting import wait_for
+
+FIXTURE = Path(__file__).parents[1] / "fixtures/format-1.backup"
+
+
+def on_store(url, work):
+    async def run():
+        store = Store(url)
+        try:
+            return await work(store)
+        finally:
+            await store.redis.close()
+
+    with ThreadPoolExecutor(1) as pool:  # a browser test may have an event loop running in this thread
+        return pool.submit(asyncio.run, run()).result()
+
+
+def restore(url, path, replace=True):
+    with path.open("rb") as file:
+        on_store(url, lambda store: backup.restore(store, file, backup.contents_of(file), replace=replace))
+
+
+def view(server):
+    """All that an operator or a visitor can see, rounded because a restore adds up in another order."""
+    paths = ["/v1/tokens", "/v1/holdout"]
+    for key in ("checkout", "retired", "unlaunched"):
+        paths += [f"/v1/experiments/{key}{part}" for part in ("", "/log", "/preview")]
+    seen = {path: ok(server.admin.get(path)) for path in paths}
+    for one in ok(server.admin.get("/v1/experiments"))["experiments"]:
+        key = one["key"]
+        text = server.admin.get(f"/v1/experiments/{key}/status").text
+        status = json.loads(text, parse_float=lambda number: float(f"{float(number):.6g}"))
+        seen[key] = one["subjects"], status["metrics"], status["segments"], status["health"]
+        seen[key, "served"] = assign(server, key, [*SHOPPERS, *NEWCOMERS, "account"], record=False)
+    return seen
+
+
+def kinds_of_key(*clients):
+    names = (name.decode() for client in clients for name in client.scan_iter(count=1000))
+    kinds = {re.sub(r"^al:\{\w+\}:([0-9a-f]+:)?|(?<=:[sil])[0-9a-f]+$", "", name) for name in names}
+    return kinds - {"lease", "beat", "garbage"}  # what a server makes for itself
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A server on the embedded Redis, what it shows, and a backup taken while it served."""
+    server = Server(tmp_path_factory.mktemp("source"))
+    stock(server)
+    path = server.folder / "stocked.backup"
+    assert "Experiments: 3. Subjects' records: 300." in succeeds("backup", path, env=server.env)
+    yield server, view(server), path
+    server.stop()
+
+
+@pytest.fixture
+def target(start_redis, start_server):
+    """A running server with tokens of its own choosing, and its Redis."""
+    redis = start_redis()
+    tokens = ("--admin-token", "chosen-admin", "--server-token", "chosen-server")
+    return start_server("--redis-url", redis.url, *tokens), redis
+
+
+def test_everything_moves_to_a_cluster_under_a_running_server(source, start_cluster, start_server):
+    _, seen, path = source
+    cluster = start_cluster()
+    server = start_server("--redis-url", cluster.url)
+    succeeds("restore", path, env=server.env)
+
+    tokens = seen["/v1/tokens"]
+    wait_for(lambda: server.admin.get("/v1/tokens").status_code == 401)
+    server.admin, server.backend = server.client(tokens["admin"]), server.client(tokens["server"])
+    assert find_server(server.data_dir).admin_token == tokens["admin"]
+    assert view(server) == seen
+    assert seen["checkout"][3]["split_links"] == 1
+    assert_equal_counts(*counted_and_recounted(cluster.url, "checkout"))
+
+    # And from the cluster to an embedded Redis that no server is using.
+    again, home = server.folder / "again.backup", server.folder / "home"
+    succeeds("backup", again, "--redis-url", cluster.url)
+    succeeds("restore", again, "--data-dir", home)
+    last = start_server(env={"ALLOCATOR_DATA_DIR": str(home)})
+    assert view(last) == seen
+    assert ok(last.backend.post("/v1/events", json=ORDERS))["duplicate"] == len(ORDERS)
+
+
+def test_no_kind_of_key_is_left_behind(source, start_redis):
+    server, _, path = source
+    copy = start_redis()
+    restore(copy.url, path)
+    with Redis.from_url(find_server(server.data_dir).redis_url) as original:
+        kinds = {kind for kind in kinds_of_key(original) if not kind.startswith(("sign-in:", "session:"))}
+    assert {"s", "i", "l", "counters", "split"} < kinds == kinds_of_key(copy.client)
+
+
+def test_the_stored_backup_of_format_1_opens_whole(target):
+    server, redis = target
+    restore(redis.url, FIXTURE)
+    known = json.loads(FIXTURE.with_suffix(".json").read_text())
+    status = ok(server.admin.get("/v1/experiments/checkout/status"))
+    bought, orders, revenue, _ = status["metrics"]
+    assert (status["subjects"], status["health"]["split_links"]) == (300, 1)
+    assert sum(variant["conversions"] for variant in bought["variants"]) == 100
+    assert sum(variant["total"] for variant in orders["variants"]) == 150
+    assert [variant["total"] for variant in revenue["variants"]] == known["revenue"]
+    assert (sum(known["revenue"]), revenue["uncounted"]["not_enrolled"]) == (11_300, 1)
+    retired = ok(server.admin.get("/v1/experiments/retired/status"))
+    assert (retired["state"], retired["winner"], retired["subjects"]) == ("archived", "b", 120)
+    assert sum(variant["total"] for variant in retired["metrics"][0]["variants"]) == 11_300
+
+    assert variants(server, "checkout", SHOPPERS) == known["shoppers"]
+    assert variants(server, "checkout", NEWCOMERS, record=False) == known["newcomers"]
+    [account] = assign(server, "checkout", ["account"])
+    assert (account["reason"], account["variant"]) == ("returning", known["shoppers"][7])
+    assert ok(server.backend.post("/v1/events", json=ORDERS))["duplicate"] == len(ORDERS)
+    assert_equal_counts(*counted_and_recounted(redis.url, "checkout"))
+
+
+def test_a_backup_under_load_loses_nothing_and_counts_no_retry_twice(target, tmp_path):
+    server, redis = target
+    metrics = [{"key": "buy"}, {"key": "orders", "type": "count"}, {"key": "revenue", "type": "value"}]
+    trial = Trial(server, metrics=metrics, segments=["page"], policy={"type": "thompson"})
+    served, sent, done, chance = {}, [], threading.Event(), random.Random(8)
+
+    def step():
+        new = people(30)
+        given = trial.variants(new, attributes={"page": len(served) // 300})
+        buyers = chance.choices([*served, *new], k=100)
+        orders = [
+            {"subject": one, "event": trial.event, "id": len(sent) + n, "value": 3}
+            for n, one in enumerate(buyers)
+        ]
+        ok(server.backend.post("/v1/events", json=orders))
+        served.update(zip(new, given, strict=True))
+        sent.extend(orders)
+
+    def load():
+        while not done.is_set() and len(sent) < 9900:
+            step()
+            done.wait(0.005)
+
+    for _ in range(10):
+        step()
+    acknowledged, enrolled = list(sent), dict(served)
+    with ThreadPoolExecutor(1) as pool:
+        loading = pool.submit(load)
+        try:
+            on_store(redis.url, lambda store: backup.back_up(store, tmp_path / "file"))
+        finally:
+            done.set()
+        loading.result()
+    assert len(sent) > len(acknowledged)
+
+    trial.status()  # the server now remembers counters that the restore takes back
+    restore(redis.url, tmp_path / "file")
+    assert_equal_counts(*counted_and_recounted(redis.url, trial.key))
+    answers = trial.assign_all(enrolled)
+    assert [(one["reason"], one["variant"]) for one in answers] == [
+        ("returning", v) for v in enrolled.values()
+    ]
+    assert ok(server.backend.post("/v1/events", json=acknowledged))["duplicate"] == len(acknowledged)
+    trial.assign_all(served)
+    ok(server.backend.post("/v1/events", json=sent))
+    assert trial.counts() == (len(served), len({order["subject"] for order in sent}))
+    assert (trial.sum("total", "orders"), trial.sum("total", "revenue")) == (len(sent), 3 * len(sent))
+
+
+def test_changes_in_the_middle_of_a_backup_leave_it_consistent(target, tmp_path, monkeypatch):
+    server, redis = target
+    archived, deleted, reweighted = trials = [Trial(server) for _ in range(3)]
+    for trial in trials:
+        trial.assign_all(SHOPPERS)
+    read_subjects, changed = dumping.subjects, []
+
+    async def interrupted(connection, run):
+        async for rows in read_subjects(connection, run):
+            yield rows
+            if not changed:
+                archived.do("stop")
+                archived.do("archive")
+                ok(server.admin.delete(deleted.path))
+                ok(reweighted.put(variants=[{"key": "control"}, {"key": "green", "weight": 3}]))
+                reweighted.assign_all(NEWCOMERS)
+                changed.append(Trial(server))
+
+    monkeypatch.setattr(dumping, "subjects", interrupted)
+    on_store(redis.url, lambda store: backup.back_up(store, tmp_path / "file"))
+    restore(redis.url, tmp_path / "file")
+    assert [trial.counts()[0] for trial in (archived, reweighted, *changed)] == [300, 360, 0]
+    refused(server.admin.get(deleted.path), 404)
+    assert_equal_counts(*counted_and_recounted(redis.url, reweighted.key))
+
+
+def test_a_waiting_webhook_is_carried(target, start_redis, tmp_path):
+    server, redis = target
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hook = f"http://127.0.0.1:{silent.getsockname()[1]}/"
+        trial = Trial(
+            server,
+            webhook=hook,
+            metrics=[{"key": "buy"}, {"key": "crash", "guardrail": True, "goal": "decrease"}],
+        )
+        subjects = people(1000)
+        trial.track_all(
+            [one for one, given in zip(subjects, trial.variants(subjects), strict=True) if given == "green"]
+            + subjects[:50]
+        )
+        waiting = wait_for(lambda: redis.client.hkeys("al:{meta}:outbox"))
+        on_store(redis.url, lambda store: backup.back_up(store, tmp_path / "file"))
+        server.kill()
+    copy = start_redis()
+    restore(copy.url, tmp_path / "file")
+    assert copy.client.zrange("al:{meta}:due", 0, -1) == waiting
+    assert json.loads(copy.client.hget("al:{meta}:outbox", waiting[0]))["webhook"] == hook
+
+
+def test_a_store_in_use_is_kept_and_half_a_restore_is_never_served(source, target, monkeypatch):
+    server, redis = target
+    trial, path = Trial(server), source[2]
+    trial.assign_all(SHOPPERS)
+    assert "--replace" in command("restore", path, env=server.env).stderr
+    assert trial.counts() == (300, 0)
+
+    load = Loader.load
+
+    async def cut_short(self, frame, layout):
+        if frame.shard == 9:
+            raise InterruptedError
+        await load(self, frame, layout)
+
+    with monkeypatch.context() as patch, pytest.raises(InterruptedError):  # noqa: PT012
+        patch.setattr(Loader, "load", cut_short)
+        restore(redis.url, path)
+    for key in ("checkout", trial.key):
+        refused(server.backend.post("/v1/assign", json={"experiment": key, "subject": 1}), 503, "restore")
+        refused(server.admin.get(f"/v1/experiments/{key}/status"), 503, "restore")
+    refused(server.backend.post("/v1/events", json=ORDERS), 503, "restore")
+    refused(server.anyone.get("/readyz"), 503, "restore")
+    assert "restore" in command("backup", server.folder / "half", env=server.env).stderr
+    assert not list(server.folder.glob("*half*")) + list(server.folder.glob(".allocator*"))
+
+    restore(redis.url, path, replace=False)
+    ok(server.anyone.get("/readyz"))
+    assert view(server) | {"/v1/tokens": None} == source[1] | {"/v1/tokens": None}
+    assert redis.client.dbsize() < 500  # the 300 replaced subjects are gone
+
+
+def test_a_damaged_or_foreign_file_changes_nothing(source, start_redis, tmp_path):
+    whole, path, redis = source[2].read_bytes(), tmp_path / "file", start_redis()
+    cases = [
+        (whole[:size], "cut short") for size in (19, 40, len(whole) // 2, len(whole) - 8, len(whole) - 1)
+    ]
+    cases += [
+        (whole[:at] + bytes([whole[at] ^ 85]) + whole[at + 1 :], "damaged")
+        for at in range(40, len(whole), 97)
+    ]
+    cases += [(b"", "not a backup"), (b"REDIS0011", "not a backup"), (whole + whole, "damaged")]
+    cases += [(whole.replace(b"backup 1", b"backup 2"), "upgrade")]
+    for content, words in cases:
+        path.write_bytes(content)
+        with pytest.raises(Invalid, match=words):
+            restore(redis.url, path)
+    path.write_bytes(whole[:-1])
+    assert "cut short" in command("restore", path, "--redis-url", redis.url).stderr
+    assert redis.client.dbsize() == 0
+
+
+def test_the_file_is_private_and_replaces_only_a_backup_and_only_when_whole(source, tmp_path):
+    assert source[2].stat().st_mode & 0o777 == 0o600
+    path = tmp_path / "file"
+    path.write_bytes(source[2].read_bytes())
+    with pytest.raises(InterruptedError), backup_file.writing(path):
+        raise InterruptedError
+    assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], source[2].read_bytes())
+    path.write_text("a thesis")
+    with pytest.raises(Conflict, match="not a backup"), backup_file.writing(path):
+        pass
+    assert "there is no data" in command("backup", tmp_path / "new", "--data-dir", tmp_path).stderr
