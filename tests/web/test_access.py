@@ -1,0 +1,75 @@
+"""Every route's access rule. A new route fails here until it is given a line."""
+
+import re
+
+import pytest
+
+from allocator.model.settings import Settings
+from allocator.web.app import create_app
+from allocator.web.hot import ROUTES
+
+RULES = {
+    "anyone": """
+        GET /  GET /dashboard/{name}  GET /shop  GET /allocator.js  GET /allocator.d.ts
+        GET /healthz  GET /readyz  GET /openapi.json
+        GET /session  POST /session  DELETE /session
+        POST /v1/assign  POST /v1/assign/batch  POST /v1/events  POST /v1/beacon
+        POST /ofrep/v1/evaluate/flags  POST /ofrep/v1/evaluate/flags/{key}
+    """,
+    "server": "GET /metrics  POST /v1/links",
+    "admin": """
+        GET /v1/experiments
+        GET /v1/experiments/{key}  PUT /v1/experiments/{key}  DELETE /v1/experiments/{key}
+        POST /v1/experiments/{key}/pause  POST /v1/experiments/{key}/resume
+        POST /v1/experiments/{key}/stop  POST /v1/experiments/{key}/archive
+        GET /v1/experiments/{key}/status  GET /v1/experiments/{key}/history  GET /v1/experiments/{key}/stream
+        GET /v1/experiments/{key}/log  GET /v1/experiments/{key}/preview
+        GET /v1/experiments/{key}/export  GET /v1/experiments/{key}/export/sidecar
+        GET /v1/experiments/{key}/report
+        GET /v1/holdout  PUT /v1/holdout  DELETE /v1/subjects  POST /v1/plan
+        GET /v1/tokens  GET /v1/salt  POST /v1/sign-in-links
+    """,
+}
+NEEDS = {route: rank for rank, routes in RULES.items() for route in re.findall(r"(\w+) (/\S*)", routes)}
+REFUSALS = {"anyone": {}, "server": {"anyone": 401}, "admin": {"anyone": 401, "server": 403}}
+
+
+def test_the_table_has_every_route():
+    app = create_app(Settings(redis_url="redis://never-asked")).app
+    routes = {(method, route.path_format) for route in app.routes for method in route.methods or ["any"]}
+    routes |= {("POST", path) for path in ROUTES}
+    assert {route for route in routes if route[0] != "OPTIONS"} == NEEDS.keys()
+
+
+@pytest.mark.parametrize(("method", "template"), NEEDS)
+def test_a_route_admits_exactly_its_callers(server, method, template):
+    path, refusals = re.sub(r"\{\w+\}", "absent", template), REFUSALS[NEEDS[method, template]]
+    tokens = {"anyone": None, "server": server.server_token, "admin": server.admin_token, "wrong": "guess"}
+    for caller, token in tokens.items():
+        headers = {"x-allocator-dashboard": "1"} | ({"authorization": f"Bearer {token}"} if token else {})
+        # The body is invalid, so an admitted call changes nothing. Only a plain path takes the short cut.
+        for spelling in (path, f"/{path}/"):
+            status = server.anyone.request(
+                method, server.url + spelling, headers=headers, content="0"
+            ).status_code
+            if refusal := (refusals | {"wrong": 401}).get(caller):
+                assert status == refusal, (caller, spelling)
+            else:
+                assert status in (200, 201, 204, 400, 404), (caller, spelling)
+
+
+def test_no_other_method_opens_a_closed_route(server):
+    for template in {template for (_, template), rank in NEEDS.items() if rank != "anyone"}:
+        for method in ("HEAD", "OPTIONS", "PATCH", "TRACE"):
+            answer = server.anyone.request(method, template.replace("{key}", "absent"))
+            assert answer.status_code in (401, 405), (method, template)
+            assert "access-control-allow-origin" not in answer.headers
+
+
+def test_no_spelling_of_a_path_escapes_the_check_of_its_origin(start_server):
+    server = start_server("--origin", "https://shop.example")
+    for path in ("//v1/beacon", "/v1//beacon", "//ofrep/v1/evaluate/flags", "/v1/assign/", "/v1/%62eacon"):
+        answer = server.anyone.post(
+            server.url + path, headers={"origin": "https://other.example"}, content="0"
+        )
+        assert answer.status_code == 403, path

@@ -1,0 +1,80 @@
+"""Bodies that come in pieces, slowly or never, and values past the limits in docs/http.md."""
+
+import asyncio
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from allocator.model.errors import TooSlow, Unavailable
+from allocator.web import bodies
+from tests.support.trial import TWO, ok, refused
+
+ROUTES = [
+    ("POST /v1/assign", False, bodies.LARGEST_OPEN_BODY),
+    ("POST /v1/beacon", False, bodies.LARGEST_OPEN_BODY),
+    ("POST /ofrep/v1/evaluate/flags", False, bodies.LARGEST_OPEN_BODY),
+    ("POST /session", False, bodies.LARGEST_OPEN_BODY),
+    ("POST /v1/plan", True, bodies.LARGEST_OPEN_BODY),
+    ("PUT /v1/experiments/large", True, bodies.LARGEST_EXPERIMENT),
+    ("POST /v1/events", True, bodies.LARGEST_BATCH_BODY),
+]
+
+
+@pytest.mark.parametrize(("route", "with_token", "limit"), ROUTES)
+def test_a_large_body_is_refused_before_its_end(server, route, with_token, limit):
+    head = f"{route} HTTP/1.1\r\nHost: x\r\nX-Allocator-Dashboard: 1\r\n"
+    head += f"Authorization: Bearer {server.admin_token}\r\n" * with_token
+    announced = f"Content-Length: {limit + 1}\r\n\r\n"
+    endless = f"Transfer-Encoding: chunked\r\n\r\n{2**40:x}\r\n" + " " * (limit + 1)
+    for rest in (announced, "Expect: 100-continue\r\n" + announced, endless):
+        with socket.create_connection(("127.0.0.1", server.port), timeout=20) as connection:
+            connection.sendall((head + rest).encode())
+            assert connection.recv(100).startswith(b"HTTP/1.1 413 ")
+
+
+def read(receive):
+    with ThreadPoolExecutor(1) as pool:  # a browser test may have an event loop running in this thread
+        return pool.submit(asyncio.run, bodies.read_body(receive, None, 2**20)).result()
+
+
+def test_a_trickle_is_cut_off_and_so_is_a_flood(monkeypatch):
+    async def trickle():
+        await asyncio.sleep(0.001)
+        return {"type": "http.request", "body": b" ", "more_body": True}
+
+    with monkeypatch.context() as patch:
+        patch.setattr(bodies, "BODY_SECONDS", 0.05)
+        with pytest.raises(TooSlow):
+            read(trickle)
+    monkeypatch.setattr(bodies, "MOST_BYTES_ARRIVING", 10)
+    with pytest.raises(Unavailable):
+        read(trickle)
+    assert bodies._arriving == 0
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ('"subject": ' + "9" * 5000, "subject"),
+        (f'"subject": "{"x" * 257}"', "subject"),
+        ('"subject": 1, "attributes": {"a": 1e999}', "attributes"),
+        ('"subject": 1, "attributes": ' + json.dumps(dict.fromkeys(range(101))), "attributes"),
+        ('"subject": 1, "attributes": {"a": ' + "[" * 100_000, "attributes"),
+        ('"subject": 1, "epoch": ' + "9" * 30, "epoch"),
+    ],
+    ids=range(6),
+)
+def test_a_value_past_its_limit_is_named(server, fields, named):
+    refused(server.anyone.post("/v1/assign", content=f'{{"experiment": "any", {fields}}}'), 400, named)
+
+
+@pytest.mark.parametrize("depth", [33, 900, 100_000])
+def test_deep_nesting_is_refused(server, key, depth):
+    document = json.dumps({"variants": TWO, "metrics": [{"key": "buy"}], "targeting": 0})
+    rule = '{"not": ' * depth + '{"attribute": "a", "gt": 1}' + "}" * depth
+    payload = '"control", "payload": ' + "[" * depth + "]" * depth
+    for body in (document.replace("0", rule), document.replace('"control"', payload)):
+        refused(server.admin.put(f"/v1/experiments/{key}", content=body), 400, "nest")
+    assert key not in str(ok(server.admin.get("/v1/experiments", params={"after": key[:-1]})))
