@@ -3,6 +3,7 @@ import io
 import json
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import duckdb
@@ -80,10 +81,17 @@ def test_the_documented_sql_joins_every_subject_to_its_variant(mixed, monkeypatc
 
 def test_a_contextual_bandit_agrees_and_has_no_fixed_horizon_test(server, tmp_path, wait_for):
     trial = varied(server, ["control", "green"], policy={"type": "thompson", "by": "device"})
-    for seed in range(2):
-        epoch = trial.status()["epoch"]
-        visit(trial, 500, seed)
-        wait_for(lambda epoch=epoch: trial.status()["epoch"] > epoch)
+    for device, liked in [("phone", "green"), ("@desk", "control")]:
+        subjects = people(300)
+        served = trial.variants(subjects, attributes={"device": device})
+        trial.track_all([one for one, key in zip(subjects, served, strict=True) if key == liked], value=9)
+
+    def learnt():
+        visit(trial, 100)
+        phone, desk = (segment["variants"][1]["weight"] for segment in trial.status()["segments"][:2])
+        return phone > desk
+
+    wait_for(learnt)
     wait_for(lambda: trial.assign(people(1)[0], record=False)["epoch"] == trial.status()["epoch"])
     visit(trial, 300, 2)
     trial.do("stop")
@@ -182,6 +190,22 @@ def test_an_export_that_is_cut_short_is_no_file(server, tmp_path):
         analysed(kept, sidecar)
     with pytest.raises(pd.errors.ParserError):
         pd.read_csv(kept)
+
+
+def test_when_redis_goes_away_no_parquet_file_is_finished(start_redis, start_server, wait_for):
+    redis = start_redis()
+    server = start_server("--redis-url", redis.url)
+    trial = Trial(server, expected_subjects=10**10)  # so many buckets that the export takes minutes
+    trial.assign_all(people(100))
+
+    def calls():
+        return redis.client.info("commandstats").get("cmdstat_hgetall", {}).get("calls", 0)
+
+    with ThreadPoolExecutor(1) as pool:
+        answer = pool.submit(server.admin.get, f"{trial.path}/export?format=parquet")
+        wait_for(lambda: calls() > 20_000)
+        redis.kill()
+        refused(answer.result(), 503, "Redis")
 
 
 def test_a_reader_that_leaves_ends_the_process(server, wait_for):

@@ -55,7 +55,7 @@ def report(evidence: Evidence, status: Status, focus: Focus) -> str:
         _glossary(),
         h("footer.muted", f"Made by Allocator {version('ab-allocator')}"),
     ]
-    plotly = distribution("plotly").locate_file("plotly/package_data/plotly.min.js").read_text("utf-8")
+    plotly = distribution("plotly").locate_file("plotly/package_data/plotly.min.js").read_bytes().decode()
     script = _read(f"{DASHBOARD}/plot.js", f"{OWN}/report.js")
     hashes = (f"'sha256-{b64encode(sha256(one.encode()).digest()).decode()}'" for one in (plotly, script))
     return Template(_read(f"{OWN}/report.html")).substitute(

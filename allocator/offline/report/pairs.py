@@ -27,7 +27,7 @@ View = tuple[int, int, int]  # metric, baseline, variant
 
 def _views(status: Status, first: View) -> list[View]:
     """All, if they fit. Else those against the control, the likeliest best and the primary metric first."""
-    rank = {at: place for place, at in enumerate([0, *likeliest(status)])}
+    rank = {at: place for place, at in enumerate([0, *likeliest(status.metrics[0])])}
     metrics = len(status.metrics)
 
     def priority(view: View) -> tuple[bool, int]:

@@ -9,6 +9,7 @@ from allocator.offline.report.markup import Html, badge, card_head, h, named, te
 from allocator.results.charts.drawing import MOST_DRAWN, colour
 from allocator.results.charts.terms import TERMS
 
+MOST_ROWS = 12
 MOST_SEGMENT_ROWS = 1000
 WIDEST = 3  # times the usual interval: a wider one runs off the end, rather than shrink all the others
 
@@ -110,13 +111,19 @@ def metric_table(metric: MetricResult, primary: bool, level: str) -> Html:
         f"{metric.type.capitalize()} metric; {'lower' if metric.goal == 'decrease' else 'higher'} is better."
     )
     head = _head(metric, level, h("th.number", term("probability_best", "Chance best")))
-    body = h("tbody", [row(at, seen) for at, seen in enumerate(metric.variants)])
-    return h("section.card.flush.metric", card_head(title, note), h("table.variants", head, body))
+
+    def table(shown: list[int]) -> Html:
+        return h("table.variants", head, h("tbody", [row(at, metric.variants[at]) for at in sorted(shown)]))
+
+    order = [0, *likeliest(metric)]
+    first, rest = order[:MOST_ROWS], order[MOST_ROWS:]
+    more = rest and h("details", h("summary", f"The {len(rest)} less likely to be best"), table(rest))
+    return h("section.card.flush.metric", card_head(title, note), table(first), more)
 
 
-def likeliest(status: Status) -> list[int]:
+def likeliest(metric: MetricResult) -> list[int]:
     """The variants after the control, the likeliest best first."""
-    variants = status.metrics[0].variants
+    variants = metric.variants
     return sorted(range(1, len(variants)), key=lambda at: -(variants[at].probability_best or 0))
 
 
@@ -124,7 +131,7 @@ def segments(status: Status, level: str) -> Html | None:
     filled = [segment for segment in status.segments if segment.subjects]
     if not filled:
         return None
-    shown = [0, *sorted(likeliest(status)[: MOST_DRAWN - 1])]
+    shown = [0, *sorted(likeliest(status.metrics[0])[: MOST_DRAWN - 1])]
     metrics = status.metrics[: max(1, MOST_SEGMENT_ROWS // (len(filled) * len(shown)))]
     tables = []
     for number, metric in enumerate(metrics):
