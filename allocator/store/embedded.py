@@ -17,6 +17,7 @@ import redis
 
 from allocator.model.errors import Conflict, Unavailable
 from allocator.store.tether import Tethered
+from allocator.store.torn_file import drop_torn_transaction
 
 OLDEST_MAJOR_VERSION = 7
 LONGEST_SOCKET_PATH = 100  # bytes
@@ -67,6 +68,7 @@ class EmbeddedRedis:
         self.start()
 
     def start(self) -> None:
+        drop_torn_transaction(self._folder)
         self._child = Tethered(self._command, self.log, cwd=self._folder, pass_fds=[self._files_lock])
 
     def stop(self) -> int:

@@ -29,10 +29,15 @@ class Topology:
         self._owners: list[Node | None] = [None] * SLOTS
         self._mapping, self._mapped_at = asyncio.Lock(), -inf
         self._asking: set[asyncio.Task[Any]] = set()
-        self.clustered: bool | None = True if url in members else None
+        self.clustered: bool | None = None
 
     async def discover(self, deadline: float) -> None:
-        self.clustered = (await self._seed.describe(deadline)).info.get("cluster_enabled") == "1"
+        try:
+            self.clustered = (await self._seed.describe(deadline)).info.get("cluster_enabled") == "1"
+        except (exceptions.RedisError, OSError):
+            if self._url not in members:
+                raise
+            self.clustered = True
 
     def owner(self, slot: int) -> Node | None:
         return self._owners[slot] if self.clustered else self._seed

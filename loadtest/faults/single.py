@@ -100,12 +100,14 @@ class Embedded(Single):
         self.until(relieved)
 
     def tear_file(self) -> None:
-        """A power cut in the middle of a write."""
+        """A power cut in the middle of a write. What it left may show only at the restart after next."""
         with frozen(self.redis_process().pid):  # so that the file is not torn already
             self.server.kill()
         with self._append_only_file().open("ab") as file:
             file.write(TORN_TRANSACTION)
         self.server.start()
+        self.advance()
+        self.kill_redis()
 
 
 class External(Single):

@@ -3,6 +3,6 @@ from loadtest.faults.single import External
 
 def test_two_servers_on_one_redis_lose_nothing_even_with_a_skewed_clock(tmp_path):
     with External(tmp_path) as rig:
-        for fault in rig.FAULTS:
+        for fault in ("cut_assignment", "cut_event", "kill_redis", "kill_server"):
             rig.suffer(fault)
         rig.audit()

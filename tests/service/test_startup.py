@@ -15,7 +15,8 @@ PASSWORD = "hunter2/@?#"
 ENCODED = "hunter2%2F%40%3F%23"
 # As docs/durability.md gives it.
 ACL = (
-    "~al:* +@read +@write +@scripting +@connection +time +info +wait +config|get +cluster|slots +cluster|myid"
+    "~al:* +@read +@write +@scripting +@connection -@dangerous "
+    "+time +info +wait +config|get +cluster|slots +cluster|myid"
 )
 
 
