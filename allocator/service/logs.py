@@ -54,4 +54,6 @@ def configure_logging(redis_url: str | None, *tokens: str | None) -> None:
     handler.setFormatter(Formatter(_secrets(redis_url, tokens), as_json=not sys.stderr.isatty()))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
+    # A helper of multiprocessing's would report, not in JSON, that it tidied up after a killed worker.
+    sys.warnoptions.append("ignore:resource_tracker")
     logging.raiseExceptions = False  # a full disk would have it print the record's arguments

@@ -1,7 +1,9 @@
 """One serving process."""
 
 import gc
+import resource
 import socket
+from contextlib import suppress
 
 import uvicorn
 
@@ -12,6 +14,15 @@ from allocator.web.protocol import Protocol
 
 KEEP_ALIVE_SECONDS = 75  # longer than load balancers keep an idle connection, so that they close it first
 DRAIN_SECONDS = 10
+OPEN_FILES = 65_536
+
+
+def _allow_many_connections() -> None:
+    """The usual soft limit of 1,024 files is a few seconds of visitors who keep their connections."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < OPEN_FILES:
+        with suppress(ValueError):  # macOS has a ceiling of its own
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 <= hard < OPEN_FILES else OPEN_FILES, hard))
 
 
 def run_worker(settings: Settings, sock: socket.socket) -> None:
@@ -31,6 +42,7 @@ def run_worker(settings: Settings, sock: socket.socket) -> None:
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=DRAIN_SECONDS,
     )
+    _allow_many_connections()
     is_crawler("")  # compiles its patterns, which would otherwise delay the first request
     # Collections that walk every imported module would set the p99.
     gc.freeze()

@@ -53,7 +53,11 @@ def view(server):
         text = server.admin.get(f"/v1/experiments/{key}/status").text
         status = json.loads(text, parse_float=lambda number: float(f"{float(number):.6g}"))
         seen[key] = one["subjects"], status["metrics"], status["segments"], status["health"]
-        seen[key, "served"] = assign(server, key, [*SHOPPERS, *NEWCOMERS, "account"], record=False)
+        answers = assign(server, key, [*SHOPPERS, *NEWCOMERS, "account"], record=False)
+        # Only a record's epoch is settled: the monitor may open another at any time.
+        seen[key, "served"] = [
+            one | {"epoch": one["reason"] == "returning" and one["epoch"]} for one in answers
+        ]
     return seen
 
 

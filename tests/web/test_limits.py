@@ -4,11 +4,13 @@ import asyncio
 import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
 from allocator.model.errors import TooSlow, Unavailable
 from allocator.web import bodies
+from tests.support.server import ALLOCATOR
 from tests.support.trial import TWO, ok, refused
 
 ROUTES = [
@@ -32,6 +34,15 @@ def test_a_large_body_is_refused_before_its_end(server, route, with_token, limit
         with socket.create_connection(("127.0.0.1", server.port), timeout=20) as connection:
             connection.sendall((head + rest).encode())
             assert connection.recv(100).startswith(b"HTTP/1.1 413 ")
+
+
+def test_a_low_limit_of_open_files_does_not_limit_connections(start_server):
+    server = start_server(program=("sh", "-c", 'ulimit -S -n 100 && exec "$@"', "sh", *ALLOCATOR))
+    with ExitStack() as stack:
+        for _ in range(150):
+            connection = stack.enter_context(socket.create_connection(("127.0.0.1", server.port), timeout=20))
+            connection.sendall(b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n")
+            assert connection.recv(100).startswith(b"HTTP/1.1 200 ")
 
 
 def read(receive):

@@ -13,9 +13,10 @@ from allocator.web.routing import Request, Wired, json_response, spec
 async def alive(services: Wired) -> Response[bytes]:
     """Whether this process answers."""
     try:
-        return json_response(Probe("ok", services.catalog.installation and services.catalog.now()))
+        _ = services.catalog.installation
     except Unavailable:  # this worker has not reached Redis yet, so it has no clock
         return json_response(Probe("ok", None))
+    return json_response(Probe("ok", services.catalog.now()))
 
 
 @get("/readyz", opt=spec(Role.ANYONE, answer=Probe))
