@@ -42,7 +42,7 @@ def tally(
     segments = segments or [EVERYONE]
     shape = (len(epochs.number), len(segments), len(experiment.variants))
     size = int(np.prod(shape))
-    margins = [0, *subjects.segments]
+    margins: list[int | Ints] = [0, *subjects.segments]
     cells = np.concatenate([(subjects.row * shape[1] + at) * shape[2] + subjects.variant for at in margins])
 
     metrics = {}
