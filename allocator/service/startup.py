@@ -60,7 +60,7 @@ async def _check(store: Store, settings: Settings) -> None:
     # After a power cut, Redis starts when we do, and a big append-only file takes minutes.
     while True:
         nodes = await store.redis.describe()
-        if all(node.info.get("loading") != "1" for node in nodes):
+        if not any(node.loading for node in nodes):
             break
         await asyncio.sleep(0.1)
     for node in nodes:

@@ -59,5 +59,9 @@ class Durability:
                 "set `appendonly yes` and `appendfsync always`, or pass --allow-volatile-redis"
             )
 
+    @property
+    def loading(self) -> bool:
+        return self.info.get("loading") == "1"
+
     def objection(self, strict: bool) -> str:
         return self.eviction or self.doubt or (self.weakness if strict else "")

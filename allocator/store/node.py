@@ -19,6 +19,7 @@ PROBE_SECONDS = 0.05  # that a call gives a node which has let an earlier one ti
 REPLICA_WAIT_MS = 1000
 LOOK_SECONDS = 1.0
 CONNECTIONS = 32
+LOADING = "Redis is unavailable: it is loading its data"
 
 BEAT = Script("beat", flags="allow-oom")
 
@@ -87,6 +88,8 @@ class Node:
         """`wrote` is a key that the command may write. With `strict`, the write must outlast a crash."""
         durability, ask = self.durability, [["ASKING"]] * asking
         async with self._connected(deadline) as connection:
+            if durability.loading:  # until it has finished, it says that it has no append-only file
+                raise Refused(LOADING)
             if durability.info.get("role") != "master" and durability.info.get("cluster_enabled") != "1":
                 await connection.disconnect(nowait=True)  # the host name may lead to the primary next time
                 raise Refused("the Redis URL names a replica: give the primary's")
@@ -154,7 +157,7 @@ class Node:
             if not usable or monotonic() >= self._next_look:
                 await self._look(connection)
         except exceptions.BusyLoadingError as error:
-            raise Refused("Redis is unavailable: it is loading its data") from error
+            raise Refused(LOADING) from error
         except exceptions.AuthenticationError as error:
             raise Refused("Redis is unavailable: it does not accept the user and password") from error
         except exceptions.ConnectionError as error:
@@ -168,7 +171,7 @@ class Node:
             me, spans = map(checked, await exchange(connection, ("CLUSTER", "MYID"), ("CLUSTER", "SLOTS")))
             promotable = any(rest for _, _, primary, *rest in spans if primary[2] == me)
         self.durability.update(info, promotable)
-        self._next_look = monotonic() + LOOK_SECONDS
+        self._next_look = -inf if self.durability.loading else monotonic() + LOOK_SECONDS
 
     async def _await_an_answer(self) -> None:
         """Until a frozen node answers again, calls to it fail at once and leave nothing in its buffers."""

@@ -1,5 +1,7 @@
 import asyncio
+import random
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib.resources import files
 
@@ -109,6 +111,21 @@ def test_a_restart_while_idle_costs_no_call_and_shows_in_the_lineage(start_redis
     redis.start()
     assert session.wait(session.redis.run(ADD_HANDLE, [KEY], "field", "b")) == b"ab"
     assert session.redis.lineage(KEY) != before
+
+
+def test_a_redis_that_is_loading_is_not_taken_for_one_without_a_file(start_redis, connect):
+    redis = start_redis(key_load_delay=2000, loading_process_events_interval_bytes=1024)
+    redis.client.mset({number: random.Random(number).randbytes(500) for number in range(400)})
+    redis.client.bgrewriteaof()
+    wait_for(lambda: not redis.client.info("persistence")["aof_rewrite_in_progress"])
+    session, seen = connect(redis.url), set()
+    redis.kill()
+    with ThreadPoolExecutor(1) as pool:
+        started = pool.submit(redis.start)
+        while not started.done():
+            seen.add(session.refusal())
+    assert not any("append-only" in refusal for refusal in seen)
+    assert any("loading" in refusal for refusal in seen)
 
 
 def test_a_replica_that_has_just_come_online_must_confirm(start_redis, connect, monkeypatch):
