@@ -128,7 +128,7 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
     ends_after: Duration | None = None
     archive_after: Duration | None = None
     webhook: Url | Webhook | None = None
-    expected_subjects: Annotated[int, Meta(ge=1, le=10**11)] | None = None
+    expected_subjects: Annotated[int, Meta(ge=1, le=2 * 10**9)] | None = None
 
     @property
     def variant_keys(self) -> list[str]:

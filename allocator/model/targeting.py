@@ -1,7 +1,8 @@
 """Rules on a subject's attributes that decide who may enter an experiment."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Annotated
 
 from msgspec import Meta, field
@@ -10,6 +11,7 @@ from allocator.model.errors import Invalid
 from allocator.model.fields import Document, Name, Scalar
 
 DEEPEST_RULE = 8
+MOST_RULES = 200
 COMPARISONS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 
 Attributes = Mapping[str, Scalar | None]
@@ -22,7 +24,7 @@ def as_text(value: Scalar) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-class Rule(Document):
+class Rule(Document, dict=True):
     """Tests on one `attribute`, which must all hold, or one of `all`, `any` and `not` around other rules."""
 
     attribute: Name | None = None
@@ -51,10 +53,26 @@ class Rule(Document):
             )
         if self._depth() > DEEPEST_RULE:
             raise Invalid(f"`targeting` may nest at most {DEEPEST_RULE} deep")
+        if self._size() > MOST_RULES:
+            raise Invalid(f"`targeting` may have at most {MOST_RULES} rules in all")
+
+    def _inner(self) -> "list[Rule]":
+        return self.all_of or self.any_of or ([self.negated] if self.negated else [])
 
     def _depth(self) -> int:
-        inner = self.all_of or self.any_of or ([self.negated] if self.negated else [])
-        return 1 + max((rule._depth() for rule in inner), default=0)
+        return 1 + max((rule._depth() for rule in self._inner()), default=0)
+
+    def _size(self) -> int:
+        return 1 + sum(rule._size() for rule in self._inner())
+
+    @cached_property
+    def _texts(self) -> frozenset[str]:
+        return frozenset(map(as_text, self.among or ()))
+
+    @cached_property
+    def _bounds(self) -> list[tuple[Callable[[float, float], bool], float]]:
+        given = ((compare, getattr(self, name)) for name, compare in COMPARISONS.items())
+        return [(compare, bound) for compare, bound in given if bound is not None]
 
     def admits(self, attributes: Attributes) -> bool:
         """A missing attribute fails every test."""
@@ -70,12 +88,11 @@ class Rule(Document):
     def _passes(self, text: str) -> bool:
         if self.equals is not None and text != as_text(self.equals):
             return False
-        if self.among is not None and text not in map(as_text, self.among):
+        if self.among is not None and text not in self._texts:
             return False
         if self.prefix is not None and not text.startswith(self.prefix):
             return False
-        bounds = ((compare, getattr(self, name)) for name, compare in COMPARISONS.items())
         try:
-            return all(compare(float(text), bound) for compare, bound in bounds if bound is not None)
+            return all(compare(float(text), bound) for compare, bound in self._bounds)
         except ValueError:
             return False

@@ -17,6 +17,8 @@ from allocator.service.live import Live
 from allocator.service.registry import Registry, with_state
 from allocator.store.keys import buckets_for
 
+MOST_EXPERIMENTS = 5000  # that are not archived
+
 
 def _bare(document: Experiment) -> Experiment:
     return replace(document, key=None, state=None, winner=None, traffic=None)
@@ -72,6 +74,8 @@ class Definitions:
     async def _created(self, key: str, document: Experiment, spans: list[Span]) -> Run:
         if document.state not in (None, "running", "paused") or document.winner is not None:
             raise Invalid("the `state` of a new experiment is running or paused, and it has no `winner`")
+        if sum(live.run.state != "archived" for live in self._catalog.runs.values()) >= MOST_EXPERIMENTS:
+            raise Conflict(f"there are {MOST_EXPERIMENTS:,} experiments already: archive or delete some")
         now = self._catalog.now()
         return Run(
             key=key,

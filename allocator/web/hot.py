@@ -1,12 +1,13 @@
 """Assignments and events, for both ways in: front.py (any request) and protocol.py (usual ones)."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from msgspec import json
+from msgspec import Raw, json
 
-from allocator.model.errors import AllocatorError, Forbidden, NotFound, TooLarge
+from allocator.model.errors import AllocatorError, Forbidden, Invalid, NotFound, TooLarge
 from allocator.model.messages import (
     LARGEST_BATCH,
     LARGEST_OPEN_BATCH,
@@ -26,6 +27,7 @@ from allocator.web.problems import problem
 from allocator.web.rate_limit import Peer
 from allocator.web.routing import spec
 
+COUNT_FIRST_BYTES = 2**21  # a body this large is counted before its items are built
 JSON: Headers = ((b"content-type", b"application/json"),)
 
 SPECS = {
@@ -39,6 +41,7 @@ SPECS = {
 }
 
 _one, _many, _events = (json.Decoder(described["body"]) for described in SPECS.values())
+_undecoded = json.Decoder(list[Raw])
 _encode = json.Encoder().encode
 
 Send = Callable[[int, Headers, bytes], None]
@@ -66,11 +69,22 @@ def send_problem(error: Exception, cors: Headers, send: Send) -> int:
     return status
 
 
-def _check_size(items: list[Any], caller: Caller) -> None:
-    if len(items) > LARGEST_BATCH:
+def _check_size(size: int, caller: Caller) -> None:
+    if size > LARGEST_BATCH:
         raise TooLarge(f"a batch holds at most {LARGEST_BATCH:,} items")
-    if len(items) > LARGEST_OPEN_BATCH and not caller.role:
+    if size > LARGEST_OPEN_BATCH and not caller.role:
         raise Forbidden(f"a batch of over {LARGEST_OPEN_BATCH} items needs the server token")
+
+
+def _items(body: bytes, decoder: json.Decoder[Any], caller: Caller) -> list[Any]:
+    if len(body) > COUNT_FIRST_BYTES:
+        with suppress(Invalid):  # the full decoding says it better
+            _check_size(len(decode(body, _undecoded)), caller)
+    items = decode(body, decoder)
+    if not isinstance(items, list):
+        return [items]
+    _check_size(len(items), caller)
+    return items
 
 
 class Timing:
@@ -105,9 +119,7 @@ class Exchange:
             self._succeed(outcome)
 
     def assign_batch(self, body: bytes) -> None:
-        requests = decode(body, _many)
-        _check_size(requests, self.caller)
-        self.services.assigner.assign(requests, self.caller, self._assigned_batch)
+        self.services.assigner.assign(_items(body, _many, self.caller), self.caller, self._assigned_batch)
 
     def _assigned_batch(self, outcomes: list[Outcome] | Exception) -> None:
         if not isinstance(outcomes, list):
@@ -118,12 +130,7 @@ class Exchange:
             self._succeed(outcomes)
 
     def events(self, body: bytes) -> None:
-        events = decode(body, _events)
-        if isinstance(events, list):
-            _check_size(events, self.caller)
-        else:
-            events = [events]
-        self.services.recorder.record(events, self.caller, self._recorded)
+        self.services.recorder.record(_items(body, _events, self.caller), self.caller, self._recorded)
 
     def _recorded(self, outcomes: list[int] | Exception) -> None:
         if not isinstance(outcomes, list):

@@ -33,3 +33,8 @@ def test_rules(rule, attributes, admitted):
 def test_a_rule_has_exactly_one_form(rule):
     with pytest.raises(msgspec.ValidationError):
         msgspec.convert(rule, Rule)
+
+
+def test_too_many_rules_are_refused():
+    with pytest.raises(msgspec.ValidationError, match="200 rules"):
+        msgspec.convert({"any": [{"all": [ADULT] * 100}] * 2}, Rule)

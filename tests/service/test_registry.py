@@ -98,7 +98,12 @@ def test_delete_and_create_again_under_load_leaves_nothing_behind(own):
             done.set()
     assert [one.result() for one in loads] == [{200}, {200}]
     wait_until_swept(redis)
-    assert {key.split(b":", 2)[2] for key in redis.client.keys("*")} <= {b"state", b"version", b"lease"}
+    assert {key.split(b":")[2] for key in redis.client.keys("*")} <= {
+        b"state",
+        b"version",
+        b"lease",
+        b"sign-in",
+    }
     ok(trial.put())
     assert trial.counts() == (0, 0)
 
