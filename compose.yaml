@@ -22,7 +22,7 @@ services:
     image: redis:8
     restart: unless-stopped
     command: >-
-      redis-server --appendonly yes --appendfsync always --save ""
+      redis-server --appendonly yes --appendfsync always --aof-load-truncated no --save ""
       --maxmemory-policy noeviction --hash-max-listpack-entries 512
     volumes:
       - redis-data:/data
