@@ -27,10 +27,11 @@ def held(redis):
 
 def test_unknown_names_add_no_memory_and_no_labels(own):
     redis, server = own
-    trial, connection = Trial(server), HTTPConnection("127.0.0.1", server.port)
+    trial, connections = Trial(server), [HTTPConnection("127.0.0.1", server.port) for _ in range(50)]
     trial.assign("known")
 
     def call(count):
+        """Fifty at a time, so that they share calls to Redis."""
         for number, name in enumerate(people(count)):
             subject = name * 12
             path, body = [
@@ -40,15 +41,23 @@ def test_unknown_names_add_no_memory_and_no_labels(own):
                 (f"/ofrep/v1/evaluate/flags/{name}", {"context": {"targetingKey": subject}}),
                 (f"/{name}", {}),
             ][number % 5]
-            connection.request("POST", path, dumps(body), {"user-agent": subject})
-            answer = connection.getresponse()
-            assert (answer.status, bool(answer.read())) == (200 if path == "/v1/events" else 404, True)
+            connections[number % 50].request("POST", path, dumps(body), {"user-agent": subject})
+            if number % 50 == 49:
+                answers = [connection.getresponse() for connection in connections]
+                assert [answer.status for answer in answers if answer.read()] == [
+                    404,
+                    200,
+                    200,
+                    404,
+                    404,
+                ] * 10
         return scrape(server).keys(), redis.dbsize(), held(redis), server.workers()[0].memory_info().rss
 
     scrape(server)
     series, keys, stored, resident = call(2000)  # fills the caches, which are bounded
     after = call(10_000)
-    connection.close()
+    for connection in connections:
+        connection.close()
     assert after[:2] == (series, keys)
     assert after[2] < stored + MIB / 4
     assert after[3] < resident + 4 * MIB

@@ -8,10 +8,10 @@ in the least unusual, is given to uvicorn untouched.
 import asyncio
 from functools import lru_cache
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from allocator.web.gate import Headers
 from allocator.web.hot import ROUTES, HotRoutes, Route, Sender
@@ -20,6 +20,7 @@ SHORT_CUT_BYTES = 2**14  # for the head, and for the body
 LARGEST_HEAD = 2**16
 WATCH_SECONDS = 5
 HEAD_SECONDS = 15
+UNREAD_SECONDS = 30
 
 _REQUEST_LINES = {f"POST {path} HTTP/1.1".encode(): route for path, route in ROUTES.items()}
 _UNUSUAL = {b"transfer-encoding", b"expect", b"upgrade"}
@@ -64,14 +65,23 @@ class Protocol(HttpToolsProtocol):
         self._hot: HotRoutes = self.config.app.hot  # type: ignore[union-attr]
         self._held = b""  # the start of a request, or what came while one was being answered
         self._answering = self._closing = False
+        self._running: RequestResponseCycle | None = None
         self._parsing = False  # whether uvicorn is in the middle of a request
         self._head_bytes: int | None = None  # how much of a head uvicorn has had, while it is in one
         self._idle = 0  # seconds since the last request began, roughly
+        self._unsent = self._unread = 0  # bytes waiting for the client, and for how long it has taken none
         self._watcher = self.loop.call_later(WATCH_SECONDS, self._watch)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._watcher.cancel()
+        if self._running:  # of pipelined requests uvicorn tells only the last, and this one would write on
+            self._running.disconnected = True
+            self._running.message_event.set()
         super().connection_lost(exc)
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._running = cycle
+        super()._start_asgi_task(cycle, app)
 
     def data_received(self, data: bytes) -> None:
         if self._held:
@@ -131,13 +141,16 @@ class Protocol(HttpToolsProtocol):
         super().on_message_complete()
 
     def _watch(self) -> None:
-        """Close a connection that is idle, or slow to send a request. One timer serves all its requests."""
+        """End a connection that is idle, or slow to send or to read. One timer serves all its requests."""
+        self._watcher = self.loop.call_later(WATCH_SECONDS, self._watch)
+        before, self._unsent = self._unsent, self.transport.get_write_buffer_size()
+        self._unread = self._unread + WATCH_SECONDS if 0 < before == self._unsent else 0
         busy = self._answering or not (self.cycle is None or self.cycle.response_complete)
         self._idle = 0 if busy else self._idle + WATCH_SECONDS
-        if self._idle > (HEAD_SECONDS if self._held or self._parsing else self.timeout_keep_alive):
+        if self._unread >= UNREAD_SECONDS:
+            self.transport.abort()  # `close` would wait for the client to read
+        elif self._idle > (HEAD_SECONDS if self._held or self._parsing else self.timeout_keep_alive):
             self.transport.close()
-        else:
-            self._watcher = self.loop.call_later(WATCH_SECONDS, self._watch)
 
     def shutdown(self) -> None:
         self._closing = True

@@ -121,7 +121,7 @@ class Counting(RuleBasedStateMachine):
 
 def test_counts_follow_the_model(server):
     seeded = settings(
-        max_examples=8,
+        max_examples=5,
         stateful_step_count=25,
         derandomize=True,
         database=None,

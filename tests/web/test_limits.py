@@ -3,6 +3,8 @@
 import asyncio
 import json
 import socket
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -11,7 +13,8 @@ import pytest
 from allocator.model.errors import TooSlow, Unavailable
 from allocator.web import bodies
 from tests.support.server import ALLOCATOR
-from tests.support.trial import TWO, ok, refused
+from tests.support.trial import TWO, Trial, ok, refused
+from tests.support.waiting import wait_for
 
 ROUTES = [
     ("POST /v1/assign", False, bodies.LARGEST_OPEN_BODY),
@@ -22,6 +25,13 @@ ROUTES = [
     ("PUT /v1/experiments/large", True, bodies.LARGEST_EXPERIMENT),
     ("POST /v1/events", True, bodies.LARGEST_BATCH_BODY),
 ]
+
+IMPATIENT = """
+from allocator.cli.main import main
+from allocator.web import protocol
+protocol.WATCH_SECONDS, protocol.UNREAD_SECONDS, protocol.HEAD_SECONDS = 0.1, 2, 1
+main()
+"""
 
 
 @pytest.mark.parametrize(("route", "with_token", "limit"), ROUTES)
@@ -43,6 +53,32 @@ def test_a_low_limit_of_open_files_does_not_limit_connections(start_server):
             connection = stack.enter_context(socket.create_connection(("127.0.0.1", server.port), timeout=20))
             connection.sendall(b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n")
             assert connection.recv(100).startswith(b"HTTP/1.1 200 ")
+
+
+def test_a_client_that_stops_sending_or_reading_is_dropped_and_a_slow_one_is_not(start_server):
+    server = start_server(program=(sys.executable, "-c", IMPATIENT))
+    trial = Trial(server, variants=[{"key": key, "payload": "x" * 16_000} for key in "ab"])
+    body = json.dumps([{"experiment": trial.key, "subject": 1}] * 1000)  # its answer has 16 MB
+    head = f"POST /v1/assign/batch HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {server.server_token}\r\n"
+    request = f"{head}Content-Length: {len(body)}\r\n\r\n{body}"
+    last = request.replace("Host", "Connection: close\r\nHost")
+
+    def connect(text):
+        connection = stack.enter_context(socket.create_connection(("127.0.0.1", server.port), timeout=20))
+        connection.sendall(text.encode())
+        return connection
+
+    with ExitStack() as stack:
+        stalled = {connect(text).getsockname() for text in (request, request * 3, last, head)}
+        slow, received = connect(last), 0
+        while piece := slow.recv(2**17):
+            received += len(piece)
+            time.sleep(len(piece) / 5e6)
+        assert received > 16_000_000
+        [worker] = server.workers()
+        wait_for(lambda: stalled.isdisjoint(connection.raddr for connection in worker.net_connections("tcp")))
+    ok(server.anyone.get("/readyz"))
+    assert '"error"' not in server.log
 
 
 def read(receive):
