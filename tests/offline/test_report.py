@@ -89,6 +89,7 @@ def test_past_its_limit_a_report_keeps_the_best_and_the_pair_asked_for(monkeypat
         *(f"v{at:02} against control" for at in (9, 10, 11)),
         "v02 against v05",
     ]
+    assert "<option>v11 against control</option>" in report(evidence, found, Focus())
     assert "holds 4 of the 66 comparisons" in html
     assert f"<strong>{104 / 110 - 1:+.1%}</strong>" in html
 

@@ -80,19 +80,22 @@ def test_the_documented_sql_joins_every_subject_to_its_variant(mixed, monkeypatc
 
 
 def test_a_contextual_bandit_agrees_and_has_no_fixed_horizon_test(server, tmp_path, wait_for):
-    trial = varied(server, ["control", "green"], policy={"type": "thompson", "by": "device"})
-    for device, liked in [("phone", "green"), ("@desk", "control")]:
-        subjects = people(300)
-        served = trial.variants(subjects, attributes={"device": device})
-        trial.track_all([one for one, key in zip(subjects, served, strict=True) if key == liked], value=9)
+    policy = {"type": "thompson", "by": "device"}
+    trial, liked = varied(server, ["control", "green"], policy=policy), {"phone": "green", "@desk": "control"}
 
-    def learnt():
-        visit(trial, 100)
-        phone, desk = (segment["variants"][1]["weight"] for segment in trial.status()["segments"][:2])
-        return phone > desk
+    def reweigh(floor):
+        ok(trial.put(policy=policy | {"floor": floor}))  # a new policy's weights are worked out at once
+        wait_for(lambda: trial.assign(people(1)[0], record=False)["epoch"] == trial.status()["epoch"])
 
-    wait_for(learnt)
-    wait_for(lambda: trial.assign(people(1)[0], record=False)["epoch"] == trial.status()["epoch"])
+    visit(trial, 30)
+    reweigh(0.2)
+    devices = dict(zip(people(600), list(liked) * 300, strict=True))
+    requests = [
+        {"experiment": trial.key, "subject": one, "attributes": {"device": devices[one]}} for one in devices
+    ]
+    served = zip(devices, ok(server.backend.post("/v1/assign/batch", json=requests)), strict=True)
+    trial.track_all([one for one, answer in served if answer["variant"] == liked[devices[one]]], value=9)
+    reweigh(0.1)
     visit(trial, 300, 2)
     trial.do("stop")
     rows, sidecar = save(trial, tmp_path / "rows.csv")

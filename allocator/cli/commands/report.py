@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 )
 @click.option("--metric", help="The metric that the report opens on.  [default: the primary one]")
 @click.option("--baseline", help="The variant to compare with.  [default: the control]")
-@click.option("--variant", help="The variant that the report opens on.  [default: the second]")
+@click.option("--variant", help="The variant that the report opens on.  [default: the leader]")
 @with_client
 def report(client: Client, key: str, output: Path | None, **focus: str | None) -> None:
     """Save an experiment's results as one HTML file, to share."""

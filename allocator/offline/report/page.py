@@ -4,6 +4,7 @@ from base64 import b64encode
 from hashlib import sha256
 from importlib.metadata import distribution, version
 from importlib.resources import files
+from pathlib import Path
 from string import Template
 
 from msgspec import json
@@ -39,6 +40,10 @@ def _glossary() -> Html:
 
 def report(evidence: Evidence, status: Status, focus: Focus) -> str:
     level = f"{100 * (1 - evidence.experiment.analysis.alpha):.6g}%"
+    if focus.baseline is None and focus.variant is None:
+        keys, named = evidence.experiment.variant_keys, status.decision.variant
+        foremost = named if named in keys[1:] else keys[tables.likeliest(status.metrics[0])[0]]
+        focus = Focus(focus.metric, variant=foremost)
     closer, charts = explorer(evidence, status, choose(evidence.experiment, focus), level)
     health, worrying = (
         summary.health(status),
@@ -55,7 +60,8 @@ def report(evidence: Evidence, status: Status, focus: Focus) -> str:
         _glossary(),
         h("footer.muted", f"Made by Allocator {version('ab-allocator')}"),
     ]
-    plotly = distribution("plotly").locate_file("plotly/package_data/plotly.min.js").read_bytes().decode()
+    library = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
+    plotly = Path(str(library)).read_text("utf-8")
     script = _read(f"{DASHBOARD}/plot.js", f"{OWN}/report.js")
     hashes = (f"'sha256-{b64encode(sha256(one.encode()).digest()).decode()}'" for one in (plotly, script))
     return Template(_read(f"{OWN}/report.html")).substitute(
