@@ -6,12 +6,12 @@ from msgspec import Struct
 
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment
-from allocator.model.fields import Document, Key, Name
+from allocator.model.fields import Key, Name
 from allocator.model.metric import Metric
 from allocator.model.status import Interval
 
 
-class Focus(Document, frozen=True):
+class Focus(Struct, frozen=True, forbid_unknown_fields=True):
     """A metric and a pair of variants. By default: the primary metric, and the control against the next."""
 
     metric: Key | None = None

@@ -1,19 +1,51 @@
 """The dashboard in Chromium. A console error, or a request to another origin, fails any test here."""
 
 import re
+import socket
 import time
+from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
+from allocator.store.tether import Tethered
 from tests.support.browser import browser, new_page  # noqa: F401
+from tests.support.redis_servers import free_port
 from tests.support.trial import Trial, ok, people, stamp
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.extra
 expect.set_options(timeout=20_000)
 
 NAMES = ["Größe é", "対照群" * 21, "🎉 مرحبا", "<script>alert(1)</script>", "<b>%{x}</b> &amp; $5$", "W" * 64]
+
+NGINX = """
+daemon off; master_process off; pid nginx.pid; events {}
+http {
+  access_log off;
+  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+  server { listen 127.0.0.1:%d; location /ab/ { proxy_pass %s/; } }
+}
+"""
+
+
+@pytest.fixture
+def proxied(server, tmp_path):
+    """The server under a sub-path of an nginx that has its default buffering."""
+    port = free_port()
+    (tmp_path / "nginx.conf").write_text(NGINX % (port, server.url))
+    nginx = Tethered(
+        ["nginx", "-p", str(tmp_path), "-c", "nginx.conf", "-e", "stderr"], tmp_path / "nginx.log"
+    )
+
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    wait_for(listening)
+    yield SimpleNamespace(url=f"http://127.0.0.1:{port}/ab", admin_token=server.admin_token)
+    nginx.stop()
 
 
 @pytest.fixture
@@ -102,7 +134,7 @@ def test_from_the_printed_link_to_a_shipped_winner(start_server, visit):
     expect(page.get_by_role("heading", name="treatment won")).to_be_visible()
 
 
-def test_an_update_keeps_zoom_scroll_and_focus(server, visit):
+def test_behind_nginx_an_update_keeps_zoom_scroll_and_focus(server, proxied, visit):
     trial = Trial(server)
 
     def arrive():
@@ -111,7 +143,9 @@ def test_an_update_keeps_zoom_scroll_and_focus(server, visit):
         trial.track_all(subjects[::4])
 
     arrive()
-    page = visit(server, f"experiments/{trial.key}")
+    page = visit(proxied, f"experiments/{trial.key}")
+    expect(page.locator(".snippet")).to_contain_text(f"{proxied.url}/allocator.js")
+    assert [cookie["path"] for cookie in page.context.cookies()] == ["/ab"]
     plot = page.locator('[data-chart="posteriors"] .plot')
     plot.scroll_into_view_if_needed()
     area = plot.locator(".nsewdrag")
@@ -226,6 +260,11 @@ def test_pause_resume_ramp_stop_archive_and_delete(server, visit):
     page.get_by_label("Percent of eligible visitors").fill("7")
     press(page, "Set traffic")
     expect(page.locator(".verdict")).to_contain_text("7%")
+    for link, name in (("Download the report", "html"), ("Export subjects as CSV", "csv")):
+        press(page, "More")
+        with page.expect_download() as download:
+            page.get_by_role("link", name=link).click()
+        assert (download.value.suggested_filename, download.value.failure()) == (f"{trial.key}.{name}", None)
     press(page, "More", "Stop and ship…")
     page.get_by_label("Serve to everyone").select_option("green")
     expect(page.get_by_role("dialog")).to_contain_text("The verdict is not to ship")

@@ -105,10 +105,8 @@ def lift_cumulative(view: View, lift: Lift | None) -> Chart:
             hovertemplate=hover,
         ),
     ]
-    caption = (
-        f"{view.pair}: median {lift.median:+,.1%}, and a {100 * (1 - alpha):g}% chance of "
-        f"{lift.low:+,.1%} to {lift.high:+,.1%}."
-    )
+    low, median, high = (f"{one:+,.1%}".replace("-", "−") for one in (lift.low, lift.median, lift.high))
+    caption = f"{view.pair}: median {median}, and a {100 * (1 - alpha):g}% chance of {low} to {high}."
     chances = {"tickformat": ".0%", "range": [0, 1.03], "dtick": 0.25}
     figure = view.figure(data, LIFT_AXIS, chances, shapes=[zero_line("x")])
     return chart("lift_cumulative", title, caption, figure=figure)

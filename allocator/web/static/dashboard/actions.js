@@ -8,7 +8,6 @@ import { choices, isOver, select, toast } from "./parts.js";
 async function post(view, action, done, body) {
   await request("POST", `${view.path}/${action}`, body);
   toast(done);
-  await view.reload();
 }
 
 export function stopDialog(view) {
@@ -22,7 +21,10 @@ export function stopDialog(view) {
   function pick(key) {
     winner = key;
     const supported = key === keys[0] || key === advised;
-    fill(caution, !supported && "The verdict is not to ship this variant, so it may be no better than the control.");
+    fill(
+      caution,
+      !supported && "The verdict is not to ship this variant, so it may be no better than the control.",
+    );
   }
 
   pick(winner);
@@ -31,7 +33,11 @@ export function stopDialog(view) {
     body: [
       h("label.field", h("span", "Serve to everyone"), select(choices(keys), winner, pick)),
       caution,
-      !over && h("p.muted", "Stopping is final: counting ends and cannot resume. You can still change what is served."),
+      !over &&
+        h(
+          "p.muted",
+          "Stopping is final: counting ends and cannot resume. You can still change what is served.",
+        ),
     ],
     label: over ? "Serve it" : "Stop and ship",
     act: () => post(view, "stop", `Serving ${winner} to everyone`, { winner }),
@@ -56,7 +62,6 @@ function rampDialog(view) {
       const { experiment, etag } = await readExperiment(view.key);
       await writeExperiment(view.key, { ...experiment, traffic: +(box.value / 100).toPrecision(12) }, etag);
       toast(`Traffic is ${box.value}%`);
-      await view.reload();
     },
   });
 }
@@ -64,7 +69,10 @@ function rampDialog(view) {
 const archiveDialog = (view) =>
   confirmAction({
     title: `Archive ${view.key}?`,
-    body: h("p.muted", "Its record of each subject is erased for good. Results stay, and so does what is served."),
+    body: h(
+      "p.muted",
+      "Its record of each subject is erased for good. Results stay, and so does what is served.",
+    ),
     label: "Archive",
     danger: true,
     act: () => post(view, "archive", "Archived"),
@@ -96,17 +104,26 @@ export function actions(view) {
     button(text, () => post(view, action, done).catch((error) => toast(error.message)));
   return h(
     ".buttons",
-    state === "running" && direct("Pause", "pause", "Paused: nobody new is enrolled"),
-    state === "paused" && direct("Resume", "resume", "Resumed"),
-    !isOver(state) && button("Ramp", rampDialog),
+    // In a group of their own, so that an open menu keeps its place when the state changes.
+    h(
+      "span",
+      state === "running" && direct("Pause", "pause", "Paused: nobody new is enrolled"),
+      state === "paused" && direct("Resume", "resume", "Resumed"),
+      !isOver(state) && button("Ramp", rampDialog),
+    ),
     h("a.button", { href: `#/experiments/${view.key}/edit` }, "Edit"),
     h("button.opens", { popovertarget: "menu" }, "More"),
     h(
       ".menu",
       { id: "menu", popover: true, onclick: () => document.getElementById("menu").hidePopover() },
       button(isOver(state) ? "Serve another variant…" : "Stop and ship…", stopDialog),
-      h("a", { href: `${view.path}/report`, download: `${view.key}.html` }, "Download the report"),
-      state !== "archived" && h("a", { href: `${view.path}/export?format=csv`, download: true }, "Export subjects as CSV"),
+      h(
+        "a",
+        { href: `${view.path}/report?${new URLSearchParams(view.focus)}`, download: true },
+        "Download the report",
+      ),
+      state !== "archived" &&
+        h("a", { href: `${view.path}/export?format=csv`, download: true }, "Export subjects as CSV"),
       state === "stopped" && button("Archive…", archiveDialog),
       h("button.bad", { onclick: () => deleteDialog(view) }, "Delete…"),
     ),

@@ -5,7 +5,9 @@ export const experimentPath = (key) => `v1/experiments/${encodeURIComponent(key)
 // A payload may hold a whole number that JavaScript would round, and saving must not change it.
 export const parseExactly = (text) =>
   JSON.parse(text, (_, value, { source } = {}) =>
-    typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source) ? JSON.rawJSON(source) : value,
+    typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source)
+      ? JSON.rawJSON(source)
+      : value,
   );
 
 // `needed` is set by the page. It resolves once the operator has signed in again.
@@ -42,7 +44,7 @@ export const writeExperiment = (key, experiment, etag) =>
 
 export async function listExperiments() {
   const found = [];
-  for (let after = ""; after !== null; ) {
+  for (let after = ""; after !== null;) {
     const page = await get(`v1/experiments?limit=1000&after=${after}`);
     found.push(...page.experiments);
     after = page.next;

@@ -90,7 +90,11 @@ function chartCard(name, signal) {
     patch(head, h("h3", chart.title), h("p.muted", chart.explanation));
     patch(
       foot,
-      chart.legend.length > 0 && h(".legend", chart.legend.map(([text, colour]) => swatch(cssColour(colour), text))),
+      chart.legend.length > 0 &&
+        h(
+          ".legend",
+          chart.legend.map(([text, colour]) => swatch(cssColour(colour), text)),
+        ),
       chart.caption && h("p", chart.caption),
     );
     plot.ariaLabel = `${chart.title}. ${chart.caption}`;

@@ -20,13 +20,17 @@ function heading(view) {
     h(
       "div",
       h("a.back", { href: "#/" }, "Experiments"),
-      h(".title", h("h1", key), stateBadge(status.state)),
       h(
-        "p.muted.summary",
-        experiment.description && h("bdi", experiment.description),
-        h("span", POLICIES[status.policy]),
-        h(connected ? "span.live" : "span", connected ? "Live" : "Not live"),
+        ".title",
+        h("h1", key),
+        h(
+          ".chips",
+          stateBadge(status.state),
+          h("span", POLICIES[status.policy]),
+          connected && h("span.live", "Live"),
+        ),
       ),
+      h("p.muted.summary", h("bdi", experiment.description)),
     ),
     actions(view),
   ];
@@ -59,7 +63,8 @@ export async function experimentPage({ element, signal, fail, key, query }) {
   document.title = `${key} · Allocator`;
   const path = experimentPath(key);
   const focus = Object.fromEntries(["metric", "baseline", "variant"].map((name) => [name, query.get(name)]));
-  const view = { key, path, focus, connected: true, set, choose, reload };
+  const view = { key, path, focus, connected: true, set, choose };
+  let reloads = 0;
   const parts = new Map();
   const part = (selector, show) => {
     parts.set(show, h(selector));
@@ -68,6 +73,7 @@ export async function experimentPage({ element, signal, fail, key, query }) {
 
   function set(changed) {
     settle(Object.assign(view, changed));
+    element.classList.toggle("unstarted", !view.status.subjects);
     for (const [show, where] of parts) patch(where, show(view));
   }
 
@@ -79,13 +85,20 @@ export async function experimentPage({ element, signal, fail, key, query }) {
     reconnect();
   }
 
+  // All but the status, which comes by the stream and must not be overtaken by an older one.
   async function reload() {
+    const turn = ++reloads;
     const { experiment } = await readExperiment(key);
-    const [status, log, preview] = await Promise.all(["status", "log", "preview"].map((name) => get(`${path}/${name}`)));
-    set({ experiment, status, log, previewKey: preview.preview_key });
+    const [log, preview] = await Promise.all([get(`${path}/log`), get(`${path}/preview`)]);
+    if (turn === reloads) set({ experiment, log, previewKey: preview.preview_key });
   }
 
-  await reload();
+  async function load() {
+    view.status = await get(`${path}/status`);
+    await reload();
+  }
+
+  await load();
   if (signal.aborted) return;
   const charts = chartGrid(signal);
   const lost = h("p.lost", { role: "status" });
@@ -110,7 +123,7 @@ export async function experimentPage({ element, signal, fail, key, query }) {
     signal: AbortSignal.any([signal, deleted.signal]),
     url: () => `${path}/stream?charts=true&${new URLSearchParams(focus)}`,
     prepare: () =>
-      reload().catch((error) => {
+      load().catch((error) => {
         if (error.status === 404) {
           deleted.abort();
           fail(error);

@@ -15,7 +15,10 @@ let ids = 0;
 
 function seconds(duration) {
   const parts = ISO.exec(duration)?.slice(1) ?? [];
-  return [7 * UNITS.day, ...Object.values(UNITS)].reduce((sum, length, at) => sum + length * (parts[at] ?? 0), 0);
+  return [7 * UNITS.day, ...Object.values(UNITS)].reduce(
+    (sum, length, at) => sum + length * (parts[at] ?? 0),
+    0,
+  );
 }
 
 // `path` is where the object is in the document, as the server's errors spell it.
@@ -50,7 +53,13 @@ export function fieldsOf(object, path, { disabled: allDisabled = false } = {}) {
     return (name, label, options = {}) => {
       const value = object[name] == null ? "" : +(scale * object[name]).toPrecision(13);
       const input = h("input", { type: "number", step: "any", value });
-      return field(name, label, input, () => (input.value ? +(input.value / scale).toPrecision(13) : undefined), options);
+      return field(
+        name,
+        label,
+        input,
+        () => (input.value ? +(input.value / scale).toPrecision(13) : undefined),
+        options,
+      );
     };
   }
 
@@ -59,7 +68,9 @@ export function fieldsOf(object, path, { disabled: allDisabled = false } = {}) {
     percent: (name, label, options) => numeric(100)(name, `${label} (%)`, { min: 0, ...options }),
 
     text(name, label, { lines, ...options } = {}) {
-      const input = lines ? h("textarea", { rows: lines }) : h("input", { autocomplete: "off", autocapitalize: "off" });
+      const input = lines
+        ? h("textarea", { rows: lines })
+        : h("input", { autocomplete: "off", autocapitalize: "off" });
       input.value = object[name] ?? "";
       input.dir = "auto";
       return field(name, label, input, () => input.value.trim() || undefined, options);
@@ -80,8 +91,14 @@ export function fieldsOf(object, path, { disabled: allDisabled = false } = {}) {
       const fitting = Object.keys(UNITS).find((unit) => total % UNITS[unit] === 0) ?? "second";
       const amount = h("input", { type: "number", step: "any", min: 0, value: total / UNITS[fitting] || "" });
       const units = Object.keys(UNITS);
-      const unit = select(units.map((one) => [one, `${one}s`]), fitting, () => {}, { "aria-label": `${label}, unit` });
-      const read = () => (amount.value ? WRITTEN[units[unit.selectedIndex]].replace("#", +amount.value) : undefined);
+      const unit = select(
+        units.map((one) => [one, `${one}s`]),
+        fitting,
+        () => {},
+        { "aria-label": `${label}, unit` },
+      );
+      const read = () =>
+        amount.value ? WRITTEN[units[unit.selectedIndex]].replace("#", +amount.value) : undefined;
       return field(name, label, h(".joined", amount, unit), read, options);
     },
 
@@ -89,7 +106,8 @@ export function fieldsOf(object, path, { disabled: allDisabled = false } = {}) {
       if (!unfinished.has(object)) unfinished.set(object, {});
       const typed = unfinished.get(object);
       const input = h("textarea.code", { rows: lines, spellcheck: "false" });
-      input.value = typed[name] ?? (object[name] == null ? "" : JSON.stringify(object[name], null, lines > 1 ? 2 : 0));
+      input.value =
+        typed[name] ?? (object[name] == null ? "" : JSON.stringify(object[name], null, lines > 1 ? 2 : 0));
 
       function read() {
         input.setCustomValidity("");
@@ -97,7 +115,9 @@ export function fieldsOf(object, path, { disabled: allDisabled = false } = {}) {
         try {
           return input.value.trim() ? parseExactly(input.value) : undefined;
         } catch {
-          input.setCustomValidity('This is not JSON. Text and names go in double quotes, as in {"colour": "green"}.');
+          input.setCustomValidity(
+            'This is not JSON. Text and names go in double quotes, as in {"colour": "green"}.',
+          );
           typed[name] = input.value;
           return object[name];
         }

@@ -2,14 +2,34 @@
 
 import { h } from "./dom.js";
 import { fieldsOf } from "./fields.js";
-import { choices, colourOf } from "./parts.js";
+import { colourOf } from "./parts.js";
 
-export const KEY = { required: "", maxlength: 64, pattern: "[A-Za-z0-9][A-Za-z0-9_.\\-]*", title: "Use letters, digits, _ . and -, starting with a letter or digit." };
+export const KEY = {
+  required: "",
+  maxlength: 64,
+  pattern: "[A-Za-z0-9][A-Za-z0-9_.\\-]*",
+  title: "Use letters, digits, _ . and -, starting with a letter or digit.",
+};
 
-const TYPES = [["conversion", "Did it happen?"], ["count", "How many times?"], ["value", "Sum of values"], ["ratio", "Ratio of two metrics"]];
-const GOALS = [["increase", "Higher"], ["decrease", "Lower"]];
-const SENDERS = [[undefined, "Default for the type"], [true, "Only the backend"], [false, "Browsers too"]];
-const MODELS = [["normal", "Normal"], ["lognormal", "Log-normal (skewed)"]];
+const TYPES = [
+  ["conversion", "Did it happen?"],
+  ["count", "How many times?"],
+  ["value", "Sum of values"],
+  ["ratio", "Ratio of two metrics"],
+];
+const GOALS = [
+  ["increase", "Higher"],
+  ["decrease", "Lower"],
+];
+const SENDERS = [
+  [undefined, "Default for the type"],
+  [true, "Only the backend"],
+  [false, "Browsers too"],
+];
+const MODELS = [
+  ["normal", "Normal"],
+  ["lognormal", "Log-normal (skewed)"],
+];
 
 // The fields that a type refuses.
 const FOREIGN = {
@@ -26,7 +46,11 @@ function listButton(text, label, disabled, change, redraw) {
     change();
     redraw();
   }
-  return h(text === "×" ? "button.quiet.remove" : "button", { onclick, disabled, "aria-label": label, "data-path": label }, text);
+  return h(
+    text === "×" ? "button.quiet.remove" : "button",
+    { onclick, disabled, "aria-label": label, "data-path": label },
+    text,
+  );
 }
 
 export function variantFields({ draft, locked, redraw }) {
@@ -39,17 +63,28 @@ export function variantFields({ draft, locked, redraw }) {
       { "data-path": `variants[${at}]`, style: { "--colour": colourOf(at) } },
       h(
         ".fields",
-        field.text("key", at ? `Variant ${at}` : "Control", { required: "", maxlength: 64, disabled: locked }),
-        policy.type === "fixed" && field.number("weight", "Weight", { min: 0, placeholder: 1 }),
+        field.text("key", at ? `Variant ${at}` : "Control", {
+          required: "",
+          maxlength: 64,
+          disabled: locked,
+        }),
+        field.number("weight", policy.type === "fixed" ? "Weight" : "Weight (0 retires it)", {
+          min: 0,
+          placeholder: 1,
+        }),
         field.json("payload", "Payload (JSON, optional)", { placeholder: '{"colour": "green"}' }),
       ),
-      !locked && listButton("×", `Remove variant ${at}`, variants.length <= 2, () => variants.splice(at, 1), redraw),
+      !locked &&
+        listButton("×", `Remove variant ${at}`, variants.length <= 2, () => variants.splice(at, 1), redraw),
       h("p.error"),
     );
   }
 
   const add = () => variants.push({});
-  return [variants.map(row), !locked && listButton("Add a variant", "Add a variant", variants.length >= 100, add, redraw)];
+  return [
+    variants.map(row),
+    !locked && listButton("Add a variant", "Add a variant", variants.length >= 100, add, redraw),
+  ];
 }
 
 export function metricFields({ draft, lockedMetrics, redraw }) {
@@ -59,7 +94,7 @@ export function metricFields({ draft, lockedMetrics, redraw }) {
     const disabled = at < lockedMetrics;
     const field = fieldsOf(metric, `metrics[${at}]`, { disabled });
     const { type = "conversion" } = metric;
-    const parts = [[undefined, "Choose…"], ...choices(metrics.filter((one) => one.key && one.type !== "ratio").map(({ key }) => key))];
+    const part = { ...KEY, placeholder: "A metric's key" };
 
     function retyped() {
       for (const name of FOREIGN[metric.type]) delete metric[name];
@@ -80,7 +115,8 @@ export function metricFields({ draft, lockedMetrics, redraw }) {
         ".fields",
         type !== "ratio" && field.text("event", "Event", { placeholder: "The metric's key", maxlength: 64 }),
         type !== "ratio" && field.choice("server_only", "Who may send it", SENDERS),
-        !FOREIGN[type].includes("cap") && field.number("cap", "Cap", { min: 0, help: "The most that one subject adds." }),
+        !FOREIGN[type].includes("cap") &&
+          field.number("cap", "Cap", { min: 0, help: "The most that one subject adds." }),
         type === "value" && field.choice("model", "Model", MODELS),
         field.json("prior", "Prior (JSON)", { placeholder: '{"from": "control"}' }),
       ),
@@ -93,13 +129,16 @@ export function metricFields({ draft, lockedMetrics, redraw }) {
         field.text("key", at ? `Metric ${at + 1}` : "Primary metric", { ...KEY, placeholder: "purchase" }),
         field.choice("type", "Measures", TYPES, { then: retyped }),
         type === "ratio"
-          ? [field.choice("numerator", "Numerator", parts), field.choice("denominator", "Denominator", parts)]
-          : field.duration("window", "Counts for", { placeholder: 7 }),
+          ? [field.text("numerator", "Numerator", part), field.text("denominator", "Denominator", part)]
+          : field.duration("window", "Counts for", { required: "" }),
         field.choice("goal", "Better when", GOALS, { then: guarded }),
-        (at > 0 || metric.guardrail) && field.tick("guardrail", "Guardrail", { then: guarded, help: "Clear harm blocks shipping." }),
-        metric.guardrail && field.percent("margin", "Margin", { help: "Wait until harm of this size is ruled out." }),
+        (at > 0 || metric.guardrail) &&
+          field.tick("guardrail", "Guardrail", { then: guarded, help: "Clear harm blocks shipping." }),
+        metric.guardrail &&
+          field.percent("margin", "Margin", { help: "Wait until harm of this size is ruled out." }),
       ),
-      !disabled && listButton("×", `Remove metric ${at + 1}`, metrics.length <= 1, () => metrics.splice(at, 1), redraw),
+      !disabled &&
+        listButton("×", `Remove metric ${at + 1}`, metrics.length <= 1, () => metrics.splice(at, 1), redraw),
       more,
       h("p.error"),
     );

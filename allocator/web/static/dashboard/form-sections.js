@@ -15,13 +15,26 @@ const PURPOSES = {
 
 function basics({ draft, creating }) {
   const field = fieldsOf(draft, "");
-  const states = [["running", "At once"], ["paused", "Paused, until I resume it"]];
+  const states = [
+    ["running", "At once"],
+    ["paused", "Paused, until I resume it"],
+  ];
   return h(
     ".fields",
-    field.text("key", "Key", { ...KEY, disabled: !creating, placeholder: "checkout-button", help: "What your code calls it." }),
+    field.text("key", "Key", {
+      ...KEY,
+      disabled: !creating,
+      placeholder: "checkout-button",
+      help: "What your code calls it.",
+    }),
     field.percent("traffic", "Traffic", { max: 100, required: "", help: "The rest see the control." }),
     creating && field.choice("state", "Starts", states),
-    field.text("description", "Description", { lines: 2, wide: true, maxlength: 2000, placeholder: "What do you expect, and why?" }),
+    field.text("description", "Description", {
+      lines: 2,
+      wide: true,
+      maxlength: 2000,
+      placeholder: "What do you expect, and why?",
+    }),
   );
 }
 
@@ -36,7 +49,13 @@ function policy({ draft, redraw }) {
       redraw();
     }
     const radio = h("input", { type: "radio", name: "policy", checked: value === type, onchange });
-    return h("label.option", { "data-path": `policy ${value}` }, radio, h("strong", title), h("small", PURPOSES[value]));
+    return h(
+      "label.option",
+      { "data-path": `policy ${value}` },
+      radio,
+      h("strong", title),
+      h("small", PURPOSES[value]),
+    );
   }
 
   return [
@@ -45,10 +64,24 @@ function policy({ draft, redraw }) {
       h(
         ".fields",
         type === "epsilon_greedy"
-          ? field.percent("epsilon", "Exploration", { placeholder: 10, max: 100, help: "Shared out equally." })
-          : field.percent("floor", "Floor", { placeholder: "Automatic", max: 50, help: "The least that a variant gets." }),
-        field.duration("half_life", "Half-life", { placeholder: "None", help: "Forgets old data, if tastes change." }),
-        field.text("by", "Learn separately by", { placeholder: "A segment", help: "One of the segments below." }),
+          ? field.percent("epsilon", "Exploration", {
+              placeholder: 10,
+              max: 100,
+              help: "Shared out equally.",
+            })
+          : field.percent("floor", "Floor", {
+              placeholder: "Automatic",
+              max: 50,
+              help: "The least that a variant gets.",
+            }),
+        field.duration("half_life", "Half-life", {
+          placeholder: "None",
+          help: "Forgets old data, if tastes change.",
+        }),
+        field.text("by", "Learn separately by", {
+          placeholder: "A segment",
+          help: "One of the segments below.",
+        }),
       ),
   ];
 }
@@ -59,9 +92,21 @@ function analysis(form) {
     h(
       ".fields",
       field.percent("mde", "Lift that matters", { placeholder: 10, help: "The smallest worth shipping." }),
-      field.percent("alpha", "False alarms", { placeholder: 5, max: 50, help: "Alpha: the chance of a false winner." }),
-      field.choice("sides", "Looks for", [[2, "Better or worse"], [1, "Better only"]]),
-      field.number("planned_subjects", "Planned subjects", { min: 2, step: 1, placeholder: "No plan", help: "In all. A plan needs fewer." }),
+      field.percent("alpha", "False alarms", {
+        placeholder: 5,
+        max: 50,
+        help: "Alpha: the chance of a false winner.",
+      }),
+      field.choice("sides", "Looks for", [
+        [2, "Better or worse"],
+        [1, "Better only"],
+      ]),
+      field.number("planned_subjects", "Planned subjects", {
+        min: 2,
+        step: 1,
+        placeholder: "No plan",
+        help: "In all. A plan needs fewer.",
+      }),
     ),
     planner(form),
   ];
@@ -73,11 +118,24 @@ function audience({ draft, locked, layer }) {
   const inLayer = fieldsOf(layer, "layer");
   return h(
     ".fields",
-    field.json("targeting", "Targeting (JSON)", { lines: 3, wide: true, placeholder: '{"attribute": "country", "in": ["DE", "FR"]}', help: "Only subjects whose attributes pass are enrolled." }),
-    field.json("segments", "Segments (JSON)", { disabled: locked, placeholder: '["device"]', help: "Attributes to split results by." }),
+    field.json("targeting", "Targeting (JSON)", {
+      lines: 3,
+      wide: true,
+      placeholder: '{"attribute": "country", "in": ["DE", "FR"]}',
+      help: "Only subjects whose attributes pass are enrolled.",
+    }),
+    field.json("segments", "Segments (JSON)", {
+      disabled: locked,
+      placeholder: '["device"]',
+      help: "Attributes to split results by.",
+    }),
     inLayer.text("key", "Layer", { then, help: "Its experiments share no subject." }),
     inLayer.percent("share", "Share of the layer", { then, max: 100 }),
-    field.number("expected_subjects", "Expected subjects", { min: 1, step: 1, help: "Give it if over ten million." }),
+    field.number("expected_subjects", "Expected subjects", {
+      min: 1,
+      step: 1,
+      help: "Give it if over ten million.",
+    }),
     field.tick("server_only", "Only the backend may assign", { wide: true, help: "For a price test, say." }),
   );
 }
@@ -89,19 +147,47 @@ function automation({ draft, webhook }) {
   return h(
     ".fields",
     field.tick("auto_stop", "Stop at the verdict, and serve the winner", { wide: true }),
-    field.duration("ends_after", "End after", { placeholder: "Never", help: "A bandit then serves its leader." }),
+    field.duration("ends_after", "End after", {
+      placeholder: "Never",
+      help: "A bandit then serves its leader.",
+    }),
     field.duration("archive_after", "Archive after", { placeholder: "Never", help: "From the stop." }),
-    inWebhook.text("url", "Webhook", { then, type: "url", placeholder: "https://", help: "Told of verdicts and alarms." }),
+    inWebhook.text("url", "Webhook", {
+      then,
+      type: "url",
+      placeholder: "https://",
+      help: "Told of verdicts and alarms.",
+    }),
     inWebhook.text("secret", "Webhook secret", { then, placeholder: "The server's own" }),
   );
 }
 
 export const SECTIONS = [
   { path: "basics", title: "Basics", show: basics },
-  { path: "variants", title: "Variants", note: "The first is the control. Your site gets the payload with the variant.", show: variantFields },
-  { path: "metrics", title: "Metrics", note: "Each listens for the event of its name. The first decides the verdict.", show: metricFields },
+  {
+    path: "variants",
+    title: "Variants",
+    note: "The first is the control. Your site gets the payload with the variant.",
+    show: variantFields,
+  },
+  {
+    path: "metrics",
+    title: "Metrics",
+    note: "Each listens for the event of its name. The first decides the verdict.",
+    show: metricFields,
+  },
   { path: "policy", title: "Allocation", note: "How new subjects are shared out.", show: policy },
-  { path: "analysis", title: "Analysis", note: "How sure you want to be, and how long that takes.", show: analysis },
+  {
+    path: "analysis",
+    title: "Analysis",
+    note: "How sure you want to be, and how long that takes.",
+    show: analysis,
+  },
   { path: "audience", title: "Audience", note: "Optional. Who takes part.", show: audience },
-  { path: "automation", title: "Automation", note: "Optional. What happens with nobody watching.", show: automation },
+  {
+    path: "automation",
+    title: "Automation",
+    note: "Optional. What happens with nobody watching.",
+    show: automation,
+  },
 ];

@@ -5,8 +5,10 @@ import { fill, h } from "./dom.js";
 import { SECTIONS } from "./form-sections.js";
 import { explained, isOver, toast } from "./parts.js";
 
-const LOCKED = "It has data, so what would change their meaning is locked: variants, existing metrics, analysis and segments.";
-const OUTDATED = "Someone else changed this experiment after you opened it, so nothing was saved. Reload to see their version.";
+const LOCKED =
+  "It has data, so what would change their meaning is locked: variants, existing metrics, analysis and segments.";
+const OUTDATED =
+  "Someone else changed this experiment after you opened it, so nothing was saved. Reload to see their version.";
 
 const blank = () => ({
   traffic: 1,
@@ -32,8 +34,13 @@ function locate(element, detail) {
   const [, message, at = ""] = /^(.*?)(?: - at `\$\.?(.*)`)?$/s.exec(detail);
   const names = [...message.matchAll(/`([\w.]+)`/g)].map(([, name]) => (at ? `${at}.${name}` : name));
   const outer = [...at.matchAll(/[.[]/g)].map(({ index }) => at.slice(0, index)).reverse();
-  const places = new Map([...element.querySelectorAll("[data-path]")].map((place) => [place.dataset.path, place]));
-  return [[...names, at, `${at}.url`, `${at}.key`, ...outer].map((path) => places.get(path)).find(Boolean), message];
+  const places = new Map(
+    [...element.querySelectorAll("[data-path]")].map((place) => [place.dataset.path, place]),
+  );
+  return [
+    [...names, at, `${at}.url`, `${at}.key`, ...outer].map((path) => places.get(path)).find(Boolean),
+    message,
+  ];
 }
 
 export async function formPage({ element, signal, key }) {
@@ -41,7 +48,8 @@ export async function formPage({ element, signal, key }) {
   const title = creating ? "New experiment" : `Edit ${key}`;
   document.title = `${title} · Allocator`;
   const { experiment: draft, etag } = creating ? { experiment: blank() } : await readExperiment(key);
-  const locked = !creating && (isOver(draft.state) || (await get(`${experimentPath(key)}/status`)).subjects > 0);
+  const locked =
+    !creating && (isOver(draft.state) || (await get(`${experimentPath(key)}/status`)).subjects > 0);
   const form = {
     draft,
     creating,
@@ -55,7 +63,12 @@ export async function formPage({ element, signal, key }) {
   const sections = h(".page");
   const save = h("button.primary", { type: "submit" }, creating ? "Create experiment" : "Save changes");
   const back = creating ? "#/" : `#/experiments/${key}`;
-  const footer = h("footer.save", h("p.error", { role: "alert" }), h("a.button", { href: back }, "Cancel"), save);
+  const footer = h(
+    "footer.save",
+    h("p.error", { role: "alert" }),
+    h("a.button", { href: back }, "Cancel"),
+    save,
+  );
   let edited = false;
 
   function redraw() {
@@ -67,7 +80,9 @@ export async function formPage({ element, signal, key }) {
         h(".card", { "data-path": path }, show(form), h("p.error")),
       );
     fill(sections, SECTIONS.map(section));
-    const place = [...sections.querySelectorAll("[data-path]")].find(({ dataset }) => dataset.path === focused);
+    const place = [...sections.querySelectorAll("[data-path]")].find(
+      ({ dataset }) => dataset.path === focused,
+    );
     (place?.querySelector("input, select, textarea") ?? place)?.focus({ preventScroll: true });
   }
 
@@ -87,7 +102,10 @@ export async function formPage({ element, signal, key }) {
     clearErrors(element);
     const invalid = [...event.target.elements].filter((input) => input.willValidate && !input.validity.valid);
     for (const input of invalid) {
-      showError(input.closest(".field"), input.validity.patternMismatch ? input.title : input.validationMessage);
+      showError(
+        input.closest(".field"),
+        input.validity.patternMismatch ? input.title : input.validationMessage,
+      );
     }
     if (invalid.length) return reveal(invalid[0].closest(".field"));
     save.disabled = true;
@@ -109,7 +127,12 @@ export async function formPage({ element, signal, key }) {
     element,
     h(
       "header.page-head",
-      h("div", h("a.back", { href: back }, key ?? "Experiments"), h("h1", title), locked && h("p.muted", LOCKED)),
+      h(
+        "div",
+        h("a.back", { href: back }, key ?? "Experiments"),
+        h("h1", title),
+        locked && h("p.muted", LOCKED),
+      ),
     ),
     h("form.page", { novalidate: true, onsubmit, oninput }, sections, footer),
   );

@@ -7,10 +7,18 @@ function formatter(options) {
   return (value) => (value == null ? UNDEFINED : format(value).replace("-", "−"));
 }
 
-const digits = { maximumSignificantDigits: 3, minimumSignificantDigits: 3, roundingPriority: "morePrecision" };
+const digits = {
+  maximumSignificantDigits: 3,
+  minimumSignificantDigits: 3,
+  roundingPriority: "morePrecision",
+};
 const twoDecimals = { ...digits, maximumFractionDigits: 2, minimumFractionDigits: 2 };
 const oneDecimal = { style: "percent", minimumFractionDigits: 1, maximumFractionDigits: 1 };
-const wholeOrThreeDigits = { maximumSignificantDigits: 3, maximumFractionDigits: 0, roundingPriority: "morePrecision" };
+const wholeOrThreeDigits = {
+  maximumSignificantDigits: 3,
+  maximumFractionDigits: 0,
+  roundingPriority: "morePrecision",
+};
 const signed = { signDisplay: "exceptZero" };
 
 export const count = formatter({ maximumFractionDigits: 0 });
@@ -27,7 +35,12 @@ const rate = formatter({ style: "percent", ...twoDecimals });
 const percent = formatter(oneDecimal);
 const smallLift = formatter({ ...oneDecimal, ...signed });
 const largeLift = formatter({ style: "percent", maximumFractionDigits: 0, ...signed });
-const hugeLift = formatter({ style: "percent", notation: "scientific", maximumSignificantDigits: 2, ...signed });
+const hugeLift = formatter({
+  style: "percent",
+  notation: "scientific",
+  maximumSignificantDigits: 2,
+  ...signed,
+});
 
 export const lift = (value) => (value < 2 ? smallLift : value < 10_000 ? largeLift : hugeLift)(value);
 export const range = (ends, show = lift) => (ends ? `${show(ends[0])} to ${show(ends[1])}` : UNDEFINED);

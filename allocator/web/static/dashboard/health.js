@@ -17,18 +17,29 @@ const CAUSES = {
 };
 
 const check = (tone, title, ...notes) =>
-  h("li", h(`span.sign.${tone}`, { "aria-hidden": "true" }, SIGNS[tone]), h("div", h("strong", title), notes));
+  h(
+    "li",
+    h(`span.sign.${tone}`, { "aria-hidden": "true" }, SIGNS[tone]),
+    h("div", h("strong", title), notes),
+  );
 
 function uncounted({ key, uncounted: causes }) {
   const rows = Object.entries(causes).filter(([, events]) => events);
   const total = rows.reduce((sum, [, events]) => sum + events, 0);
   const row = ([cause, events]) => h("p.split.muted", h("span", CAUSES[cause] ?? cause), count(events));
-  return total > 0 && check("plain", term("uncounted", `${plural(total, "event")} did not count toward ${key}`), rows.map(row));
+  return (
+    total > 0 &&
+    check("plain", term("uncounted", `${plural(total, "event")} did not count toward ${key}`), rows.map(row))
+  );
 }
 
 export function health({ status }) {
   const { sample_ratio: ratio, warnings } = status.health;
-  const split = ratio.alarm ? "The split is uneven" : status.subjects ? "The split is as promised" : "No split to check yet";
+  const split = ratio.alarm
+    ? "The split is uneven"
+    : status.subjects
+      ? "The split is as promised"
+      : "No split to check yet";
   const missed = status.metrics.map(uncounted).filter(Boolean);
   return [
     cardHead("Health", "Whether these data can be taken at face value."),
@@ -53,7 +64,9 @@ function guardrail({ key, comparisons }) {
   const lines = named
     .slice(0, MOST_NAMED)
     .filter((one) => one.lift != null || harmed.length)
-    .map((one) => h("p.split.muted", h("bdi", one.variant), `${lift(one.lift)} (${range(one.sequential.lift_interval)})`));
+    .map((one) =>
+      h("p.split.muted", h("bdi", one.variant), `${lift(one.lift)} (${range(one.sequential.lift_interval)})`),
+    );
   if (named.length > MOST_NAMED) lines.push(h("p.muted", `and ${named.length - MOST_NAMED} more`));
   if (harmed.length) return check("bad", `${key} is harmed`, lines);
   if (open.length) return check("plain", `Harm to ${key} is not ruled out yet`, lines);

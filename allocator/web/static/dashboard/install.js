@@ -16,9 +16,10 @@ function snippets({ key, experiment }) {
   const metric = experiment.metrics.find((one) => one.key === primary.numerator) ?? primary;
   const event = metric.event ?? metric.key;
   const valued = metric.type === "value";
-  const track = (metric.server_only ?? valued)
-    ? `// Your backend sends ${quoted(event)}, which needs the server token: see Python or HTTP.`
-    : `// Later, when the visitor does it:\n  allocator.track(${quoted(event)}${valued ? ", { value: 49.9 }" : ""});`;
+  const track =
+    (metric.server_only ?? valued)
+      ? `// Your backend sends ${quoted(event)}, which needs the server token: see Python or HTTP.`
+      : `// Later, when the visitor does it:\n  allocator.track(${quoted(event)}${valued ? ", { value: 49.9 }" : ""});`;
   const curl = (path, body) =>
     `curl ${shell(server + path)} \\\n  -H "Authorization: Bearer $ALLOCATOR_SERVER_TOKEN" \\\n  -d ${shell(JSON.stringify(body))}`;
   const browser = `<script src="${server}allocator.js"></script>
@@ -66,7 +67,10 @@ function siteUrl(text) {
 
 export function previews({ key, keys, previewKey, experiment, set }) {
   if (experiment.server_only) {
-    return cardHead("Preview", "Only your backend assigns this experiment. To see a variant, have it send “force”.");
+    return cardHead(
+      "Preview",
+      "Only your backend assigns this experiment. To see a variant, have it send “force”.",
+    );
   }
   const site = localStorage.getItem(SITE) ?? "";
 
@@ -85,7 +89,11 @@ export function previews({ key, keys, previewKey, experiment, set }) {
 
   return [
     cardHead("Preview", "See each variant on your own site. A preview counts for nothing."),
-    h("label.field", h("span", "A page of your site"), h("input", { type: "url", value: site, placeholder: "https://example.com/checkout", oninput })),
+    h(
+      "label.field",
+      h("span", "A page of your site"),
+      h("input", { type: "url", value: site, placeholder: "https://example.com/checkout", oninput }),
+    ),
     h("ul.log.scrolling", keys.map(row)),
   ];
 }

@@ -3,7 +3,7 @@
 import { listExperiments } from "./api.js";
 import { fill, h, patch } from "./dom.js";
 import { capital, count, POLICIES, UNDEFINED } from "./format.js";
-import { badge, explained, isOver, stateBadge, tabs, VERDICTS } from "./parts.js";
+import { badge, cell, explained, isOver, stateBadge, tabs, VERDICTS } from "./parts.js";
 
 const REFRESH_MS = 1000;
 const MOST_ROWS = 200;
@@ -21,7 +21,10 @@ const firstSteps = () =>
   h(
     "section.card.empty",
     h("h2", "Run your first experiment"),
-    h("ol.steps", STEPS.map(([title, text]) => h("li", h("strong", title), h("span.muted", text)))),
+    h(
+      "ol.steps",
+      STEPS.map(([title, text]) => h("li", h("strong", title), h("span.muted", text))),
+    ),
     newButton("Create an experiment"),
     h("p.muted", explained("Just looking? `allocator demo` runs samples with simulated visitors.")),
   );
@@ -29,7 +32,8 @@ const firstSteps = () =>
 function verdict({ decision, state, subjects, alarms }) {
   const { tone, sign, label } = VERDICTS[decision];
   const waiting = isOver(state) ? "Undecided" : subjects ? label : "No data yet";
-  const alarm = (name) => (name === "sample_ratio" ? "Uneven split" : `Harm to ${name.replace("guardrail:", "")}`);
+  const alarm = (name) =>
+    name === "sample_ratio" ? "Uneven split" : `Harm to ${name.replace("guardrail:", "")}`;
   return [
     badge(tone, decision === "wait" ? waiting : `${sign} ${label}`),
     alarms.map((name) => h("small.bad", alarm(name))),
@@ -39,11 +43,16 @@ function verdict({ decision, state, subjects, alarms }) {
 const row = (one) =>
   h(
     "tr",
-    h("th.lead", { scope: "row" }, h("a", { href: `#/experiments/${one.key}` }, one.key), h("small", h("bdi", one.description))),
+    h(
+      "th.lead",
+      { scope: "row" },
+      h("a", { href: `#/experiments/${one.key}` }, one.key),
+      h("small", h("bdi", one.description)),
+    ),
     h("td", stateBadge(one.state), h("small", POLICIES[one.policy])),
-    h("td.number", { "data-label": "Subjects" }, count(one.subjects)),
-    h("td", { "data-label": "Leader" }, h("bdi", one.leader ?? UNDEFINED)),
-    h("td", { "data-label": "Verdict" }, verdict(one)),
+    cell("Subjects", count(one.subjects)),
+    h("td", h("span.label", "Leader"), h("bdi", one.leader ?? UNDEFINED)),
+    h("td", h("span.label", "Verdict"), verdict(one)),
   );
 
 function table(found) {
@@ -52,10 +61,17 @@ function table(found) {
   return [
     h(
       "table.stacking.experiments",
-      h("thead", h("tr", headings.map((text) => h(text === "Subjects" ? "th.number" : "th", text)))),
+      h(
+        "thead",
+        h(
+          "tr",
+          headings.map((text) => h(text === "Subjects" ? "th.number" : "th", text)),
+        ),
+      ),
       h("tbody", found.slice(0, MOST_ROWS).map(row)),
     ),
-    found.length > MOST_ROWS && h("p.more.muted", `${count(found.length - MOST_ROWS)} more: search to find them.`),
+    found.length > MOST_ROWS &&
+      h("p.more.muted", `${count(found.length - MOST_ROWS)} more: search to find them.`),
   ];
 }
 
@@ -63,10 +79,21 @@ export async function listPage({ element, signal }) {
   document.title = "Experiments · Allocator";
   let all = await listExperiments();
   let state = null;
-  const search = h("input", { type: "search", placeholder: "Search", "aria-label": "Search experiments", oninput: render });
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search",
+    "aria-label": "Search experiments",
+    oninput: render,
+  });
   const [filter, body, lost] = [h("div"), h("div"), h("p.lost", { role: "status" })];
   const tools = h(".toolbar", search, filter);
-  fill(element, lost, h("header.page-head", h("h1", "Experiments"), newButton("New experiment")), tools, body);
+  fill(
+    element,
+    lost,
+    h("header.page-head", h("h1", "Experiments"), newButton("New experiment")),
+    tools,
+    body,
+  );
 
   function choose(chosen) {
     state = chosen;
@@ -75,7 +102,8 @@ export async function listPage({ element, signal }) {
 
   function render() {
     const words = search.value.toLowerCase().split(/\s+/);
-    const matches = (one) => words.every((word) => `${one.key} ${one.description}`.toLowerCase().includes(word));
+    const matches = (one) =>
+      words.every((word) => `${one.key} ${one.description}`.toLowerCase().includes(word));
     const found = all
       .filter((one) => (!state || one.state === state) && matches(one))
       .sort((a, b) => STATES.indexOf(a.state) - STATES.indexOf(b.state));

@@ -8,8 +8,16 @@ function facts({ sequential, bayesian, matured, variance_removed: removed }) {
   const closed = matured?.lift != null;
   return h(
     "dl.card.flush.figures",
-    figure(term("probability_better", "Chance to be better"), chance(bayesian.probability_better), "than the control"),
-    figure(term("p_value", "P-value"), pValue(sequential.p_value), term("significant", sequential.significant ? "significant" : "not significant")),
+    figure(
+      term("probability_better", "Chance to be better"),
+      chance(bayesian.probability_better),
+      "than the control",
+    ),
+    figure(
+      term("p_value", "P-value"),
+      pValue(sequential.p_value),
+      term("significant", sequential.significant ? "significant" : "not significant"),
+    ),
     figure(
       term("matured", "Lift in closed windows"),
       lift(matured?.lift),
@@ -34,7 +42,9 @@ export function comparison({ keys, focus, metric, choose }) {
       (key) => choose({ [side]: key, [other]: key === focus[other] ? focus[side] : focus[other] }),
       { "aria-label": label },
     );
-  const tested = metric.comparisons.find((one) => one.variant === focus.variant && one.baseline === focus.baseline);
+  const tested = metric.comparisons.find(
+    (one) => one.variant === focus.variant && one.baseline === focus.baseline,
+  );
   return [
     h(
       ".picker",

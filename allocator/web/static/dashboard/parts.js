@@ -30,6 +30,9 @@ export const isOver = (state) => state === "stopped" || state === "archived";
 export const cardHead = (title, note, ...controls) =>
   h("header.card-head", h("div", h("h2", title), note && h("p.muted", note)), controls);
 
+// Its label shows only on a narrow screen, where the table has no head.
+export const cell = (label, ...content) => h("td.number", h("span.label", label), content);
+
 export const figure = (label, value, note) =>
   h(".figure", h("dt", label), h("dd.value", value), note && h("dd.muted", note));
 

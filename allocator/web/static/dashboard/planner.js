@@ -11,16 +11,31 @@ const TYPING_MS = 250;
 function question({ draft, plan }) {
   const { mde = 0.1, alpha, sides } = draft.analysis;
   const [{ goal, type = "conversion" }] = draft.metrics;
-  const weights = draft.variants.map(({ weight = 1 }) => (draft.policy.type === "fixed" ? weight : 1)).filter(Boolean);
-  const baseline = type === "conversion" ? { baseline: plan.rate } : { baseline: plan.mean, sd: plan.sd ?? null };
+  const weights = draft.variants
+    .map(({ weight = 1 }) => (draft.policy.type === "fixed" ? weight : Math.sign(weight)))
+    .filter(Boolean);
+  const baseline =
+    type === "conversion" ? { baseline: plan.rate } : { baseline: plan.mean, sd: plan.sd ?? null };
   const complete = Object.values(baseline).every((value) => value != null);
-  return complete && { ...baseline, mde, alpha, sides, weights, goal: goal ?? undefined, power: plan.power, daily_subjects: plan.daily };
+  return (
+    complete && {
+      ...baseline,
+      mde,
+      alpha,
+      sides,
+      weights,
+      goal: goal ?? undefined,
+      power: plan.power,
+      daily_subjects: plan.daily,
+    }
+  );
 }
 
 function answer({ sequential, planned }, { draft, locked, redraw }) {
   const fixed = draft.policy.type === "fixed";
   const size = (label, mode) =>
     figure(label, `${count(mode.total_subjects)} subjects`, [
+      mode === planned && "A test may run a little past its plan. ",
       mode.days != null && `About ${duration(mode.days * UNITS.day)}, plus the window. `,
       `Half end by ${count(mode.median_subjects)}.`,
     ]);
@@ -31,10 +46,17 @@ function answer({ sequential, planned }, { draft, locked, redraw }) {
   }
 
   return [
-    h("dl.figures", sequential && size("With no plan", sequential), fixed && planned && size("With a plan", planned)),
+    h(
+      "dl.figures",
+      sequential && size("With no plan", sequential),
+      fixed && planned && size("With a plan", planned),
+    ),
     !sequential && h("p.muted", "These settings are outside what the server can test."),
     !fixed && h("p.muted", "This is for an equal split. A bandit needs longer to reach proof."),
-    fixed && planned && !locked && h("button.small", { onclick }, `Use the plan of ${count(planned.planned_subjects)}`),
+    fixed &&
+      planned &&
+      !locked &&
+      h("button.small", { onclick }, `Use the plan of ${count(planned.planned_subjects)}`),
   ];
 }
 
@@ -47,7 +69,8 @@ export function planner(form) {
 
   async function ask() {
     const body = (asked = question(form));
-    if (!body) return fill(result, h("p.muted", "Enter today's figure for the primary metric to see what it takes."));
+    if (!body)
+      return fill(result, h("p.muted", "Enter today's figure for the primary metric to see what it takes."));
     const shown = await request("POST", "v1/plan", body)
       .then(async (response) => answer(await response.json(), form))
       .catch((error) => h("p.muted", explained(error.message)));

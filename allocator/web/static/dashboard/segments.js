@@ -3,13 +3,19 @@
 import { bar, effectText, scaleOf } from "./bars.js";
 import { h } from "./dom.js";
 import { count, mean, share } from "./format.js";
-import { badge, cardHead, colourOf, swatch, term } from "./parts.js";
+import { badge, cardHead, cell, colourOf, swatch, term } from "./parts.js";
 import { TERMS } from "./terms.js";
 
 function weights(variants, at) {
   const slice = ({ key, weight }, index) =>
-    h("i", { title: `${key}: ${share(weight)}`, style: { "flex-grow": weight, background: colourOf(index) } });
-  return [h(".shares", variants.map(slice)), h("small", `${share(variants[at].weight)} to `, h("bdi", variants[at].key))];
+    h("i", {
+      title: `${key}: ${share(weight)}`,
+      style: { "flex-grow": weight, background: colourOf(index) },
+    });
+  return [
+    h(".shares", variants.map(slice)),
+    h("small", `${share(variants[at].weight)} to `, h("bdi", variants[at].key)),
+  ];
 }
 
 export function segments({ status, metric, focus, keys, experiment }) {
@@ -21,7 +27,6 @@ export function segments({ status, metric, focus, keys, experiment }) {
 
   function row(segment) {
     const { variants, comparisons } = resultOf(segment);
-    const cell = (label, content) => h("td.number", { "data-label": label }, content);
     return h(
       "tr",
       h(
@@ -33,7 +38,7 @@ export function segments({ status, metric, focus, keys, experiment }) {
       ),
       cell("Subjects", count(segment.subjects)),
       [0, at].map((index) => cell(keys[index], mean(metric, variants[index].mean))),
-      h("td.number.effect", { "data-label": "Lift" }, effectText(metric, comparisons[at - 1])),
+      cell(term("lift", "Lift"), effectText(metric, comparisons[at - 1])),
       h("td.bar", bar(comparisons[at - 1], scale, colourOf(at))),
       by && cell("Traffic", segment.attribute === by && weights(segment.variants, at)),
     );

@@ -38,7 +38,11 @@ function ask(code, problem) {
       { onsubmit },
       h("img", { src: "dashboard/icon.svg", alt: "", width: 44, height: 44 }),
       h("h1", code ? "Welcome to Allocator" : "Sign in to Allocator"),
-      code ? h("p.muted", "This link signs one browser in, once.") : h("label.field", h("span", "Admin token"), token),
+      code
+        ? h("p.muted", "This link signs one browser in, once.")
+        : h("label.field", h("span", "Admin token"), token),
+      // A password manager files the token under this name.
+      h("input", { autocomplete: "username", value: "admin", hidden: true }),
       problem && h("p.error", { role: "alert" }, explained(problem)),
       button,
       !code && h("p.muted", explained(help)),

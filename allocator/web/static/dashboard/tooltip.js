@@ -16,7 +16,8 @@ export function explainTerms(tip) {
     tip.style.top = `${above > GAP ? above : bottom + GAP}px`;
   }
 
-  for (const type of ["pointerover", "focusin"]) addEventListener(type, (event) => show(event.target.closest?.(".term")));
+  for (const type of ["pointerover", "focusin"])
+    addEventListener(type, (event) => show(event.target.closest?.(".term")));
   addEventListener("scroll", () => shown && show(shown), true);
   addEventListener("hashchange", () => show(null));
   addEventListener("keydown", (event) => event.key === "Escape" && show(null));

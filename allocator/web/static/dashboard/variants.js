@@ -3,7 +3,7 @@
 import { bar, effectText, scaleOf } from "./bars.js";
 import { h } from "./dom.js";
 import { chance, count, loss, mean, rough, share, UNDEFINED } from "./format.js";
-import { cardHead, choices, colourOf, isOver, select, swatch, tabs, term } from "./parts.js";
+import { cardHead, cell, choices, colourOf, isOver, select, swatch, tabs, term } from "./parts.js";
 
 const MOST_ROWS = 10;
 const MOST_TABS = 4;
@@ -26,34 +26,55 @@ export function variants(view) {
   const { status, metric, experiment, keys } = view;
   const shown = shownRows(view);
   const scale = scaleOf(shown.map((at) => metric.comparisons[at - 1]));
-  const average = metric.type === "conversion" ? "Rate" : "Average";
+  const headings = {
+    weight: () => term("weight", "Traffic"),
+    subjects: () => term("subjects", "Subjects"),
+    mean: () => term("mean", metric.type === "conversion" ? "Rate" : "Average"),
+    lift: () => term("lift", "Lift"),
+    best: () => term("probability_best", "Chance best"),
+    loss: () => term("expected_loss", "Expected loss"),
+  };
   const informed = metric.variants.some(({ conversions }) => conversions);
 
   function row(at) {
     const [result, effect] = [metric.variants[at], metric.comparisons[at - 1]];
-    const weight = isOver(status.state) ? Number(keys[at] === (status.winner ?? keys[0])) : status.variants[at].weight;
-    const total = metric.type === "conversion" ? `${count(result.conversions)} converted` : `${rough(result.total)} in all`;
-    const cell = (label, ...content) => h("td.number", { "data-label": label }, content);
-    const meter = h("i.meter", { style: { "--share": result.probability_best ?? 0, "--colour": colourOf(at) } });
+    const weight = isOver(status.state)
+      ? Number(keys[at] === (status.winner ?? keys[0]))
+      : status.variants[at].weight;
+    const total =
+      metric.type === "conversion"
+        ? `${count(result.conversions)} converted`
+        : `${rough(result.total)} in all`;
+    const meter = h("i.meter", {
+      style: { "--share": result.probability_best ?? 0, "--colour": colourOf(at) },
+    });
     return h(
       "tr",
       h("th.lead", { scope: "row" }, swatch(colourOf(at), result.key)),
-      cell("Traffic", share(weight)),
-      cell("Subjects", count(result.subjects)),
-      cell(average, h("strong", mean(metric, result.mean)), result.subjects > 0 && h("small", total)),
-      h("td.number.effect", { "data-label": "Lift" }, effect ? effectText(metric, effect) : h("span.muted", "Baseline")),
+      cell(headings.weight(), share(weight)),
+      cell(headings.subjects(), count(result.subjects)),
+      cell(headings.mean(), h("strong", mean(metric, result.mean)), result.subjects > 0 && h("small", total)),
+      cell(headings.lift(), effect ? effectText(metric, effect) : h("span.muted", "Baseline")),
       h("td.bar", bar(effect, scale, colourOf(at))),
-      cell("Chance best", informed ? [chance(result.probability_best), meter] : UNDEFINED),
-      cell("Expected loss", informed ? loss(metric, result.expected_loss) : UNDEFINED),
+      cell(headings.best(), informed ? [chance(result.probability_best), meter] : UNDEFINED),
+      cell(headings.loss(), informed ? loss(metric, result.expected_loss) : UNDEFINED),
     );
   }
 
-  const role = metric.guardrail ? "A guardrail" : metric === status.metrics[0] ? "The primary metric" : "A secondary metric";
-  const heading = (key, label) => h("th.number", term(key, label));
+  const role = metric.guardrail
+    ? "A guardrail"
+    : metric === status.metrics[0]
+      ? "The primary metric"
+      : "A secondary metric";
+  const heading = (name) => h("th.number", headings[name]());
   const oneSided = experiment.analysis.sides === 1 && !metric.guardrail;
   const confidence = `${+(100 * (1 - experiment.analysis.alpha)).toFixed(4)}% ${oneSided ? "one-sided bounds" : "interval"}`;
   return [
-    cardHead(metric.key, `${role}. ${metric.goal === "increase" ? "Higher" : "Lower"} is better.`, metricPicker(view)),
+    cardHead(
+      metric.key,
+      `${role}. ${metric.goal === "increase" ? "Higher" : "Lower"} is better.`,
+      metricPicker(view),
+    ),
     h(
       "table.stacking",
       h(
@@ -61,13 +82,9 @@ export function variants(view) {
         h(
           "tr",
           h("th", "Variant"),
-          heading("weight", "Traffic"),
-          heading("subjects", "Subjects"),
-          heading("mean", average),
-          heading("lift", "Lift"),
+          ["weight", "subjects", "mean", "lift"].map(heading),
           h("th.bar", term("interval", confidence)),
-          heading("probability_best", "Chance best"),
-          heading("expected_loss", "Expected loss"),
+          ["best", "loss"].map(heading),
         ),
       ),
       h("tbody", shown.map(row)),
@@ -78,7 +95,9 @@ export function variants(view) {
         h(
           "button.quiet",
           { onclick: () => view.set({ allVariants: !view.allVariants }) },
-          view.allVariants ? "Show only the likeliest best" : `These are the likeliest best. Show all ${keys.length}`,
+          view.allVariants
+            ? "Show only the likeliest best"
+            : `These are the likeliest best. Show all ${keys.length}`,
         ),
       ),
   ];

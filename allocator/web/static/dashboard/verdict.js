@@ -10,13 +10,18 @@ function headline({ decision, state, subjects }) {
   if (decision.action === "ship") return isOver(state) ? [name, " won"] : ["Ship ", name];
   if (decision.action === "leading") return [name, isOver(state) ? " was leading" : " is leading"];
   if (decision.action !== "wait") return VERDICTS[decision.action].label;
-  return isOver(state) ? "No clear winner" : subjects ? "Too early to call" : "Waiting for the first subjects";
+  return isOver(state)
+    ? "No clear winner"
+    : subjects
+      ? "Too early to call"
+      : "Waiting for the first subjects";
 }
 
 function likeliest(primary) {
   const label = term("probability_best", "Likeliest best");
   const best = primary.variants.reduce((a, b) => (b.probability_best > a.probability_best ? b : a));
-  if (!best.subjects || !primary.variants.some(({ conversions }) => conversions)) return figure(label, UNDEFINED);
+  if (!best.subjects || !primary.variants.some(({ conversions }) => conversions))
+    return figure(label, UNDEFINED);
   return figure(label, h("bdi", { title: best.key }, best.key), `${chance(best.probability_best)} chance`);
 }
 
@@ -30,7 +35,8 @@ function gain({ bandit, subjects }) {
 }
 
 function serving({ status, experiment, keys }) {
-  if (isOver(status.state)) return figure("Serving", h("bdi", status.winner ?? keys[0]), "since it was stopped");
+  if (isOver(status.state))
+    return figure("Serving", h("bdi", status.winner ?? keys[0]), "since it was stopped");
   if (status.state === "paused") return figure("Traffic", "Paused", "nobody new is enrolled");
   return figure("Traffic", share(experiment.traffic), "of eligible visitors");
 }
@@ -57,7 +63,13 @@ export function verdict(view) {
         "div",
         h("h2", { "aria-live": "polite" }, headline(status)),
         h("p", repeats && rest.length ? capital(rest.join(": ")) : summary),
-        final && h("small", "A verdict goes by ", term("matured", "closed windows"), ". The table has everyone so far."),
+        final &&
+          h(
+            "small",
+            "A verdict goes by ",
+            term("matured", "closed windows"),
+            ". The table has everyone so far.",
+          ),
       ),
       offer && h("button.primary", { onclick: () => stopDialog(view) }, offer),
     ),
