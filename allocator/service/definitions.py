@@ -86,7 +86,7 @@ class Definitions:
             experiment=_bare(document),
             state=document.state or "running",
             traffic=1.0 if document.traffic is None else document.traffic,
-            epoch=Epoch(0, now, document.starting_weights()),
+            epoch=Epoch(0, now, document.starting_weights(), document.policy.by),
             layer_spans=spans,
             started_at=None if document.state == "paused" else now,
         )

@@ -68,13 +68,18 @@ def test_a_bandit_follows_the_primary_metric_by_itself(server, key, policy):
 def test_a_bandit_by_segment_learns_each_ones_best(server):
     trial = Trial(server, policy={"type": "thompson", "by": "device"}, segments=["device"])
     phone, desk = {"attributes": {"device": "phone"}}, {"attributes": {"device": "desk"}}
-
-    def learned():
-        visit(trial, 400, {"control": 0.1, "green": 0.6}, **phone)
-        visit(trial, 400, {"control": 0.6, "green": 0.1}, **desk)
-        return share_of_green(trial, **phone) > 0.9 and share_of_green(trial, **desk) < 0.1
-
-    wait_for(learned)
+    subjects = people(800)
+    requests = [
+        {"experiment": trial.key, "subject": subject, **(phone, desk)[number % 2]}
+        for number, subject in enumerate(subjects)
+    ]
+    answers = ok(server.backend.post("/v1/assign/batch", json=requests))
+    liked = ["green", "control"] * 400
+    trial.track_all(
+        [s for s, answer, like in zip(subjects, answers, liked, strict=True) if answer["variant"] == like]
+    )
+    wait_for(lambda: share_of_green(trial, **phone) > 0.9 and share_of_green(trial, **desk) < 0.1)
+    visit(trial, 400, {"green": 0.6}, **phone)
     assert not trial.status()["health"]["sample_ratio"]["alarm"]
 
 
