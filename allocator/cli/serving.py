@@ -33,7 +33,6 @@ class RunningServer:
     url: str
     admin_token: str
     server_token: str
-    sign_in_url: str
     revive: Callable[[], None]
     supervise: Callable[[], NoReturn]
 
@@ -121,7 +120,7 @@ def _start(stack: ExitStack, options: ServeOptions, demo: bool) -> RunningServer
         f"Open the dashboard: {link}\n"
         f"That link works once, within {LINK_SECONDS // 60} minutes. `allocator dashboard` prints another."
     )
-    return RunningServer(url, tokens.admin, tokens.server, link, supervisor.revive, supervisor.supervise)
+    return RunningServer(url, tokens.admin, tokens.server, supervisor.revive, supervisor.supervise)
 
 
 async def _sign_in_link(settings: Settings, admin_token: str) -> SignInLink:

@@ -260,7 +260,7 @@ def test_pause_resume_ramp_stop_archive_and_delete(server, visit):
     page.get_by_label("Percent of eligible visitors").fill("7")
     press(page, "Set traffic")
     expect(page.locator(".verdict")).to_contain_text("7%")
-    for link, name in (("Download the report", "html"), ("Export subjects as CSV", "csv")):
+    for link, name in (("the report", "html"), ("as CSV", "csv"), ("sidecar", "sidecar.json")):
         press(page, "More")
         with page.expect_download() as download:
             page.get_by_role("link", name=link).click()

@@ -12,6 +12,7 @@ from allocator.cli.demo.samples import EXPERIMENTS, RATES, SHOP
 from allocator.cli.demo.visitors import Visitors
 from allocator.cli.screen import console, display, plain, share_bar, table
 from allocator.cli.status_view import action, mean
+from allocator.client.sign_in import sign_in_link
 from allocator.model import figures
 from allocator.model.errors import NotFound, Unavailable
 from allocator.model.status import Status
@@ -29,6 +30,8 @@ def run_demo(client: Client, url: str, revive: Callable[[], None]) -> None:
     out.print(plain(f"Be a visitor yourself, in the example shop: {url}/shop/"), soft_wrap=True)
     out.print("Simulated visitors are arriving. For the details: allocator status checkout\n")
     view, period = (_table, TICKS_A_TABLE) if out.is_terminal else (_lines, TICKS_A_LINE)
+    # A short terminal scrolls the ready message, and its link, out of sight.
+    footer = [plain(f"Dashboard: {sign_in_link(client)}")] if out.is_terminal else []
     visitors = Visitors(client)
     tick = 0
     with display(out) as show:
@@ -38,7 +41,7 @@ def run_demo(client: Client, url: str, revive: Callable[[], None]) -> None:
             visitors.arrive(min(TRICKLE + 3 * tick, RUSH) if tick < RUSH_TICKS else TRICKLE)
             visitors.act()
             if tick % period == 0:
-                show(view(_statuses(client)))
+                show(Group(view(_statuses(client)), *footer))
             tick += 1
             time.sleep(max(0, began + TICK - time.monotonic()))
 

@@ -100,6 +100,7 @@ function deleteDialog({ key, path }) {
 export function actions(view) {
   const { state } = view.status;
   const button = (text, open) => h("button", { onclick: () => open(view) }, text);
+  const download = (path, text) => h("a", { href: `${view.path}/${path}`, download: true }, text);
   const direct = (text, action, done) =>
     button(text, () => post(view, action, done).catch((error) => toast(error.message)));
   return h(
@@ -117,13 +118,12 @@ export function actions(view) {
       ".menu",
       { id: "menu", popover: true, onclick: () => document.getElementById("menu").hidePopover() },
       button(isOver(state) ? "Serve another variant…" : "Stop and ship…", stopDialog),
-      h(
-        "a",
-        { href: `${view.path}/report?${new URLSearchParams(view.focus)}`, download: true },
-        "Download the report",
-      ),
-      state !== "archived" &&
-        h("a", { href: `${view.path}/export?format=csv`, download: true }, "Export subjects as CSV"),
+      download(`report?${new URLSearchParams(view.focus)}`, "Download the report"),
+      state !== "archived" && [
+        download("export?format=csv", "Export subjects as CSV"),
+        download("export?format=parquet", "Export subjects as Parquet"),
+        download("export/sidecar", "Download the export's sidecar"),
+      ],
       state === "stopped" && button("Archive…", archiveDialog),
       h("button.bad", { onclick: () => deleteDialog(view) }, "Delete…"),
     ),
