@@ -17,7 +17,7 @@ from tests.support.redis_servers import frozen
 from tests.support.waiting import wait_for
 
 KEY = keys.VERSIONS[0]
-ADD_HANDLE = Script("link")
+WRITE = Script("beat")
 READ = Script("read_hashes", flags="no-writes")
 
 
@@ -105,11 +105,11 @@ def test_a_late_reply_reaches_no_later_call(start_redis, connect):
 def test_a_restart_while_idle_costs_no_call_and_shows_in_the_lineage(start_redis, connect):
     redis = start_redis()
     session = connect(redis.url)
-    assert session.wait(session.redis.run(ADD_HANDLE, [KEY], "field", "a")) == b"a"
+    assert session.wait(session.redis.run(WRITE, [KEY])) == b"OK"
     before = session.redis.lineage(KEY)
     redis.kill()
     redis.start()
-    assert session.wait(session.redis.run(ADD_HANDLE, [KEY], "field", "b")) == b"ab"
+    assert session.wait(session.redis.run(WRITE, [KEY])) == b"OK"
     assert session.redis.lineage(KEY) != before
 
 
@@ -157,7 +157,7 @@ def test_full_memory_stops_counting_but_not_an_operator(pair, connect):
     session.settle()
     primary.client.config_set("maxmemory", 1)
     with pytest.raises(Unavailable, match="memory is full"):
-        session.wait(session.redis.run(ADD_HANDLE, [keys.STATE], "field", "a"))
+        session.wait(session.redis.run(WRITE, [keys.STATE]))
     session.wait(session.redis.run(Script("fence", flags="allow-oom"), [KEY], 1000))
     assert primary.client.mget(keys.STATE, KEY) == [None, b"1000"]
 
