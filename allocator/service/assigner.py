@@ -169,8 +169,8 @@ class Assigner:
             if request.force is not None:
                 job.outcome = live.answer("forced", live.variant_numbers[request.force])
                 return None
-        role, header = job.caller
-        if is_crawler(header, role) if request.user_agent is None else is_crawler(request.user_agent):
+        caller, agent = job.caller, request.user_agent
+        if is_crawler(caller.user_agent, caller.role) if agent is None else is_crawler(agent):
             job.outcome = live.answer("bot")
             return None
 

@@ -1,7 +1,8 @@
 """Who is asking."""
 
 from enum import IntEnum
-from typing import NamedTuple
+
+from msgspec import Struct
 
 
 class Role(IntEnum):
@@ -10,6 +11,6 @@ class Role(IntEnum):
     ADMIN = 2
 
 
-class Caller(NamedTuple):
+class Caller(Struct, gc=False):
     role: Role
     user_agent: str = ""

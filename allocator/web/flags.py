@@ -6,8 +6,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from allocator.model.errors import Invalid, NotFound
-from allocator.model.fields import Name
+from allocator.model.fields import Document, Name
 from allocator.model.messages import Assignment, AssignRequest, AttributeValue, Id
+from allocator.web.problems import Problem, problem
 
 # Any other reason is STATIC: the variant was not drawn.
 REASONS = {"assigned": "SPLIT", "returning": "SPLIT", "preview": "SPLIT", "paused": "DISABLED"}
@@ -35,6 +36,10 @@ class FlagRequest(Struct):
     context: Any = None
 
 
+class Exposure(Document):
+    epoch: Annotated[int, Meta(ge=0, le=2**24, description="From the bulk answer's metadata")] | None = None
+
+
 class Flag(Struct):
     key: str
     value: Any
@@ -53,35 +58,49 @@ class FlagFailure(Struct, rename="camel", omit_defaults=True):
     key: str | None = None
 
 
-def _field(name: str, value: Any, kind: Any) -> Any:
-    try:
-        return msgspec.convert(value, kind)
-    except msgspec.ValidationError as error:
-        raise InvalidContext(f"{name}: {error}") from None
+class _Checked(Struct, rename={"subject": "targetingKey", "attributes": "context"}):
+    subject: Id
+    attributes: Annotated[dict[Name, AttributeValue], Meta(max_length=100)]
+    user_agent: str | None
 
 
 def request_of(context: Any, experiment: str = "") -> AssignRequest:
-    fields = _field("`context`", context, dict[str, Any] | None) or {}
-    subject = fields.pop("targetingKey", None)
-    if subject in (None, ""):
+    if not isinstance(context, dict | None):
+        raise InvalidContext("`context` must be an object")
+    subject = context and context.pop("targetingKey", None)
+    if subject in (None, "", {}):
         raise TargetingKeyMissing("the context needs a `targetingKey`: the id of the subject")
     # An application has one context for all its providers, so what targeting cannot use is no error.
     attributes = {
-        _field(f"the name {name[:80]!r}", name, Name): _field(f"`{name}`", value, AttributeValue)
-        for name, value in fields.items()
-        if not isinstance(value, dict | list)
+        name: value for name, value in (context or {}).items() if not isinstance(value, dict | list)
     }
-    return AssignRequest(
-        experiment,
-        _field("`targetingKey`", subject, Id),
-        _field("`context`", attributes, Annotated[dict[str, Any], Meta(max_length=100)]),
-        user_agent=_field("`user_agent`", attributes.get("user_agent"), str | None),
-    )
+    fields = {"targetingKey": subject, "context": attributes, "user_agent": attributes.get("user_agent")}
+    try:
+        checked = msgspec.convert(fields, _Checked)
+    except msgspec.ValidationError as error:
+        raise InvalidContext(_named(error, attributes)) from None
+    return AssignRequest(experiment, checked.subject, checked.attributes, user_agent=checked.user_agent)
+
+
+def _named(error: Exception, attributes: dict[str, Any]) -> str:
+    """msgspec does not say which entry of a dict is at fault."""
+    for name, value in attributes.items():
+        try:
+            msgspec.convert((name, value), tuple[Name, AttributeValue])
+        except msgspec.ValidationError as cause:
+            return f"the attribute `{name[:80]}`: {str(cause).partition(' - at')[0]}"
+    return str(error)
+
+
+def flag_problem(error: Exception, key: str | None = None) -> tuple[int, dict[str, str], bytes]:
+    status, headers, body = problem(error)
+    code, details = ERROR_CODES.get(type(error), "GENERAL"), msgspec.json.decode(body, type=Problem).detail
+    body = msgspec.json.encode(FlagFailure(code, details, key))
+    return status, headers | {"content-type": "application/json"}, body
 
 
 def flag_of(assignment: Assignment) -> Flag:
-    if assignment.variant is None:
-        raise NotFound(f"there is no experiment {assignment.experiment!r}")
+    assert assignment.variant is not None
     metadata: dict[str, str | int] = {"reason": assignment.reason}
     # Only a preview needs its epoch. On other flags it would change the ETag whenever a bandit moves.
     if assignment.reason == "preview" and assignment.epoch is not None:

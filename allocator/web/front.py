@@ -10,9 +10,11 @@ from litestar.utils import normalize_path
 
 from allocator.model.errors import AllocatorError
 from allocator.web.bodies import LARGEST_BATCH_BODY, LARGEST_OPEN_BODY, read_body
+from allocator.web.exchanges import AssignBatch, Record, Target, exposed
 from allocator.web.gate import Gate, Headers
-from allocator.web.hot import ROUTES, HotRoutes, Sender, send_problem
+from allocator.web.hot import HotRoutes, Sender, sender_of, target_of
 from allocator.web.meter import Meter
+from allocator.web.problems import problem
 
 # What a page on another site may call. No other route gets CORS headers.
 CROSS_ORIGIN = ("/ofrep/", "/v1/beacon", "/allocator.", "/healthz", "/readyz", "/openapi.json")
@@ -53,11 +55,12 @@ class Front:
                     message["headers"] = [*message["headers"], *cors, *EXPOSED]
             await send(message)
 
-        if not (path in ROUTES or path.startswith(CROSS_ORIGIN)):
+        target = target_of(path, scope["query_string"])
+        if not (target or path.startswith(CROSS_ORIGIN)):
             return await self.app(scope, receive, send_for_litestar)
 
         headers = headers_of(scope)
-        sender = Sender.of(headers)
+        sender = sender_of(headers)
         answer: asyncio.Future[tuple[int, Headers, bytes]] = asyncio.get_running_loop().create_future()
 
         def reply(status: int, headers: Headers, body: bytes) -> None:
@@ -69,18 +72,28 @@ class Front:
             if method == "OPTIONS":
                 note(200)
                 reply(200, cors + PREFLIGHT, b"")
-            elif path not in ROUTES:
+            elif not target:
                 return await self.app(scope, receive, send_for_litestar)
             elif method != "POST":
                 raise MethodNotAllowedException(f"{path} takes POST", headers={"allow": "POST, OPTIONS"})
             else:
-                limit = LARGEST_BATCH_BODY if self._gate.role(sender.authorization) else LARGEST_OPEN_BODY
-                body = await read_body(receive, headers.get(b"content-length"), limit)
-                self.hot.handle(ROUTES[path], sender, body, reply, scope["client"])
+                given = await self._body(target, sender, receive, headers.get(b"content-length"))
+                self.hot.handle(target, sender, given, reply, scope["client"])
         except (AllocatorError, MethodNotAllowedException) as error:
-            note(send_problem(error, cors, reply))
+            status, stated, body = problem(error)
+            note(status)
+            reply(status, cors + exposed(stated), body)
 
         status, sent, body = await answer
         length = (b"content-length", b"%d" % len(body))
         await send({"type": "http.response.start", "status": status, "headers": [*sent, length]})
         return await send({"type": "http.response.body", "body": body})  # type: ignore[no-any-return]
+
+    async def _body(
+        self, target: Target, sender: Sender, receive: Any, length: bytes | None
+    ) -> bytes | Exception:
+        try:
+            large = self._gate.role(sender.authorization) and target.route in (AssignBatch, Record)
+            return await read_body(receive, length, LARGEST_BATCH_BODY if large else LARGEST_OPEN_BODY)
+        except AllocatorError as error:
+            return error

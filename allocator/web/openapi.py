@@ -13,7 +13,7 @@ from litestar.routes import HTTPRoute
 
 from allocator.model.fields import Key
 from allocator.service.caller import Role
-from allocator.web.hot import SPECS
+from allocator.web.hot import ROUTES
 from allocator.web.problems import MEDIA_TYPE, Problem
 
 REFERENCE = "#/components/schemas/{name}"
@@ -25,7 +25,7 @@ SECURITY: dict[Role, list[dict[str, list[str]]]] = {
 
 
 def _specs(app: Litestar) -> dict[tuple[str, str], dict[str, Any]]:
-    specs = {(path, "post"): {"statuses": [200], **described} for path, described in SPECS.items()}
+    specs = {(path, "post"): {"statuses": [200], **route.described} for path, route in ROUTES.items()}
     for route in app.routes:
         for handler in route.route_handlers if isinstance(route, HTTPRoute) else ():
             if "answer" in handler.opt and handler.resolve_include_in_schema():

@@ -6,15 +6,16 @@ in the least unusual, is given to uvicorn untouched.
 """
 
 import asyncio
+import re
 from functools import lru_cache
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
+from allocator.web.exchanges import Target
 from allocator.web.gate import Headers
-from allocator.web.hot import ROUTES, HotRoutes, Route, Sender
+from allocator.web.hot import HotRoutes, Sender, sender_of, target_of
 
 SHORT_CUT_BYTES = 2**14  # for the head, and for the body
 LARGEST_HEAD = 2**16
@@ -22,35 +23,43 @@ WATCH_SECONDS = 5
 HEAD_SECONDS = 15
 UNREAD_SECONDS = 30
 
-_REQUEST_LINES = {f"POST {path} HTTP/1.1".encode(): route for path, route in ROUTES.items()}
-_UNUSUAL = {b"transfer-encoding", b"expect", b"upgrade"}
+_PLAIN_POST = re.compile(rb"POST ((?:/[\w-][\w.-]*)+) HTTP/1\.1")
+_USUAL = b"content-length|authorization|origin|user-agent|x-forwarded-for"
+_UNUSUAL = (b"transfer-encoding", b"expect", b"upgrade")
+_WANTED = re.compile(rb"\n(%b|%b):[ \t]*([^\r]*)" % (_USUAL, b"|".join(_UNUSUAL)), re.IGNORECASE)
 
 
-class Head(NamedTuple):
-    route: Route
-    length: int
-    sender: Sender
+class _NoCallbacks:
+    """httptools only checks the head: a call for each of a browser's headers would take far longer."""
+
+    on_message_begin = on_url = on_header = on_headers_complete = on_body = on_message_complete = None
+    on_chunk_header = on_chunk_complete = None
 
 
-@lru_cache(maxsize=1024)
-def _read_head(raw: bytes) -> Head | None:
-    """None unless the short cut applies."""
-    route = _REQUEST_LINES.get(raw[: raw.index(b"\r")])
-    if route is None:
+@lru_cache(maxsize=256)
+def _read_line(line: bytes) -> Target | None:
+    plain = _PLAIN_POST.fullmatch(line)
+    return plain and target_of(plain[1].decode())
+
+
+@lru_cache(maxsize=64)  # a backend sends the same few heads again and again
+def _read_head(raw: bytes) -> tuple[Target, Sender, int] | None:
+    """With the body's length. None unless the short cut applies."""
+    target = _read_line(raw[: raw.index(b"\r")])
+    if target is None:
         return None
-    given: dict[bytes, bytes] = {}
-    parser = httptools.HttpRequestParser(SimpleNamespace(on_header=given.__setitem__))
+    parser = httptools.HttpRequestParser(_NoCallbacks)
     try:
         parser.feed_data(raw)
     except (httptools.HttpParserError, httptools.HttpParserUpgrade):
         return None
-    headers = dict(zip(map(bytes.lower, given), given.values(), strict=True))
-    if b"x-forwarded-for" in headers and raw.count(b"\n") - 2 > len(headers):
-        return None  # some header is repeated, and only its last line is here
+    found = _WANTED.findall(raw)
+    headers = {name.lower(): value for name, value in found}
     length = int(headers.get(b"content-length", 0))
-    if not (0 < length <= SHORT_CUT_BYTES and parser.should_keep_alive() and _UNUSUAL.isdisjoint(headers)):
+    plain = len(headers) == len(found) and headers.keys().isdisjoint(_UNUSUAL) and parser.should_keep_alive()
+    if not (plain and 0 < length <= SHORT_CUT_BYTES):
         return None
-    return Head(route, length, Sender.of(headers))
+    return target, sender_of(headers), length
 
 
 @lru_cache(maxsize=256)
@@ -98,14 +107,15 @@ class Protocol(HttpToolsProtocol):
             and not self.flow.write_paused
         ):
             size = data.find(b"\r\n\r\n", 0, SHORT_CUT_BYTES) + 4
-            if size > 4 and (head := _read_head(data[:size])) and len(data) - size <= head.length:
+            if size > 4 and (head := _read_head(data[:size])) and len(data) - size <= head[2]:
+                target, sender, length = head
                 if self.timeout_keep_alive_task:
                     self._unset_keepalive_if_required()
-                if len(data) - size < head.length:
+                if len(data) - size < length:
                     self._held = data
                 else:
                     self._answering = True
-                    self._hot.handle(head.route, head.sender, data[size:], self._send, self.client)
+                    self._hot.handle(target, sender, data[size:], self._send, self.client)
                 return
         super().data_received(data)
         if self._head_bytes is not None:

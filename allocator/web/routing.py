@@ -1,6 +1,6 @@
 """What routes have in common. Bodies and queries are read by msgspec, so all errors read alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, TypeVar
 
@@ -36,13 +36,15 @@ async def body_of(
     return decode(body or empty, _decoder(kind))  # type: ignore[no-any-return]
 
 
-def query_of(request: Request, kind: type[T]) -> T:
+def parameters_of(pairs: Iterable[tuple[str, str]], kind: type[T]) -> T:
     try:
-        return msgspec.convert(
-            {name: value for name, value in request.query_params.items() if value}, kind, strict=False
-        )
+        return msgspec.convert({name: value for name, value in pairs if value}, kind, strict=False)
     except msgspec.ValidationError as error:
         raise Invalid(f"in the query: {error}") from None
+
+
+def query_of(request: Request, kind: type[T]) -> T:
+    return parameters_of(request.query_params.items(), kind)
 
 
 def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response[bytes]:

@@ -78,6 +78,7 @@ def test_a_body_that_looks_like_a_request_stays_a_body(server):
         (b"Connection: close\r\n", b"1.1", 200),
         (b"Expect: 100-continue\r\n", b"1.1", 200),
         (b"AUTHORIZATION: Bearer wrong\r\n", b"1.1", 401),
+        (b"X-Note: a\nAuthorization: Bearer wrong\r\n", b"1.1", 400),
         (b"Content-Length: 3\r\n", b"1.1", 400),
         (b"Transfer-Encoding: chunked\r\n", b"1.1", 400),
     ],

@@ -1,49 +1,23 @@
-"""Experiments as flags, for OpenFeature's SDKs."""
-
-from typing import Annotated
+"""All experiments as flags, for OpenFeature's SDKs. Evaluating one flag is a hot route."""
 
 from litestar import Response, post
-from litestar.params import FromPath
-from msgspec import Meta, json
+from msgspec import json
 from msgspec.structs import replace
 
-from allocator.model.fields import Document
 from allocator.model.messages import Assignment
 from allocator.service.batcher import answer_of
 from allocator.service.caller import Role
 from allocator.service.live import Live
 from allocator.web.callers import caller_of
 from allocator.web.etags import tagged
-from allocator.web.flags import ERROR_CODES, Flag, FlagFailure, FlagRequest, Flags, flag_of, request_of
-from allocator.web.problems import Problem, problem
-from allocator.web.routing import Request, Wired, body_of, json_response, query_of, spec
+from allocator.web.flags import FlagFailure, FlagRequest, Flags, flag_of, flag_problem, request_of
+from allocator.web.routing import Request, Wired, body_of, json_response, spec
 
 
-class Exposure(Document):
-    epoch: Annotated[int, Meta(ge=0, le=2**24, description="From the bulk answer's metadata")] | None = None
-
-
-def _failure(request: Request, error: Exception) -> Response[bytes]:
-    status, headers, body = problem(error)
+def _failure(_: Request, error: Exception) -> Response[bytes]:
+    status, headers, body = flag_problem(error)
     del headers["content-type"]
-    code, details = ERROR_CODES.get(type(error), "GENERAL"), json.decode(body, type=Problem).detail
-    return json_response(FlagFailure(code, details, request.path_params.get("key")), status, headers)
-
-
-@post(
-    "/ofrep/v1/evaluate/flags/{key:str}",
-    status_code=200,
-    exception_handlers={Exception: _failure},
-    opt=spec(Role.ANYONE, body=FlagRequest, query=Exposure, answer=Flag, error=FlagFailure),
-)
-async def evaluate(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
-    """Evaluate one flag for OpenFeature, which enrols the subject."""
-    asked = request_of((await body_of(request, FlagRequest, empty=b"{}")).context, key)
-    asked.epoch = query_of(request, Exposure).epoch
-    [outcome] = await answer_of(services.assigner.assign, [asked], caller_of(request))
-    if isinstance(outcome, Exception):
-        raise outcome
-    return json_response(flag_of(outcome))
+    return json_response(body, status, headers)
 
 
 def _listed(live: Live, role: Role) -> bool:
@@ -75,4 +49,4 @@ async def evaluate_all(request: Request, services: Wired) -> Response[bytes]:
     return tagged(request, json.encode(Flags(flags)), "application/json")
 
 
-routes = [evaluate, evaluate_all]
+routes = [evaluate_all]
