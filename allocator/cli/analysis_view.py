@@ -1,33 +1,18 @@
 """The analysis of a file as a terminal shows it: the test that fits first, then the rest."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 
 from msgspec.structs import asdict
-from rich.console import Console, Group, RenderableType
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.console import Group, RenderableType
 from rich.rule import Rule
 from rich.text import Text
 
 from allocator.cli.screen import plain, table
 from allocator.cli.status_view import mean, status_view
-from allocator.cli.text import printable
 from allocator.model import figures
 from allocator.model.classical import Findings, Outcome, TestedComparison, TestedMetric
 from allocator.model.figures import TESTS
 from allocator.model.status import Interval
-
-
-@contextmanager
-def progress_bar() -> Iterator[Callable[[str, float], None]]:
-    """On standard error, and only if that is a terminal."""
-    columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(
-        *columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
-    ) as bar:
-        task = bar.add_task("Starting", total=1)
-        yield lambda step, done: bar.update(task, description=printable(step), completed=done, refresh=True)
 
 
 def analysis_view(findings: Findings) -> RenderableType:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from allocator.model.status import Comparison, Interval, MetricResult, Status, VariantResult
+from allocator.model.status import Comparison, GuardrailCheck, Interval, MetricResult, Status, VariantResult
 
 Correction = Literal["holm", "bonferroni", "benjamini_hochberg", "none"]
 
@@ -51,6 +51,7 @@ class EffectSize(Struct):
 
 
 class TestedComparison(Comparison, omit_defaults=True):
+    guardrail: GuardrailCheck | None  # without a default, so that null is written as in a status
     lead: Lead | None = None
     classical: Classical | None = None
     bootstrap: Intervals | None = None

@@ -14,7 +14,6 @@ from allocator.model.history import Focus
 from allocator.offline.exports import read_sidecar, study_of_export
 from allocator.offline.files.sources import opened
 from allocator.offline.findings.conclude import Analyzed, conclude
-from allocator.offline.report.page import report
 from allocator.offline.shaping.reading import Reading, assignments, checked, wanted_metrics
 from allocator.offline.shaping.shape import shape
 from allocator.offline.study import Progress, silent
@@ -118,6 +117,8 @@ def analyze(
     if experiment is None:
         analyzed.decision.decided_at = None  # a table does not say when it was first looked at
     if html is not None:
+        from allocator.offline.report.page import report  # slow to import
+
         progress("Drawing the report", 0.97)
         page = report(Evidence(study.experiment, study.counts, study.standing), analyzed, Focus())
         Path(html).expanduser().write_text(page, "utf-8")

@@ -1,7 +1,7 @@
 """Analysis of variance from each cell's size, mean and sum of squares, so that a table of totals will do."""
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from allocator.stats.arrays import Floats, rounding_error
 from allocator.stats.fixed import UNDEFINED, Result
@@ -36,7 +36,7 @@ def two_way(n: Floats, mean: Floats, spread: Floats) -> tuple[Result, Result, Re
         if not (df and within_df and varies):
             return UNDEFINED
         statistic = max(without[0] - full[0], 0) / df / (within / within_df)
-        return Result(statistic, float(stats.f.sf(statistic, df, within_df)), (df, within_df))
+        return Result(statistic, float(special.fdtrc(df, within_df, statistic)), (df, within_df))
 
     both = fit(np.hstack([rows, columns]))
     return test(fit(columns), both), test(fit(rows), both), test(both, (0.0, len(row)))

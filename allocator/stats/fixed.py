@@ -2,12 +2,15 @@
 
 `a` is the baseline and `b` the variant. `direction` is 0 for two sides, and else the sign of the only
 differences b − a that count. `tail` is the probability left beyond each end of an interval.
+
+Importing `scipy.stats` takes longer than analysing 300,000 rows, so only the tests that need rows touch it.
 """
 
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy
+from scipy import special
 
 from allocator.stats.arrays import Floats, quietly
 
@@ -34,7 +37,10 @@ class Rate(NamedTuple):
         return self.conversions / self.subjects
 
     def wilson(self, tail: float) -> Floats:
-        return np.array(stats.binomtest(*self).proportion_ci(1 - 2 * tail, "wilson"))
+        z, (hits, n) = -special.ndtri(tail), self
+        reach = z * np.sqrt(hits * (n - hits) / n + z**2 / 4)
+        low, high = (hits + z**2 / 2 + ENDS * reach) / (n + z**2)
+        return np.array([low if hits else 0.0, high if hits < n else 1.0])
 
 
 UNDEFINED = Result(np.nan, np.nan)
@@ -44,13 +50,15 @@ UNDEFINED = Result(np.nan, np.nan)
 def t_test(difference: float, variance: float, df: float, direction: int) -> Result:
     """With infinite `df`, a z-test."""
     statistic = float(difference / np.sqrt(variance)) if variance > 0 else np.nan
-    p_value = stats.t.sf(direction * statistic, df) if direction else 2 * stats.t.sf(abs(statistic), df)
+    p_value = (
+        special.stdtr(df, -direction * statistic) if direction else 2 * special.stdtr(df, -abs(statistic))
+    )
     return Result(statistic, float(p_value), df)
 
 
 @quietly
 def t_interval(centre: float, variance: float, df: float, tail: float) -> Floats:
-    ends: Floats = centre + ENDS * stats.t.isf(tail, df) * np.sqrt(variance)
+    ends: Floats = centre - ENDS * special.stdtrit(df, tail) * np.sqrt(variance)
     return ends
 
 
@@ -85,37 +93,39 @@ def _table(rates: list[Rate]) -> Floats:
     return np.array([[hits, size - hits] for hits, size in rates], dtype=np.float64)
 
 
+def _expected(table: Floats) -> Floats:
+    expected: Floats = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
+    return expected
+
+
 def least_expected(rates: list[Rate]) -> float:
-    return float(stats.contingency.expected_freq(_table(rates)).min())
+    return float(_expected(_table(rates)).min())
 
 
 def chi_square(rates: list[Rate]) -> Result:
     """Pearson's, without Yates's correction. It has no one-sided form."""
-    if not least_expected(rates):
-        return UNDEFINED
-    found = stats.chi2_contingency(_table(rates), correction=False)
-    return Result(float(found.statistic), float(found.pvalue), int(found.dof))
+    table = _table(rates)
+    return _chi_square(table, _expected(table)) if least_expected(rates) else UNDEFINED
 
 
 def goodness_of_fit(subjects: Floats, weights: Floats) -> Result:
     served = weights > 0
     if subjects[~served].any():
         return Result(np.inf, 0.0)
-    found = stats.chisquare(subjects[served], subjects.sum() * weights[served] / weights.sum())
-    return Result(float(found.statistic), float(found.pvalue), int(served.sum()) - 1)
+    return _chi_square(subjects[served], subjects.sum() * weights[served] / weights.sum())
 
 
-def fisher(a: Rate, b: Rate, direction: int) -> Result:
-    """The statistic is the odds ratio."""
-    found = stats.fisher_exact(_table([b, a]).astype(np.int64), ALTERNATIVES[direction])
-    return Result(float(found.statistic), float(found.pvalue))
+def _chi_square(observed: Floats, expected: Floats) -> Result:
+    """A row a variant, with at most two columns."""
+    statistic, df = float(((observed - expected) ** 2 / expected).sum()), len(observed) - 1
+    return Result(statistic, float(special.chdtrc(df, statistic)) if df else np.nan, df)
 
 
 @quietly
 def mann_whitney(a: Floats, b: Floats, direction: int) -> Result:
     """The statistic is the variant's U."""
     small = len(a) + len(b) <= LARGEST_EXACT_RANK_TEST
-    found = stats.mannwhitneyu(
+    found = scipy.stats.mannwhitneyu(
         b, a, alternative=ALTERNATIVES[direction], method="auto" if small else "asymptotic"
     )
     return Result(float(found.statistic), float(found.pvalue))
@@ -134,5 +144,5 @@ def pearson(x: Floats, y: Floats) -> Result:
     """Of ranks, this is Spearman's."""
     if len(x) < 3 or not np.ptp(x) or not np.ptp(y):
         return UNDEFINED
-    found = stats.pearsonr(x - x[0], y - y[0])
+    found = scipy.stats.pearsonr(x - x[0], y - y[0])
     return Result(float(found.statistic), float(found.pvalue), len(x) - 2)

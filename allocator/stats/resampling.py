@@ -8,8 +8,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+import scipy
 
+from allocator.stats import exact
 from allocator.stats.arrays import Floats
 from allocator.stats.fixed import ALTERNATIVES, UNDEFINED, Rate, Result
 from allocator.stats.urn import Urn
@@ -37,7 +38,7 @@ class Resampler:
     def of_rates(self, rates: list[Rate], direction: int) -> Result:
         hits, sizes = [rate.conversions for rate in rates], [rate.subjects for rate in rates]
         if len(rates) == 2 and not self.replacement:
-            return _hypergeometric(rates[0], rates[1], direction)
+            return exact.permutation(rates[0], rates[1], direction)
         if sum(sizes) > LARGEST_URN:
             return UNDEFINED
         return self._drawn(Urn.of_rate(sum(hits), sum(sizes)), np.array(hits, np.float64), sizes, direction)
@@ -54,7 +55,7 @@ class Resampler:
         def statistic(*samples: Floats, axis: int) -> Floats:
             return _statistic(np.stack([one.sum(axis) for one in samples], axis=-1), sizes)
 
-        null = stats.permutation_test(
+        null = scipy.stats.permutation_test(
             groups,
             statistic,
             vectorized=True,
@@ -75,7 +76,9 @@ class Resampler:
         if not len(changed):
             return Result(0.0, 1.0, method="exact")
         if not np.ptp(np.abs(changed)):
-            found = stats.binomtest(int((changed > 0).sum()), len(changed), 0.5, ALTERNATIVES[direction])
+            found = scipy.stats.binomtest(
+                int((changed > 0).sum()), len(changed), 0.5, ALTERNATIVES[direction]
+            )
             return Result(observed, float(found.pvalue), method="exact")
         if len(changed) <= math.log2(MOST_ENUMERATED):
             signs = 1 - 2 * (np.arange(2 ** len(changed))[:, None] >> np.arange(len(changed)) & 1)
@@ -106,16 +109,3 @@ def _ranked(observed: float, null: Floats, direction: int, method: str) -> Resul
     beyond = direction * (null - observed) if direction else np.abs(null) - abs(observed)
     itself = method != "exhaustive"  # a random test counts the observed arrangement too
     return Result(observed, float(((beyond >= -slack).sum() + itself) / (len(null) + itself)), method=method)
-
-
-def _hypergeometric(a: Rate, b: Rate, direction: int) -> Result:
-    """Under permutation, the variant's conversions are hypergeometric, so nothing need be drawn."""
-    n, hits = a.subjects + b.subjects, a.conversions + b.conversions
-    law = stats.hypergeom(n, hits, b.subjects)
-    if direction:
-        p_value = law.sf(b.conversions - 1) if direction > 0 else law.cdf(b.conversions)
-    else:
-        centre = hits * b.subjects  # times n, to stay in whole numbers
-        gap = abs(b.conversions * n - centre)
-        p_value = law.cdf((centre - gap) // n) + law.sf(-(-(centre + gap) // n) - 1)
-    return Result(b.mean - a.mean, min(float(p_value), 1.0), method="exact")

@@ -1,8 +1,11 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
 from allocator.cli.main import main
+from allocator.model.status import Comparison, MetricResult, Status, VariantResult
 
 ROWS = "arm,day,won,spend\n" + "".join(
     f"{arm},{at % 2},{int(at < wins)},{at * wins / 10}\n"
@@ -38,6 +41,25 @@ def test_json_is_a_status_with_more(run):
     assert set(comparison["classical"]) == {"z", "chi_square", "fisher", "welch_t", "permutation"}
     assert comparison["difference"] == pytest.approx(0.3)
     assert comparison["sequential"]["significant"]
+    [metric] = document["metrics"]
+    parts = {
+        Status: document,
+        MetricResult: metric,
+        VariantResult: metric["variants"][0],
+        Comparison: comparison,
+    }
+    for kind, part in parts.items():
+        assert set(kind.__struct_fields__) <= set(part)
+    assert comparison["guardrail"] is None
+
+
+def test_rates_need_none_of_the_slow_imports(tmp_path):
+    (tmp_path / "test.csv").write_text(ROWS)
+    command = [sys.executable, "-X", "importtime", "-m", "allocator", "analyze", tmp_path / "test.csv"]
+    options = ["--variant", "arm", "--metric", "won", "--json"]
+    imports = subprocess.run([*command, *options], capture_output=True, text=True, check=True).stderr
+    assert "scipy.special" in imports
+    assert not [name for name in ("scipy.stats", "pandas", "plotly", "rich.") if name in imports]
 
 
 def test_a_mistake_is_one_line(run):

@@ -156,6 +156,27 @@ def test_options_settle_what_is_unclear(saved):
     assert totals(path, empty="drop", **options)[1] == [("control", 2, 1250), ("grün", 1, 0)]
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_the_encodings_that_excel_saves(saved, encoding):
+    content = CLEAN.replace("green", "5 € off").replace("\n", "\r\n").encode(encoding)
+    for path in (saved(content), saved(gzip.compress(content), "a.csv.gz")):
+        assert totals(path, encoding=encoding)[1] == [("control", 2, 1250.5), ("5 € off", 2, 20.25)]
+    for wrong in ("ascii", "klingon"):
+        with pytest.raises(Invalid, match=f"with --encoding {wrong}"):
+            totals(path, encoding=wrong)
+    with pytest.raises(Invalid, match="cannot read"):
+        totals(saved(gzip.compress(content)[:-20], "cut.csv.gz"), encoding=encoding)
+
+
+@pytest.mark.parametrize("missing", ["", "NA", "null", "NaN", "\\N"])
+def test_a_missing_variant_is_no_variant(saved, missing):
+    assert totals(saved(CLEAN + f"9,2024-03-01 09:00:00,{missing},0,0\n")) == EXPECTED
+
+
+def test_a_variant_that_was_named_is_never_missing(saved):
+    assert totals(saved(CLEAN.replace("control", "null")), control="null")[0][0] == ("null", 2, 1)
+
+
 def test_the_sheet_is_the_one_with_the_columns(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Notes"])

@@ -138,7 +138,6 @@ def test_a_bandit_gets_no_fixed_horizon_test(rows):
         ({"control": "old"}, "there is no variant 'old'"),
         ({"weights": "b=1"}, "must name each variant once"),
         ({"window": "P7D"}, "--window needs"),
-        ({"event": "device"}, "--event needs --subject"),
         ({"event": "device", "subject": "v"}, "never says 'y'"),
         ({"pair": "device"}, "same variant a second time"),
         ({"factor": "city"}, "names no level"),
@@ -167,3 +166,26 @@ def test_a_ratio_adds_up_the_rows_of_a_subject():
     assert found.metrics[0].variants[0].mean == pytest.approx(2 / 3)
     with pytest.raises(Invalid, match="buy:count or buy:value"):
         analyze(LOG, metric="buy/view:ratio", **EVENTS)
+
+
+def test_daily_totals_may_name_their_time():
+    days = pd.DataFrame(
+        {"day": ["Mon", "Mon", "Tue"], "g": ["control", "b", "b"], "n": [90, 40, 50], "y": [9, 4, 6]}
+    )
+    [metric] = analyze(days, variant="g", trials="n", time="day", metric="y", resamples=99).metrics
+    assert [(one.conversions, one.subjects) for one in metric.variants] == [(9, 90), (10, 90)]
+
+
+def test_without_subjects_each_event_is_one():
+    rows = pd.DataFrame({"g": ["control", "control", "b"], "e": ["buy", "left", "buy"], "v": [5, None, 7]})
+    rows["t"] = ["2024-01-01", "2024-01-20", "2024-01-02"]
+    options = {"event": "e", "value": "v", "time": "t", "window": "P7D", "resamples": 99}
+    found = analyze(rows, variant="g", metric=["buy:value", "buy"], **options)
+    assert {
+        metric.key: [(one.total, one.subjects) for one in metric.variants] for metric in found.metrics
+    } == {
+        "buy_value": [(5, 2), (7, 1)],
+        "buy": [(1, 2), (1, 1)],
+    }
+    assert found.metrics[1].comparisons[0].matured.subjects == 2
+    assert "give --subject" in found.source.notes[-1]

@@ -1,9 +1,14 @@
 """`allocator analyze`."""
 
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
+
+from allocator.cli.text import printable
 
 CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
 
@@ -47,7 +52,9 @@ CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
 @click.option("--empty", type=click.Choice(["zero", "drop"]), help="What a metric's empty cell means.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where it is unclear.")
 @click.option("--time-format", metavar="FORMAT", help="Such as '%d/%m/%Y %H:%M', where it is unclear.")
-@click.option("--encoding", type=click.Choice(["utf-8", "utf-16", "latin-1"]), help="[default: utf-8]")
+@click.option(
+    "--encoding", metavar="NAME", help="Of a text file, such as cp1252 or utf-16.  [default: utf-8]"
+)
 @click.option("--sheet", metavar="NAME", help="Of a workbook that has several.")
 @click.option("--html", metavar="OUT", type=click.Path(dir_okay=False), help="Also save a report, to share.")
 @click.option("--json", "as_json", is_flag=True, help="Write one JSON document.")
@@ -55,10 +62,7 @@ def analyze(file: Path, as_json: bool, **options: Any) -> None:
     """Analyse an experiment in a CSV, Parquet, JSON Lines or xlsx file."""
     import msgspec
 
-    from allocator.cli.analysis_view import analysis_view, progress_bar
-    from allocator.cli.screen import console
-
-    with progress_bar() as progress:
+    with _progress_bar() as progress:
         from allocator.offline import analysis
 
         given = {name: value for name, value in options.items() if value is not None}
@@ -66,7 +70,25 @@ def analyze(file: Path, as_json: bool, **options: Any) -> None:
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(findings)))
     else:
+        from allocator.cli.analysis_view import analysis_view
+        from allocator.cli.screen import console
+
         console().print(analysis_view(findings))
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[str, float], None]]:
+    """On standard error, and only if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda step, done: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Starting", total=1)
+        yield lambda step, done: bar.update(task, description=printable(step), completed=done, refresh=True)
 
 
 commands = [analyze]

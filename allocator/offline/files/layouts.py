@@ -65,9 +65,12 @@ def json(database: DuckDBPyConnection, where: dict[str, Any], columns: list[str]
 def delimited(database: DuckDBPyConnection, where: dict[str, Any], columns: list[str]) -> Layout:
     """The header is the first row that has the columns asked for, so a title may stand above it.
 
-    That also settles the separator, which DuckDB's sniffer gets wrong on any ragged file.
+    That also settles the separator, and DuckDB's sniffer cannot: on a ragged file it takes whole lines
+    for cells, or skips rows without a word.
     """
-    whole_lines = _read_csv(["line", "spare"], "delim = chr(1), quote = chr(3), escape = chr(3)")
+    whole_lines = _read_csv(
+        ["line", "spare"], "delim = chr(1), quote = chr(3), escape = chr(3), buffer_size = 2097152"
+    )
     top = database.execute(f"SELECT line || chr(10) FROM {whole_lines} LIMIT {ROWS_ABOVE_HEADER}", where)
     lines = [line for (line,) in top.fetchall() if line]
     candidates = [
@@ -87,16 +90,17 @@ def delimited(database: DuckDBPyConnection, where: dict[str, Any], columns: list
     # After a quote that is never closed, one cell holds the rows that follow.
     row = rf"\n[^\n{separator}]*([{separator}][^\n{separator}]*){{{len(header) - 1}}}(\n|$)"
     swallowing = (
-        f"contains({field}, chr(10)) AND regexp_matches({field}, '{row}')" for field in fields[:named]
+        _both(f"contains({field}, chr(10))", f"regexp_matches({field}, '{row}')") for field in fields[:named]
     )
+    spare = fields[len(header) :]
+    too_long = _both(f"{spare[0]} IS NOT NULL", f"NOT {_blank(spare)}")
+    blank = _both("ascii(f0) NOT BETWEEN 33 AND 126", _blank(fields))
     return Layout(
         _read_csv(fields, f"delim = '{separator}', quote = '\"', escape = '\"'"),
         where,
         cells,
-        keep=f'"#" > {number} AND NOT {_blank(fields)}',
-        misshapen=" OR ".join(
-            [f"{fields[named - 1]} IS NULL", f"NOT {_blank(fields[len(header) :])}", *swallowing]
-        ),
+        keep=f'"#" > {number} AND NOT {blank}',
+        misshapen=" OR ".join([f"{fields[named - 1]} IS NULL", too_long, *swallowing]),
         separator=separator,
     )
 
@@ -106,13 +110,18 @@ def _read_csv(fields: list[str], dialect: str) -> str:
     types = ", ".join(f"{field}: 'VARCHAR'" for field in fields)
     return (
         f"read_csv($path, {dialect}, columns = {{{types}}}, compression = $compression, "
-        "encoding = $encoding, auto_detect = false, header = false, nullstr = chr(2), "
+        "auto_detect = false, header = false, nullstr = chr(2), "
         "null_padding = true, strict_mode = false, parallel = false)"
     )
 
 
+def _both(rare: str, slow: str) -> str:
+    """AND, which would try both on every row."""
+    return f"CASE WHEN {rare} THEN {slow} ELSE false END"
+
+
 def _blank(fields: list[str]) -> str:
-    return "(" + " AND ".join(f"{trimmed(field)} IS NULL" for field in fields) + ")"
+    return f"trim(concat({', '.join(fields)}), $spaces) = ''"
 
 
 def trimmed(cell: str) -> str:

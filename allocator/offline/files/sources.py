@@ -2,7 +2,10 @@
 
 import csv
 import glob
+import gzip
 import re
+import shutil
+import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from os import PathLike
@@ -45,15 +48,16 @@ def opened(
                     database.register("frame", data)
                     layout = layouts.typed(database, "frame", {}, columns)
                 table = _load(database, layout, columns, exact)
-            except (duckdb.Error, csv.Error, CalamineError) as error:
+            except (duckdb.Error, csv.Error, CalamineError, EOFError, gzip.BadGzipFile, zlib.error) as error:
                 raise Invalid(f"cannot read the table: {_cause(error)}") from None
             yield table
 
 
 def _cause(error: Exception) -> str:
     text = re.split(r"\n\s*(?:Possible|The search space|LINE \d|Try )", str(error))[0]
-    cause = " ".join(text.split()).removeprefix("Invalid Input Error: ")[:400]
-    return cause + " Save it as UTF-8, or give --encoding latin-1 or utf-16." * ("encoded" in text)
+    if "not utf-8 encoded" in text:
+        return "it is not UTF-8; give --encoding, such as cp1252 (Excel's CSV) or utf-16 (its Unicode text)"
+    return " ".join(text.split()).removeprefix("Invalid Input Error: ")[:400]
 
 
 def _file(
@@ -69,18 +73,30 @@ def _file(
         raise Invalid(f"{path} is not a file" if path.exists() else f"there is no file {path}")
     if not path.stat().st_size:
         raise Invalid(f"{path} is empty")
-    name = path.name.lower()
-    kind = Path(name.removesuffix(".gz")).suffix
-    where = {"path": glob.escape(str(path.absolute()))}
+    kind = Path(path.name.lower().removesuffix(".gz")).suffix
     if kind in (".parquet", ".pq"):
-        return layouts.typed(database, "read_parquet($path, hive_partitioning = false)", where, columns)
-    where["compression"] = "gzip" if name.endswith(".gz") else "none"
-    if kind in JSON:
-        return layouts.json(database, where, columns)
+        return layouts.typed(database, "read_parquet($path, hive_partitioning = false)", _at(path), columns)
     if kind in WORKBOOKS:
-        where["path"] = glob.escape(str(_sheet_as_csv(path, sheet, columns, scratch / "sheet.csv")))
-        return layouts.delimited(database, where | {"encoding": "utf-8"}, columns)
-    return layouts.delimited(database, where | {"encoding": encoding}, columns)
+        path = _sheet_as_csv(path, sheet, columns, scratch / "sheet.csv")
+    elif encoding != "utf-8":
+        path = _as_utf8(path, encoding, scratch / "decoded.txt")
+    where = _at(path) | {"compression": "gzip" if path.suffix.lower() == ".gz" else "none"}
+    return (layouts.json if kind in JSON else layouts.delimited)(database, where, columns)
+
+
+def _at(path: Path) -> dict[str, str]:
+    return {"path": glob.escape(str(path.absolute()))}
+
+
+def _as_utf8(path: Path, encoding: str, target: Path) -> Path:
+    """DuckDB itself lacks the Windows code pages."""
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding=encoding) as text, target.open("w", encoding="utf-8") as out:
+            shutil.copyfileobj(text, out)
+    except (LookupError, UnicodeError) as error:
+        raise Invalid(f"cannot read the table with --encoding {encoding}: {error}") from None
+    return target
 
 
 def _sheet_as_csv(path: Path, sheet: str | None, columns: list[str], target: Path) -> Path:

@@ -1,6 +1,7 @@
 """The columns that an analysis needs, as text in DuckDB."""
 
 import unicodedata
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
@@ -61,11 +62,13 @@ class Table:
     def first_alike(self, column: str) -> Ints:
         """For each row, the first row with the same text; -1 where the cell is empty."""
         field = self.fields[column]
+        # Most ids occur once, and need no looking up.
         found = self.database.execute(
-            f"SELECT cells.rowid AS own, earliest FROM cells "
-            f"JOIN (SELECT {field}, min(rowid) AS earliest FROM cells GROUP BY ALL) USING ({field})"
+            f"SELECT cells.rowid AS own, earliest FROM cells JOIN ("
+            f"SELECT {field} AS text, if({field} IS NULL, -1, min(rowid)) AS earliest FROM cells "
+            f"GROUP BY {field} HAVING count(*) > 1 OR {field} IS NULL) ON {field} IS NOT DISTINCT FROM text"
         ).fetchnumpy()
-        first = np.full(self.rows, -1, dtype=np.intp)
+        first = np.arange(self.rows)
         first[found["own"]] = found["earliest"]
         return first
 
@@ -78,7 +81,8 @@ class Table:
         numbers: Ints = (first == np.arange(self.rows)).cumsum() - 1
         return numbers[first]
 
-    def labels(self, column: str) -> Labels:
+    def labels(self, column: str, empty: Collection[str] = ()) -> Labels:
+        """The folded names in `empty` stand for an empty cell."""
         field = self.fields[column]
         spellings = self.query(
             f"SELECT nfc_normalize({field}), min(rowid) AS earliest FROM cells WHERE {field} IS NOT NULL "
@@ -91,5 +95,6 @@ class Table:
         known: dict[str, tuple[int, str]] = {}
         codes = np.full(self.rows + 1, -1, dtype=np.intp)
         for text, first in spellings:
-            codes[first], _ = known.setdefault(folded(text), (len(known), text))
+            if folded(text) not in empty:
+                codes[first], _ = known.setdefault(folded(text), (len(known), text))
         return Labels(codes[self.first_alike(column)], [name for _, name in known.values()])

@@ -1,14 +1,14 @@
 """The fixed-horizon tests of one variant against another, and which of them to believe."""
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from allocator.model.classical import Classical, EffectSize, Intervals, Lead, TestedComparison
 from allocator.model.moments import Floats
 from allocator.model.status import Comparison
 from allocator.offline.findings.figures import extended, interval, number, outcome, percentiles
 from allocator.offline.findings.samples import Samples
-from allocator.stats import fixed
+from allocator.stats import exact, fixed
 from allocator.stats.arrays import quietly, rounding_error
 from allocator.stats.urn import Urn
 
@@ -41,7 +41,7 @@ def tested(samples: Samples, comparison: Comparison, a: int, b: int, error: floa
         rates = [samples.rates[a], samples.rates[b]]
         tests["z"] = fixed.z_test(rates[0], rates[1], samples.direction)
         tests["chi_square"] = fixed.chi_square(rates)
-        tests["fisher"] = fixed.fisher(rates[0], rates[1], samples.direction)
+        tests["fisher"] = exact.fisher(rates[0], rates[1], samples.direction)
         tests["permutation"] = samples.resampler.of_rates(rates, samples.direction)
         ends = ends if adjusted else fixed.newcombe(rates[0], rates[1], samples.tail)
     elif samples.values:
@@ -73,7 +73,7 @@ def _choose(samples: Samples, a: int, b: int, adjusted: bool, welch: fixed.Resul
         return "permutation", "there are too few different values to estimate a variance"
     if samples.values:
         deviations = np.concatenate([samples.values[at] - samples.means[at] for at in (a, b)])
-        skewness = float(stats.skew(deviations))
+        skewness = float(scipy.stats.skew(deviations))
         if samples.sizes[[a, b]].min() < COCHRAN * skewness**2:
             return "permutation", f"values this skewed ({skewness:.2g}) need more subjects for a t-test"
     return "welch_t", "these are means, and it does not assume that the variants vary alike"

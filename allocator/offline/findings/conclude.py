@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import msgspec
 import numpy as np
-from scipy import stats
+import scipy
 
 from allocator.metrics.strata import stratify
 from allocator.model.classical import Correction, Correlation, Findings, Method, TestedMetric
@@ -90,7 +90,7 @@ def _correlations(study: Study) -> list[Correlation]:
         for key, totals in subjects.totals.items()
         if study.counts.metrics[key].outcome.n[:, 0].sum() == len(totals)
     }
-    ranks = {key: stats.rankdata(each) for key, each in values.items()}
+    ranks = {key: scipy.stats.rankdata(each) for key, each in values.items()}
     return [
         Correlation(
             (x, y), outcome(fixed.pearson(values[x], values[y])), outcome(fixed.pearson(ranks[x], ranks[y]))

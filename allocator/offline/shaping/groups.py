@@ -12,6 +12,7 @@ from allocator.offline.files.table import Labels, Table, folded, listed
 from allocator.offline.shaping.reading import Reading, checked
 
 MOST_VARIANTS = MOST_LEVELS = 100
+MISSING = {"na", "n/a", "nan", "null", "\\n"}  # as R, pandas and databases write it
 SUMS = ("total", "totals", "grand total", "sum")
 
 
@@ -23,7 +24,8 @@ class Variants(NamedTuple):
 def variants(table: Table, reading: Reading) -> Variants:
     """The control comes first, and the others by name."""
     column = reading.variant
-    labels = table.labels(column)
+    meant = {folded(name) for name in (reading.control or "", *(reading.weights or ()))}
+    labels = table.labels(column, empty=MISSING - meant)
     if not reading.subject:
         table.require(labels.codes < 0, column, "names no variant")
     if not 2 <= len(labels.names) <= MOST_VARIANTS:

@@ -67,15 +67,15 @@ class Reading:
 
     def __post_init__(self) -> None:
         require_distinct("segment", self.segments)
-        per_subject = self.subject or self.time or self.event or self.pair
+        per_subject = self.subject or self.event or self.pair
         valued = any(one.metric.type == "value" for one in self.metrics)
+        windowed = any(one.windowed for one in self.metrics)
         rules = {
-            "--event needs --subject, to tell whose events they are": self.event and not self.subject,
             "--value needs --event; without it, a metric names its own column": self.value and not self.event,
             "a value metric in a log of events needs --value": self.event and valued and not self.value,
-            "--window needs --subject and --time": any(one.windowed for one in self.metrics)
-            and not (self.time and self.subject),
-            "--trials cannot go with --subject, --time, --event or --pair": self.trials and per_subject,
+            "--window needs --time, and a row for each subject or event": windowed
+            and (self.trials or not self.time),
+            "--trials cannot go with --subject, --event or --pair": self.trials and per_subject,
             "`sd` needs --trials": not self.trials and any(one.sd for one in self.metrics),
             "--pair cannot go with a covariate, a ratio or --factor": self.pair
             and (self.factor or any(one.covariate or one.metric.denominator for one in self.metrics)),
@@ -92,7 +92,8 @@ def checked(fields: Any, kind: type[T], name: str) -> T:
     try:
         return msgspec.convert(fields, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise Invalid(f"{name}: {str(error).replace('`$.', '`')}") from None
+        cause = str(error).replace("`$.", "`").removesuffix(" - at `$[...]`")
+        raise Invalid(f"{name}: {cause}") from None
 
 
 def assignments(given: str | Mapping[str, Any], name: str) -> dict[str, Any]:
@@ -115,15 +116,13 @@ def wanted_metrics(
 ) -> list[Wanted]:
     """`primary` has fields for the first metric. A ratio's unlisted metrics are added, of `part_type`."""
     described = [_fields(spec) for spec in specs]
-    if not described:
-        raise Invalid("give at least one --metric")
     described[0] = primary | described[0]
-    keys: list[str] = []
-    for fields in described:
-        if fields["key"] in keys and "type" in fields:  # purchase, and purchase:value
+    keys = [fields["key"] for fields in described]
+    untyped = {fields["key"] for fields in described if "type" not in fields}
+    for at, fields in enumerate(described):
+        if "type" in fields and fields["key"] in {*untyped, *keys[:at]}:  # purchase, and purchase:value
             fields.setdefault("event", fields["key"])
-            fields["key"] += f"_{fields['type']}"
-        keys.append(fields["key"])
+            keys[at] = fields["key"] = f"{fields['key']}_{fields['type']}"
     for fields in list(described):
         for part in (fields.get("numerator"), fields.get("denominator")):
             if part and part not in keys:

@@ -67,6 +67,8 @@ def shape(table: Table, reading: Reading, name: str, progress: Progress) -> Stud
         **{f"Subjects without a covariate for {key}": np.isnan(x).sum() for key, x in covariates.items()},
     }
     notes = [*(f"{what}: {count:,}." for what, count in tallies.items() if count), *measurer.notes]
+    if reading.event and not reading.subject:
+        notes.append("Each row counts as a subject. If one may have several rows, give --subject.")
     source = Source(
         "events" if reading.event else "subjects",
         table.rows,
@@ -102,6 +104,8 @@ def _of_totals(table: Table, reading: Reading, name: str, variant: Ints, variant
     metrics = {key: pooled(moments) for key, moments in each.items()}
     counts = Counts(_epochs(experiment, 1, 0.0), next(iter(metrics.values())).outcome.n, metrics, axis)
     source = Source("totals", table.rows, reading.weights is None)
+    if reading.time:
+        source.notes.append(f"A variant's rows are added up, whatever their {reading.time}.")
     study = Study(experiment, counts, _standing(experiment, name, 1.0), source)
     return _with_factor(study, table, reading.factor, rows, variant, each) if reading.factor else study
 

@@ -1,0 +1,33 @@
+"""What is worked out here to spare the import of `scipy.stats`, against `scipy.stats`."""
+
+from itertools import product
+
+import pytest
+from scipy import stats
+
+from allocator.stats import exact
+from allocator.stats.fixed import ALTERNATIVES, Rate
+
+SMALL = [Rate(hits, size) for size in (1, 4, 6) for hits in range(size + 1)]
+LARGE = [
+    (Rate(200, 23_739), Rate(182, 22_588)),
+    (Rate(5000, 100_000), Rate(5200, 100_000)),
+    (Rate(5000, 100_000), Rate(8000, 100_000)),
+    (Rate(0, 10**7), Rate(90, 10**4)),
+    (Rate(285_778, 17_563_343), Rate(278_091, 17_570_046)),
+    (Rate(0, 10**6), Rate(10**6, 10**6)),
+]
+
+
+@pytest.mark.parametrize("direction", [-1, 0, 1])
+def test_fisher(direction):
+    for a, b in [*product(SMALL, SMALL), *LARGE]:
+        table = [[hits, size - hits] for hits, size in (b, a)]
+        expected = tuple(stats.fisher_exact(table, ALTERNATIVES[direction]))
+        assert exact.fisher(a, b, direction)[:2] == pytest.approx(expected, rel=1e-7, abs=0, nan_ok=True)
+
+
+def test_wilson():
+    for rate in (*SMALL, *LARGE[0]):
+        expected = tuple(stats.binomtest(*rate).proportion_ci(0.9, "wilson"))
+        assert tuple(rate.wilson(0.05)) == pytest.approx(expected, abs=0, rel=1e-9)
