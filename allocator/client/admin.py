@@ -1,15 +1,17 @@
 """What an operator does, with the admin token."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
 import msgspec
+from httpx import Response
 
 from allocator.client.backend import Backend, Subject
 from allocator.client.download import save_export
-from allocator.client.steps import Steps, operation
+from allocator.client.steps import Slow, Steps, operation
 from allocator.client.wire import given, read
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment, State
@@ -34,7 +36,7 @@ class Admin(Backend):
     @operation
     def put_experiment(self, key: str, experiment: Experiment | Mapping[str, Any]) -> Steps[bool]:
         """Creates or replaces an experiment. True if it is new."""
-        response = yield self._server.request("PUT", experiment_path(key), experiment)
+        response: Response = yield self._server.request("PUT", experiment_path(key), experiment)
         return response.status_code == 201
 
     @operation
@@ -64,8 +66,12 @@ class Admin(Backend):
     ) -> Steps[str]:
         """One self-contained HTML page, which opens on this metric and pair."""
         query = urlencode(given(metric=metric, baseline=baseline, variant=variant))
-        return (yield self._server.request("GET", f"{experiment_path(key)}/report?{query}", timeout=300)).text
+        page: Response = yield self._server.request(
+            "GET", f"{experiment_path(key)}/report?{query}", timeout=300
+        )
+        return page.text
 
+    @operation
     def export(
         self,
         key: str,
@@ -73,9 +79,21 @@ class Admin(Backend):
         *,
         format: Format | None = None,
         progress: Callable[[int], object] = lambda size: None,
-    ) -> Path:
-        """Saves one row a subject, and gives the sidecar's path. It blocks, on `AsyncClient` too."""
-        return save_export(self._server, experiment_path(key), Path(path), format, progress)
+    ) -> Steps[Path]:
+        """Saves one row a subject, and gives the sidecar's path. `progress` is told each chunk's size."""
+        wanted = True
+
+        def advance(size: int) -> None:
+            if not wanted:  # The task was cancelled, which does not stop its thread.
+                raise InterruptedError
+            progress(size)
+
+        save = partial(save_export, self._server, experiment_path(key), Path(path), format, advance)
+        try:
+            sidecar: Path = yield Slow(save)
+            return sidecar
+        finally:
+            wanted = False
 
     @operation
     def salt(self) -> Steps[str]:

@@ -15,8 +15,9 @@ import msgspec
 
 from allocator.client.outbox import Outbox
 from allocator.client.pools import AsyncPool, Pool
+from allocator.client.sharing import Sharing, ask
 from allocator.client.steps import Steps, operation
-from allocator.client.wire import PATIENT, Server, encode, given, read
+from allocator.client.wire import PATIENT, Assignment, Server, encode, given
 from allocator.model.errors import Invalid, Unavailable
 from allocator.model.fields import Scalar
 from allocator.model.messages import Event
@@ -40,16 +41,6 @@ class AssignRequest(TypedDict):
     user_agent: NotRequired[str]
 
 
-class Assignment(msgspec.Struct):
-    """The server's answer, or the caller's default with the reason `unavailable` or `unknown_experiment`."""
-
-    experiment: str
-    variant: str | None
-    reason: str
-    payload: Any = None
-    epoch: int | None = None
-
-
 class Backend:
     _pool_type: ClassVar[type[Pool | AsyncPool]]
     _pool: Any
@@ -69,6 +60,7 @@ class Backend:
 
     def _open(self) -> None:
         self._pool = self._pool_type(self._server)
+        self._sharing = Sharing(self._server, self._timeout, self._pool.signal)
         self._outbox = Outbox(self._server, self._buffer)
 
     @property
@@ -102,11 +94,11 @@ class Backend:
             same_as=same_as,
             user_agent=user_agent and user_agent[:2000],  # a visitor writes it, and must not make us raise
         )
-        # As a batch of one, since there an unknown experiment differs from a wrong URL.
-        (answer,) = yield from self._assign([request], {experiment: default}, self._timeout)
-        if answer.reason in ("unavailable", "unknown_experiment"):
-            answer.payload = default_payload
-        return answer
+        try:
+            answer = yield from self._sharing.assign(request)
+        except Unavailable as error:
+            (answer,) = self._unavailable([request], error)
+        return self._or_default(answer, default, default_payload)
 
     @operation
     def assign_batch(
@@ -122,28 +114,26 @@ class Backend:
             raise Invalid("each request must be a mapping with `experiment` and `subject`")
         # A page's few experiments are as urgent as one. A mailing list is not.
         timeout = timeout or (self._timeout if len(items) <= 100 else PATIENT)
-        return (yield from self._assign(items, defaults or {}, timeout))
-
-    def _assign(
-        self, items: list[Any], defaults: Mapping[str, str | None], timeout: float
-    ) -> Steps[list[Assignment]]:
         answers: list[Assignment] = []
         size = self._server.batch_size
         try:
             for start in range(0, len(items), size):
-                request = self._server.request(
-                    "POST", "/v1/assign/batch", items[start : start + size], timeout
-                )
-                answers += read((yield request), list[Assignment])
+                answers += yield from ask(self._server, items[start : start + size], timeout)
         except Unavailable as error:
-            self._warn("", f"Serving default variants: {error}")
-            answers += [Assignment(item["experiment"], None, "unavailable") for item in items[len(answers) :]]
-        for answer in answers:
-            if answer.variant is None:
-                answer.variant = defaults.get(answer.experiment)
-            if answer.reason == "unknown_experiment":
-                self._warn(answer.experiment, f"Serving the default: no experiment {answer.experiment!r}")
-        return answers
+            answers += self._unavailable(items[len(answers) :], error)
+        defaults = defaults or {}
+        return [self._or_default(answer, defaults.get(answer.experiment)) for answer in answers]
+
+    def _unavailable(self, requests: list[Any], error: Unavailable) -> list[Assignment]:
+        self._warn("", f"Serving default variants: {error}")
+        return [Assignment(request["experiment"], None, "unavailable") for request in requests]
+
+    def _or_default(self, answer: Assignment, variant: str | None, payload: Any = None) -> Assignment:
+        if answer.variant is None:
+            answer.variant, answer.payload = variant, payload
+        if answer.reason == "unknown_experiment":
+            self._warn(answer.experiment, f"Serving the default: no experiment {answer.experiment!r}")
+        return answer
 
     def _warn(self, topic: str, message: str) -> None:
         now = time.monotonic()

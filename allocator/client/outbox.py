@@ -1,11 +1,11 @@
 """Events on their way to the server."""
 
 import logging
+import math
 import random
 import threading
 import time
 from collections import deque
-from contextlib import suppress
 from itertools import islice
 
 from allocator.client.delivery import Waiting, post
@@ -46,6 +46,7 @@ class Outbox:
         self._settled = 0  # how many have left the queue
         self._sending = self._failing = self._overflowed = False
         self._flushes = 0  # how many callers are waiting
+        self._give_up: float | None = None  # when an exit stops waiting for the server
         self._refusal: AllocatorError | None = None
 
     def add(self, event: Event) -> bool:
@@ -61,15 +62,17 @@ class Outbox:
                 self._changed.wait()
             self._queue.append(waiting)
             idle, self._sending = not self._sending, True
-        if idle:
+        if _exiting():  # In an `atexit` hook, Python no longer waits for threads.
+            self._run()
+        elif idle:
             self._start()
         return True
 
     def _start(self) -> None:
-        if not _exiting():  # In an `atexit` hook, Python no longer waits for threads.
-            with suppress(RuntimeError):  # no thread to be had
-                return threading.Thread(target=self._run, name=SENDER, daemon=False).start()
-        return self._run()
+        try:
+            threading.Thread(target=self._run, name=SENDER, daemon=False).start()
+        except RuntimeError:  # no thread to be had
+            self._run()
 
     def flush(self, timeout: float) -> bool:
         """Waits for the events added so far, as long as some get through every `timeout` seconds."""
@@ -110,12 +113,15 @@ class Outbox:
         self._changed.notify_all()
 
     def _run(self) -> None:
-        pause, backoff, give_up = LINGER, LINGER, None
+        """At exit several may run at once, which is harmless: an event has an id, and is settled once."""
+        pause, backoff, goal = 0 if _exiting() else LINGER, LINGER, math.inf
         while True:
             self._rest(pause)
             with self._changed:
+                if _exiting():  # A daemon thread that goes on tracking must not keep the process alive.
+                    goal = min(goal, self._settled + len(self._queue))
                 batch, start = list(islice(self._queue, self._server.batch_size)), self._settled
-                if not batch:
+                if not batch or start >= goal:
                     self._sending = False
                     return
             try:
@@ -130,13 +136,14 @@ class Outbox:
                 asked = error.retry_after if isinstance(error, Busy) else 0
                 pause = max(backoff * random.uniform(0.5, 1), min(asked, LONGEST_PAUSE))
                 if _exiting():
-                    give_up = give_up or time.monotonic() + EXIT_PATIENCE
-                    if time.monotonic() > give_up:
+                    self._give_up = self._give_up or time.monotonic() + EXIT_PATIENCE
+                    if time.monotonic() > self._give_up:
                         self._abandon()
+                        pause = 0
             else:
                 self._failing = self._overflowed = False
-                backoff, give_up = LINGER, None
-                pause = LINGER if len(batch) < self._server.batch_size else 0
+                backoff, self._give_up = LINGER, None
+                pause = LINGER if len(batch) < self._server.batch_size and not _exiting() else 0
 
     def _rest(self, seconds: float) -> None:
         """Sleeps, though only briefly when someone is waiting for the events."""

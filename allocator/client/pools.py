@@ -7,8 +7,9 @@ pool looks over all its connections and waiting callers for every request.
 
 import asyncio
 import queue
-from collections.abc import Callable
-from typing import TypeVar
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
 
 import httpx
 
@@ -17,8 +18,9 @@ from allocator.client.wire import Server, checked
 T = TypeVar("T")
 
 CONNECTIONS = 32
-# An idle connection goes before the server's 5 s are up, so that it does not close under a request.
-_LIMITS = httpx.Limits(max_connections=1, keepalive_expiry=4)
+# An idle connection goes before the server's 75 s or a load balancer's 60 s are up, so that it does not close
+# under a request. A transport has one caller at a time, so it needs no limit of its own.
+_LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=50)
 
 
 def _transports(kind: Callable[..., T], server: Server, count: int) -> list[T]:
@@ -26,6 +28,8 @@ def _transports(kind: Callable[..., T], server: Server, count: int) -> list[T]:
 
 
 class Pool:
+    signal = threading.Event
+
     def __init__(self, server: Server, connections: int = CONNECTIONS) -> None:
         self.server = server
         self._all = _transports(httpx.HTTPTransport, server, connections)
@@ -51,11 +55,19 @@ class Pool:
 
 
 class AsyncPool:
+    signal = asyncio.Event
+
     def __init__(self, server: Server) -> None:
         self.server = server
         self._all = _transports(httpx.AsyncHTTPTransport, server, CONNECTIONS)
         self._free = self._all.copy()
         self._turns = asyncio.Semaphore(CONNECTIONS)  # first come, first served, which a queue is not
+        self._errands: set[asyncio.Task[None]] = set()
+
+    def start(self, errand: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(errand)
+        self._errands.add(task)
+        task.add_done_callback(self._errands.discard)
 
     async def send(self, request: httpx.Request) -> httpx.Response:
         try:
@@ -68,10 +80,12 @@ class AsyncPool:
             finally:
                 self._free.append(transport)
                 self._turns.release()
-        except (httpx.RequestError, TimeoutError) as error:
+        except (httpx.RequestError, OSError) as error:  # httpx lets an SSLError in a read through
             raise self.server.unreachable(error) from None
         return checked(request, response)
 
     async def close(self) -> None:
+        if self._errands:
+            await asyncio.wait(self._errands)
         for transport in self._all:
             await transport.aclose()

@@ -1,11 +1,14 @@
 """One body for a blocking method and its coroutine.
 
-An operation is a generator that yields requests and is sent their responses, or has the error thrown in.
+An operation is a generator that yields steps, mostly requests. It is sent their results, or has the error
+thrown in.
 """
 
+import asyncio
 from collections.abc import Callable, Coroutine, Generator
+from contextlib import closing, suppress
 from functools import update_wrapper
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, overload
 
 import httpx
 
@@ -14,7 +17,80 @@ from allocator.model.errors import AllocatorError
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Steps = Generator[httpx.Request, httpx.Response, T]
+
+
+class Wait(NamedTuple):
+    """Until the signal is set or the time is up."""
+
+    signal: Any  # made by the pool's `signal`
+    seconds: float
+
+
+class Errand(NamedTuple):
+    """Steps that others depend on. A thread takes them itself; a task, which may be cancelled, does not."""
+
+    steps: "Steps[None]"
+
+
+class Slow(NamedTuple):
+    """A call that blocks, and so must stay off an event loop."""
+
+    call: Callable[[], Any]
+
+
+Step = httpx.Request | Wait | Errand | Slow
+Steps = Generator[Step, Any, T]
+
+
+def _take(pool: Pool, step: Step) -> Any:
+    match step:
+        case Wait():
+            return step.signal.wait(step.seconds)
+        case Errand():
+            return _run(pool, step.steps)
+        case Slow():
+            return step.call()
+    return pool.send(step)
+
+
+async def _take_async(pool: AsyncPool, step: Step) -> Any:
+    match step:
+        case Wait():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(step.seconds):
+                    await step.signal.wait()
+            return None
+        case Errand():
+            return pool.start(_run_async(pool, step.steps))
+        case Slow():
+            return await asyncio.to_thread(step.call)
+    return await pool.send(step)
+
+
+def _run(pool: Pool, steps: Steps[T]) -> T:
+    with closing(steps):
+        try:
+            step = next(steps)
+            while True:
+                try:
+                    step = steps.send(_take(pool, step))
+                except AllocatorError as error:
+                    step = steps.throw(error)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+
+
+async def _run_async(pool: AsyncPool, steps: Steps[T]) -> T:
+    with closing(steps):
+        try:
+            step = next(steps)
+            while True:
+                try:
+                    step = steps.send(await _take_async(pool, step))
+                except AllocatorError as error:
+                    step = steps.throw(error)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
 
 
 class _Blocking(Protocol):
@@ -30,28 +106,10 @@ class operation(Generic[P, T]):
 
     def __init__(self, body: Callable[Concatenate[Any, P], Steps[T]]) -> None:
         def blocking(client: _Blocking, /, *args: P.args, **kwargs: P.kwargs) -> T:
-            steps = body(client, *args, **kwargs)
-            try:
-                request = next(steps)
-                while True:
-                    try:
-                        request = steps.send(client._pool.send(request))
-                    except AllocatorError as error:
-                        request = steps.throw(error)
-            except StopIteration as done:
-                return done.value  # type: ignore[no-any-return]
+            return _run(client._pool, body(client, *args, **kwargs))
 
         async def awaiting(client: _Awaiting, /, *args: P.args, **kwargs: P.kwargs) -> T:
-            steps = body(client, *args, **kwargs)
-            try:
-                request = next(steps)
-                while True:
-                    try:
-                        request = steps.send(await client._pool.send(request))
-                    except AllocatorError as error:
-                        request = steps.throw(error)
-            except StopIteration as done:
-                return done.value  # type: ignore[no-any-return]
+            return await _run_async(client._pool, body(client, *args, **kwargs))
 
         self._methods: dict[type, Any] = {
             Pool: update_wrapper(blocking, body),

@@ -41,16 +41,30 @@ def given(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+class Assignment(msgspec.Struct):
+    """The server's answer, or the caller's default with the reason `unavailable` or `unknown_experiment`."""
+
+    experiment: str
+    variant: str | None
+    reason: str
+    payload: Any = None
+    epoch: int | None = None
+
+
 class Server:
     """An address and a token."""
 
     def __init__(self, url: str, token: str | None) -> None:
+        # No message repeats the URL: it may hold a password, or be the token in the wrong place.
+        malformed = Invalid("the server's URL must look like http://HOST:PORT or https://HOST/PATH")
         try:
             address = httpx.URL(url)
-        except httpx.InvalidURL as error:
-            raise Invalid(f"the server's URL {url!r} is not valid: {error}") from None
+        except httpx.InvalidURL:
+            raise malformed from None
         if address.scheme not in ("http", "https") or not address.host or (address.port or 0) > 65535:
-            raise Invalid(f"the server's URL must look like http://HOST:PORT, not {url!r}")
+            raise malformed
+        if address.userinfo or "?" in url or "#" in url:
+            raise Invalid("the server's URL must hold no user, password, `?` or `#`: give the token apart")
         self.url = url.rstrip("/")
         # Loading the certificate authorities takes tens of milliseconds, and plain HTTP has no use for them.
         self.tls = httpx.create_ssl_context(verify=address.scheme == "https")

@@ -1,10 +1,13 @@
 import json
+import ssl
 import threading
+import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
+import trustme
 
 from allocator import Client
 
@@ -12,13 +15,23 @@ from allocator import Client
 class Relay(ThreadingHTTPServer):
     """A proxy in front of the real server, which fails as `mode` says."""
 
+    request_queue_size = 128
+
     def __init__(self, target):
         super().__init__(("127.0.0.1", 0), Forward)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.upstream = httpx.Client(base_url=target, verify=False, trust_env=False)
-        self.mode = "up"  # or "hang", "lose_answer", or a status to answer with
+        self.mode = "up"  # or "hang", "hold" (until released), "lose_answer", or a status to answer with
         self.batches = []  # of events, as they came
+        self.assigns = []  # the subjects of each request
+        self.arrivals = []  # when each request came
+        self.refusal_headers = {}
         self.released = threading.Event()
+        self.tls = None
+
+    def get_request(self):
+        connection, address = super().get_request()
+        return self.tls.wrap_socket(connection, server_side=True) if self.tls else connection, address
 
 
 class Forward(BaseHTTPRequestHandler):
@@ -27,17 +40,22 @@ class Forward(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.path == "/v1/events":
             relay.batches.append(json.loads(body))
-        if mode == "hang":
+        if self.path == "/v1/assign/batch":
+            relay.assigns.append([item["subject"] for item in json.loads(body)])
+        relay.arrivals.append(time.monotonic())
+        if mode in ("hang", "hold"):
             relay.released.wait()
+        if mode == "hang":
             return
         if isinstance(mode, int):
-            answer = httpx.Response(mode, text="<h1>The proxy's own page</h1>")
+            answer = httpx.Response(mode, text="<h1>The proxy's own page</h1>", headers=relay.refusal_headers)
         else:
             answer = relay.upstream.request(self.command, self.path, content=body, headers=dict(self.headers))
         if mode != "lose_answer":
             self.send_response_only(answer.status_code)
             for name, value in answer.headers.items():
-                self.send_header(name, value)
+                if name != "transfer-encoding":
+                    self.send_header(name, value)
             self.send_header("Connection", "close")
             with suppress(ConnectionError):
                 self.end_headers()
@@ -53,6 +71,16 @@ def relay(server):
         yield relay
         relay.released.set()
         relay.shutdown()
+
+
+@pytest.fixture
+def authority(relay, tmp_path):
+    """Puts the relay behind HTTPS, and gives the file of the authority that vouches for it."""
+    issuer, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    issuer.issue_cert("127.0.0.1").configure_cert(context)
+    relay.tls, relay.url = context, relay.url.replace("http", "https")
+    issuer.cert_pem.write_to_path(tmp_path / "ca.pem")
+    return str(tmp_path / "ca.pem")
 
 
 @pytest.fixture

@@ -155,3 +155,28 @@ def test_an_outage_does_not_keep_a_process_from_exiting(relay):
     )
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
     assert (ended.returncode, "Gave up on 1 events" in ended.stderr) == (0, True)
+
+
+BUSY_DAEMON = """
+import atexit, sys, threading, time
+from allocator import Client
+
+url, token, key = sys.argv[1:]
+client = Client(url, token)
+
+def tick():
+    while True:
+        client.track("nobody", key)
+        time.sleep(0.001)
+
+threading.Thread(target=tick, daemon=True).start()
+atexit.register(client.track, "ann", key, 10)
+client.track("ann", key, 1)
+"""
+
+
+def test_a_daemon_that_keeps_tracking_does_not_keep_a_process_from_exiting(server, backend, shop, totals):
+    backend.assign(shop, "ann")
+    command = [sys.executable, "-c", BUSY_DAEMON, server.url, server.server_token, shop]
+    subprocess.run(command, check=True, timeout=30)
+    assert totals() == [2, 11]
