@@ -90,18 +90,17 @@ def study_of_export(
 
 def _positions(table: Table, column: str, names: dict[int, str | None]) -> Ints:
     """Names may differ only in case or spaces, so those are overlooked only where that leaves one name."""
-    cells = table.query(f"SELECT coalesce({table.fields[column]}, ''), min(rowid) FROM cells GROUP BY ALL")
+    codes, texts = table.spellings(column)
     raw = {name or "": at for at, name in names.items()}
     in_csv = {escaped(name): at for name, at in raw.items()}
     spellings = (in_csv, raw) if table.separator else (raw, in_csv)
-    known = max(spellings, key=lambda one: sum(text in one for text, _ in cells))
-    first = table.first_alike(column)
-    found = np.full(table.rows + 1, -1, np.intp)
-    for text, row in cells:
+    known = max(spellings, key=lambda one: sum(text in one for text in texts))
+    found = np.empty(len(texts), np.intp)
+    for code, text in enumerate(texts):
         alike = {at for one in spellings for name, at in one.items() if folded(name) == folded(text)}
-        found[first[row]] = known.get(text, alike.pop() if len(alike) == 1 else -1)
-    table.require(found[first] < 0, column, UNKNOWN)
-    return found[first]
+        found[code] = known.get(text, alike.pop() if len(alike) == 1 else -1)
+    table.require(found[codes] < 0, column, UNKNOWN)
+    return found[codes]
 
 
 def _weights(epoch: ExportedEpoch) -> Weights:

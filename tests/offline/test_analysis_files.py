@@ -86,6 +86,16 @@ def test_formats(saved, tmp_path):
         assert totals(data) == EXPECTED
 
 
+def test_a_frames_index_is_a_column_too(saved):
+    frame = pd.read_csv(saved(CLEAN), dtype={"user": str})
+    assert (
+        totals(frame.set_index(["group", "user"])) == totals(frame.set_index("user", drop=False)) == EXPECTED
+    )
+    for other in (None, [1]):
+        with pytest.raises(Invalid, match="a path or a data frame"):
+            totals(other)
+
+
 REFUSED = {
     "row 4, column 'spend': 'about 20.25' is not a number": CLEAN.replace("20.25", "about 20.25"),
     "row 4, column 'spend': 'inf' is not a number": CLEAN.replace("20.25", "inf"),

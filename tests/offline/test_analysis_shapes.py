@@ -189,3 +189,11 @@ def test_without_subjects_each_event_is_one():
     }
     assert found.metrics[1].comparisons[0].matured.subjects == 2
     assert "give --subject" in found.source.notes[-1]
+
+
+def test_a_column_of_ids_is_no_segment():
+    rows = pd.DataFrame({"g": ["control", "b"] * 50_001, "y": 1, "id": range(100_002)})
+    found = analyze(rows[:70_000], variant="g", metric="y", segment="id", resamples=99)
+    assert [one.subjects for one in found.segments] == [1] * 20 + [69_980]
+    with pytest.raises(Invalid, match="over 100,000 different values"):
+        analyze(rows, variant="g", metric="y", segment="id")

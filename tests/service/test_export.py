@@ -198,7 +198,7 @@ def test_an_export_that_is_cut_short_is_no_file(server, tmp_path):
 def test_when_redis_goes_away_no_parquet_file_is_finished(start_redis, start_server, wait_for):
     redis = start_redis()
     server = start_server("--redis-url", redis.url)
-    trial = Trial(server, expected_subjects=10**10)  # so many buckets that the export takes minutes
+    trial = Trial(server, expected_subjects=2 * 10**9)  # so many buckets that the export takes minutes
     trial.assign_all(people(100))
 
     def calls():

@@ -45,8 +45,7 @@ def opened(
                 if isinstance(data, str | PathLike):
                     layout = _file(database, Path(data), columns, sheet, encoding, Path(scratch))
                 else:
-                    database.register("frame", data)
-                    layout = layouts.typed(database, "frame", {}, columns)
+                    layout = _frame(database, data, columns)
                 table = _load(database, layout, columns, exact)
             except (duckdb.Error, csv.Error, CalamineError, EOFError, gzip.BadGzipFile, zlib.error) as error:
                 raise Invalid(f"cannot read the table: {_cause(error)}") from None
@@ -58,6 +57,20 @@ def _cause(error: Exception) -> str:
     if "not utf-8 encoded" in text:
         return "it is not UTF-8; give --encoding, such as cp1252 (Excel's CSV) or utf-16 (its Unicode text)"
     return " ".join(text.split()).removeprefix("Invalid Input Error: ")[:400]
+
+
+def _frame(database: DuckDBPyConnection, frame: Any, columns: list[str]) -> Layout:
+    # After a groupby, pandas has the variant in its index.
+    index = getattr(getattr(frame, "index", None), "names", [])
+    if levels := [
+        name for name in index if name is not None and name not in getattr(frame, "columns", index)
+    ]:
+        frame = frame.reset_index(levels)
+    try:
+        database.register("frame", frame)
+    except (TypeError, duckdb.InvalidInputException):
+        raise Invalid(f"the data must be a path or a data frame, not {type(frame).__name__}") from None
+    return layouts.typed(database, "frame", {}, columns)
 
 
 def _file(

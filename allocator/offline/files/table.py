@@ -81,20 +81,27 @@ class Table:
         numbers: Ints = (first == np.arange(self.rows)).cumsum() - 1
         return numbers[first]
 
-    def labels(self, column: str, empty: Collection[str] = ()) -> Labels:
-        """The folded names in `empty` stand for an empty cell."""
-        field = self.fields[column]
-        spellings = self.query(
-            f"SELECT nfc_normalize({field}), min(rowid) AS earliest FROM cells WHERE {field} IS NOT NULL "
-            f"GROUP BY {field} ORDER BY count(*) DESC, {field} LIMIT {MOST_LABELS + 1}"
-        )
-        if len(spellings) > MOST_LABELS:
+    def spellings(self, column: str) -> Labels:
+        """Each text exactly as it stands, with "" for an empty cell."""
+        text = f"coalesce({self.fields[column]}, '')"
+        texts = f"SELECT DISTINCT {text} FROM cells LIMIT {MOST_LABELS + 1}"
+        self.query(f"CREATE OR REPLACE TYPE spelling AS ENUM ({texts})")
+        [(names,)] = self.query("SELECT enum_range(NULL::spelling)")
+        if len(names) > MOST_LABELS:
             raise Invalid(
                 f"column {column!r} has over {MOST_LABELS:,} different values, so it names no groups"
             )
+        return Labels(self.array(f"enum_code({text}::spelling)").astype(np.intp), names)
+
+    def labels(self, column: str, empty: Collection[str] = ()) -> Labels:
+        """The commonest first. The folded names in `empty` stand for an empty cell."""
+        codes, texts = self.spellings(column)
+        sizes = np.bincount(codes).tolist()
         known: dict[str, tuple[int, str]] = {}
-        codes = np.full(self.rows + 1, -1, dtype=np.intp)
-        for text, first in spellings:
-            if folded(text) not in empty:
-                codes[first], _ = known.setdefault(folded(text), (len(known), text))
-        return Labels(codes[self.first_alike(column)], [name for _, name in known.values()])
+        merged = np.full(len(texts), -1, dtype=np.intp)
+        for at in sorted(range(len(texts)), key=lambda at: (-sizes[at], texts[at])):
+            if (text := texts[at]) and folded(text) not in empty:
+                merged[at], _ = known.setdefault(
+                    folded(text), (len(known), unicodedata.normalize("NFC", text))
+                )
+        return Labels(merged[codes], [name for _, name in known.values()])

@@ -21,7 +21,7 @@ def times(table: Table, column: str, spelling: str | None = None, *, order_only:
     field = table.fields[column]
 
     def read(timestamp: str, *parameters: object) -> Floats:
-        values: Floats = table.array(f"coalesce(epoch({timestamp}), 'NaN')", *parameters)
+        values: Floats = table.array(f"coalesce(epoch_us({timestamp}) / 1e6, 'NaN')", *parameters)
         return values
 
     if spelling:
@@ -33,9 +33,8 @@ def times(table: Table, column: str, spelling: str | None = None, *, order_only:
         return values
 
     # Unchecked, the cast would take 01/02/03 for the year 1.
-    readings = [
-        read(rf"CASE WHEN regexp_matches({field}, '^\d{{4}}[-/]') THEN try_cast({field} AS TIMESTAMPTZ) END")
-    ]
+    year_first = f"{field} GLOB '[0-9][0-9][0-9][0-9][-/]*'"
+    readings = [read(f"CASE WHEN {year_first} THEN try_cast({field} AS TIMESTAMPTZ) END")]
     if np.isfinite(readings[0]).all():
         return readings[0]
     numbers = table.array(f"coalesce(try_cast({field} AS DOUBLE), 'NaN')")
