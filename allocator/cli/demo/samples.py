@@ -4,7 +4,7 @@ from importlib.resources import files
 
 from msgspec import json
 
-from allocator.model.experiment import Experiment, Policy, Segment, Variant
+from allocator.model.experiment import Analysis, Experiment, Policy, Segment, Variant
 from allocator.model.metric import Metric
 
 WINDOW = "PT4S"  # short, so that cohorts mature and verdicts show while you watch
@@ -20,6 +20,7 @@ RATES = {
     "signup": {"control": 0.06, "free-trial": 0.11, "discount": 0.07},
 }
 SUPPORT_RATE = 0.02  # the same in both checkouts, so the guardrail holds
+BOLD = Analysis(mde=0.5)  # a test is quickest when it is tuned to the size of lift that is at stake
 
 EXPERIMENTS = {
     "checkout": Experiment(
@@ -40,7 +41,8 @@ EXPERIMENTS = {
             Variant("how-to", payload={"text": "How to brew café coffee in four minutes"}),
             Variant("numbers", payload={"text": "Seven ways to better coffee"}),
         ],
-        policy=Policy("thompson"),
+        policy=Policy("thompson", floor=0.05),  # enough for the control to prove the winner
+        analysis=BOLD,
         metrics=[Metric("click", window=WINDOW)],
     ),
     "signup": Experiment(
@@ -51,6 +53,7 @@ EXPERIMENTS = {
             Variant("discount", payload={"text": "Subscribe and save 10%"}),
         ],
         policy=Policy("epsilon_greedy", epsilon=0.2),
+        analysis=BOLD,
         metrics=[Metric("subscribe", window=WINDOW)],
     ),
 }
