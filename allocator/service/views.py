@@ -27,6 +27,8 @@ async def history_json(reader: "Reader", key: str, focus: Focus) -> bytes:
 
 
 def _next_maturity(snapshot: "Snapshot") -> float:
+    if snapshot.run.stopped_at is not None:
+        return inf
     experiment, enrolled = snapshot.run.experiment, snapshot.counts.epochs.last_enrolment
     closes = [enrolled + experiment.window(metric) for metric in experiment.metrics]
     return min(float(times[times >= snapshot.standing.now].min(initial=inf)) for times in closes)
@@ -34,12 +36,12 @@ def _next_maturity(snapshot: "Snapshot") -> float:
 
 async def status_update(reader: "Reader", key: str) -> Update:
     snapshot = await reader.snapshot(key)
-    good_until = _next_maturity(snapshot) if snapshot.run.stopped_at is None else inf
-    return Update(json.encode(snapshot.status()), good_until)
+    return Update(json.encode(snapshot.status()), _next_maturity(snapshot))
 
 
 async def charts_update(reader: "Reader", key: str, focus: Focus) -> Update:
     from allocator.results.charts.figures import charts
+    from allocator.results.charts.pair import comparison
 
     snapshot = await reader.snapshot(key)
     run = snapshot.run
@@ -48,4 +50,8 @@ async def charts_update(reader: "Reader", key: str, focus: Focus) -> Update:
     )
     # It changes with whatever adds a line to the log, so that a page knows when to read that again.
     revision = f"{run.id}-{run.revision}-{len(run.alarms)}-{run.verdict is not None:d}"
-    return Update(json.encode({"revision": revision, "charts": drawn}), inf)
+    chosen = choose(run.experiment, focus)
+    # The status has the pairs against the control already.
+    pair = comparison(run.experiment, snapshot.counts, snapshot.standing, chosen) if chosen.baseline else None
+    document = json.encode({"revision": revision, "charts": drawn, "pair": pair})
+    return Update(document, _next_maturity(snapshot) if pair else inf)

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from allocator.model.history import Focus, choose
 from allocator.results.charts.figures import charts
+from allocator.results.charts.pair import comparison
 from allocator.results.status import status
 from tests.results.builders import experiment, rates, rows, standing
 
@@ -67,6 +69,34 @@ def test_a_hundred_variants_draw_the_chosen_pair_and_the_best():
     assert {"v50", "v77", "v99"} <= set(names)
     bands = [band["y"] for band in found["weights"].figure["data"]]
     assert np.sum(bands, axis=0) == pytest.approx(1)
+
+
+def test_variants_of_one_colour_differ_in_their_lines_and_in_the_legend():
+    converted = np.full((2, 100), 10)
+    converted[:, 1::8] = 40
+    found = drawn(experiment(100), rates(np.full((2, 100), 200), m=converted))
+    for name in ("posteriors", "means", "weights"):
+        traces, legend = found[name].figure["data"], found[name].legend
+        assert len({str([one["line"], one.get("fillpattern")]) for one in traces}) == len(traces)
+        assert len({paint for _, paint in legend}) == len(legend)
+    assert found["means"].legend[2][1] == "--variant-1/1/7"
+    assert found["means"].figure["data"][2]["line"]["dash"] == "7px,3px"
+
+
+@pytest.mark.parametrize("metric", ["m", "g"])
+def test_one_pair_is_tested_as_among_all_pairs(metric):
+    definition = experiment(4, metrics=[{"key": "m"}, {"key": "g", "guardrail": True, "goal": "decrease"}])
+    counts = rates([[9000] * 4], m=[[900, 1050, 1200, 1350]], g=[[90, 130, 170, 210]])
+    now = standing(definition)
+    results = {one.key: one for one in status(definition, counts, now, compare_all=True).metrics}
+    for wanted in results[metric].comparisons:
+        chosen = choose(definition, Focus(metric, wanted.baseline, wanted.variant))
+        found = comparison(definition, counts, now, chosen)
+        assert (found.sequential.p_value, *found.matured.lift_interval, found.bayesian.gain_per_1000) == (
+            pytest.approx(
+                (wanted.sequential.p_value, *wanted.matured.lift_interval, wanted.bayesian.gain_per_1000)
+            )
+        )
 
 
 def test_names_are_escaped_in_figures_and_plain_outside_them():

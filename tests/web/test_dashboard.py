@@ -134,6 +134,28 @@ def test_from_the_printed_link_to_a_shipped_winner(start_server, visit):
     expect(page.get_by_role("heading", name="treatment won")).to_be_visible()
 
 
+def test_neither_a_likely_winner_nor_a_contradicted_verdict_looks_like_an_all_clear(server, visit):
+    trial = Trial(server, metrics=[{"key": "buy", "window": "PT1S"}])
+
+    def arrive(count, **one_in):
+        subjects = people(count)
+        began, served = time.time(), trial.variants(subjects)
+        groups = ([one for one, got in zip(subjects, served, strict=True) if got == key] for key in one_in)
+        buyers = [one for group, step in zip(groups, one_in.values(), strict=True) for one in group[::step]]
+        trial.track_all(buyers, timestamp=stamp(began))
+
+    arrive(400, control=40, green=10)
+    page = visit(server, f"experiments/{trial.key}")
+    expect(page.locator(".call")).to_contain_text("green is the best guess so far")
+    expect(page.locator(".pair")).to_contain_text("Likely better, but not proven")
+    arrive(1500, control=10, green=3)
+    wait_for(lambda: len(ok(server.admin.get(f"{trial.path}/log"))) > 1)  # the verdict is recorded
+    arrive(3000, control=2, green=50)
+    expect(page.locator(".call.warn h2")).to_have_text("Check before you ship green")
+    press(page, "Ship it…")
+    expect(page.get_by_role("dialog")).to_contain_text("by now it lowers buy")
+
+
 def test_behind_nginx_an_update_keeps_zoom_scroll_and_focus(server, proxied, visit):
     trial = Trial(server)
 
@@ -163,6 +185,7 @@ def test_behind_nginx_an_update_keeps_zoom_scroll_and_focus(server, proxied, vis
     expect(page.locator('[data-chart="lift_density"]')).to_contain_text(
         "control is better (higher) than green"
     )
+    expect(page.locator(".pair .figures")).to_contain_text("than green")
 
 
 def test_odd_names_stay_text_and_fit_a_phone(server, visit):

@@ -1,5 +1,6 @@
 """What the charts have in common. Colours are the names of the page's CSS variables."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
@@ -18,7 +19,7 @@ Json = dict[str, Any]
 
 COLOURS = 8  # after the control's
 MOST_DRAWN = 8
-DASHES = ("solid", "dash", "dot", "dashdot")
+DASHES, GAP = (0, 7, 2, 13, 4, 18, 1, 10), 3  # in pixels; 0 is a solid line
 INK, MUTED, GRID, SURFACE = "--ink", "--muted", "--line", "--surface"
 LIFT_AXIS = {"tickformat": "+,.4~%", "hoverformat": "+,.1%", "labelalias": {"+0%": "0%"}}
 
@@ -82,12 +83,14 @@ class View:
         return {"tickformat": ".4~%", "hoverformat": ".2%"} if rate else {"hoverformat": ",.5~r"}
 
     def legend(self, drawn: list[int]) -> list[tuple[str, str]]:
-        return [(self.keys[at], colour(at)) for at in drawn]
+        return [
+            (self.keys[at], f"{colour(at)}/1/{length}" if (length := dash(at, drawn)) else colour(at))
+            for at in drawn
+        ]
 
-    def curve(self, at: int, x: list[Any], y: list[Any], **more: Any) -> Json:
-        """A variant's line. Those that share a colour differ in their dashes."""
-        dash = DASHES[max(at - 1, 0) // COLOURS % len(DASHES)] if len(self.keys) > COLOURS + 1 else "solid"
-        style = {"color": colour(at), "width": 2, "dash": dash}
+    def curve(self, at: int, x: list[Any], y: list[Any], among: Sequence[int] = (), **more: Any) -> Json:
+        length = dash(at, among)
+        style = {"color": colour(at), "width": 2, "dash": f"{length}px,{GAP}px" if length else "solid"}
         return trace(x, y, **{"name": as_text(self.keys[at]), "line": style, **more})
 
     def figure(self, data: list[Json], x: Json, y: Json, **more: Any) -> Json:
@@ -115,6 +118,11 @@ def chart(term: str, title: str, caption: str = "", **parts: Any) -> Chart:
 def colour(at: int, opacity: float = 1) -> str:
     name = f"--variant-{at and 1 + (at - 1) % COLOURS}"
     return name if opacity == 1 else f"{name}/{opacity}"
+
+
+def dash(at: int, drawn: Sequence[int]) -> int:
+    """Variants of one colour in one chart differ in their dashes."""
+    return DASHES[sum(other < at and colour(other) == colour(at) for other in drawn)]
 
 
 def as_text(text: str) -> str:

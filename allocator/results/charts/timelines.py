@@ -5,14 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from allocator.results.charts.drawing import (
+    GAP,
     LIFT_AXIS,
     MUTED,
+    SURFACE,
     Chart,
     Json,
     View,
     area,
     chart,
     colour,
+    dash,
     trace,
     zero_line,
 )
@@ -67,7 +70,7 @@ def means(view: View) -> Chart:
     late = [mean for one in series.values() for mean in one[len(one) // 2 :] if mean is not None]
     if len(past.time) < 2 or not late:
         return chart("means", title, TOO_EARLY)
-    data = [view.curve(at, _times(past.time), one) for at, one in series.items()]
+    data = [view.curve(at, _times(past.time), one, view.likeliest) for at, one in series.items()]
     every = [mean for one in series.values() for mean in one if mean is not None]
     figure = view.figure(data, TIME_AXIS, view.metric_axis | _settled(late, every), hovermode="x unified")
     return chart("means", title, view.selection, legend=view.legend(view.likeliest), figure=figure)
@@ -82,11 +85,13 @@ def weights(view: View) -> Chart:
     x = _times([*past.opened, past.time[-1]])
     shares = np.array([variant.weight + variant.weight[-1:] for variant in past.variants])
 
-    def band(y: list[float], fill: str) -> Json:
+    def band(y: list[float], fill: str, stripe: int = 0) -> Json:
         edge = {"width": 0, "shape": "hv", "color": fill}
-        return {"x": x, "y": y, "stackgroup": "all", "fillcolor": fill, "line": edge}
+        gaps = {"shape": "|", "size": stripe + GAP, "solidity": GAP / (stripe + GAP)}
+        striped = {"fillpattern": gaps | {"bgcolor": fill, "fgcolor": SURFACE}} if stripe else {}
+        return {"x": x, "y": y, "stackgroup": "all", "fillcolor": fill, "line": edge, **striped}
 
-    data = [view.curve(at, **band(shares[at].tolist(), colour(at, 0.8))) for at in drawn]
+    data = [view.curve(at, **band(shares[at].tolist(), colour(at, 0.8), dash(at, drawn))) for at in drawn]
     legend = view.legend(drawn)
     if len(rest := np.delete(shares, drawn, axis=0)):
         legend.append((f"{len(rest)} more", OTHERS))

@@ -9,7 +9,7 @@ import { guardrails, health } from "./health.js";
 import { install, previews } from "./install.js";
 import { follow } from "./live.js";
 import { comparison } from "./pair.js";
-import { cardHead, stateBadge, toast } from "./parts.js";
+import { cardHead, isOver, stateBadge, toast } from "./parts.js";
 import { segments } from "./segments.js";
 import { variants } from "./variants.js";
 import { verdict } from "./verdict.js";
@@ -27,7 +27,7 @@ function heading(view) {
           ".chips",
           stateBadge(status.state),
           h("span", POLICIES[status.policy]),
-          connected && h("span.live", "Live"),
+          connected && !isOver(status.state) && h("span.live", "Live"),
         ),
       ),
       h("p.muted.summary", h("bdi", experiment.description)),
@@ -63,7 +63,7 @@ export async function experimentPage({ element, signal, fail, key, query }) {
   document.title = `${key} · Allocator`;
   const path = experimentPath(key);
   const focus = Object.fromEntries(["metric", "baseline", "variant"].map((name) => [name, query.get(name)]));
-  const view = { key, path, focus, connected: true, set, choose };
+  const view = { key, path, focus, pair: null, connected: true, set, choose };
   let reloads = 0;
   const parts = new Map();
   const part = (selector, show) => {
@@ -79,7 +79,7 @@ export async function experimentPage({ element, signal, fail, key, query }) {
 
   function choose(changed) {
     Object.assign(focus, changed);
-    set({});
+    set({ pair: null });
     history.replaceState(null, "", `#/experiments/${key}?${new URLSearchParams(focus)}`);
     charts.expire();
     reconnect();
@@ -133,6 +133,7 @@ export async function experimentPage({ element, signal, fail, key, query }) {
     onStatus: (status) => set({ status }),
     onCharts(update) {
       charts.show(update.charts);
+      if (update.pair) set({ pair: update.pair });
       if (update.revision !== revision) reload().catch((error) => toast(error.message));
       revision = update.revision;
     },

@@ -19,7 +19,10 @@ function snippets({ key, experiment }) {
   const track =
     (metric.server_only ?? valued)
       ? `// Your backend sends ${quoted(event)}, which needs the server token: see Python or HTTP.`
-      : `// Later, when the visitor does it:\n  allocator.track(${quoted(event)}${valued ? ", { value: 49.9 }" : ""});`;
+      : `// When the visitor does it. Here that is a click on the element with id="goal".
+  document.querySelector("#goal")?.addEventListener("click", () => {
+    allocator.track(${quoted(event)}${valued ? ", { value: 49.9 }" : ""});
+  });`;
   const curl = (path, body) =>
     `curl ${shell(server + path)} \\\n  -H "Authorization: Bearer $ALLOCATOR_SERVER_TOKEN" \\\n  -d ${shell(JSON.stringify(body))}`;
   const browser = `<script src="${server}allocator.js"></script>
@@ -61,7 +64,8 @@ export function install(view) {
 }
 
 function siteUrl(text) {
-  const url = URL.parse(text.includes("://") ? text : `https://${text}`);
+  const scheme = /^(localhost|127\.0\.0\.1)\b/.test(text) ? "http" : "https";
+  const url = URL.parse(text.includes("://") ? text : `${scheme}://${text}`);
   return /^https?:$/.test(url?.protocol) ? url : null;
 }
 

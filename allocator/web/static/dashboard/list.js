@@ -35,7 +35,7 @@ function verdict({ decision, state, subjects, alarms }) {
   const alarm = (name) =>
     name === "sample_ratio" ? "Uneven split" : `Harm to ${name.replace("guardrail:", "")}`;
   return [
-    badge(tone, decision === "wait" ? waiting : `${sign} ${label}`),
+    badge(tone, decision === "wait" ? waiting : `${sign} ${decision === "ship" && isOver(state) ? "Won" : label}`),
     alarms.map((name) => h("small.bad", alarm(name))),
   ];
 }

@@ -1,17 +1,17 @@
-// Choosing two variants for the charts, and the test behind one against the control.
+// Choosing two variants for the charts, and the test of that pair.
 
 import { h } from "./dom.js";
 import { chance, change, count, lift, pValue, range, rough, share } from "./format.js";
-import { choices, figure, select, term } from "./parts.js";
+import { choices, CONVINCING, figure, select, term } from "./parts.js";
 
-function facts({ sequential, bayesian, matured, variance_removed: removed }) {
+function facts({ baseline, sequential, bayesian, matured, variance_removed: removed }) {
   const closed = matured?.lift != null;
   return h(
     "dl.card.flush.figures",
     figure(
       term("probability_better", "Chance to be better"),
       chance(bayesian.probability_better),
-      "than the control",
+      ["than ", h("bdi", baseline)],
     ),
     figure(
       term("p_value", "P-value"),
@@ -33,7 +33,20 @@ function facts({ sequential, bayesian, matured, variance_removed: removed }) {
   );
 }
 
-export function comparison({ keys, focus, metric, choose }) {
+function caveat({ sequential, bayesian: { probability_better: better } }, experiment) {
+  // A one-sided test never calls a variant worse, however many subjects come.
+  const likely = better >= CONVINCING || (experiment.analysis.sides === 2 && 1 - better >= CONVINCING);
+  if (sequential.significant || better == null || !likely) return null;
+  return h(
+    "p.muted.caveat",
+    h("strong", `Likely ${better > 0.5 ? "better" : "worse"}, but not proven. `),
+    "The chance, and the charts of the likely lift, are the best guess from the data so far. ",
+    "The p-value and the interval must hold however often you look, so they need more subjects. ",
+    experiment.policy.type !== "fixed" && "A bandit sends few to a variant that is behind, which delays proof.",
+  );
+}
+
+export function comparison({ keys, focus, metric, pair, experiment, choose }) {
   // Picking the one on the other side swaps the two.
   const picker = (label, side, other) =>
     select(
@@ -42,8 +55,8 @@ export function comparison({ keys, focus, metric, choose }) {
       (key) => choose({ [side]: key, [other]: key === focus[other] ? focus[side] : focus[other] }),
       { "aria-label": label },
     );
-  const tested = metric.comparisons.find(
-    (one) => one.variant === focus.variant && one.baseline === focus.baseline,
+  const tested = [...metric.comparisons, pair].find(
+    (one) => one?.variant === focus.variant && one.baseline === focus.baseline,
   );
   return [
     h(
@@ -53,6 +66,6 @@ export function comparison({ keys, focus, metric, choose }) {
       h("span.muted", "against"),
       picker("Baseline", "baseline", "variant"),
     ),
-    tested?.difference != null && facts(tested),
+    tested?.difference != null && [facts(tested), caveat(tested, experiment)],
   ];
 }

@@ -67,14 +67,21 @@ export function planner(form) {
   const result = h("div", { "aria-live": "polite" });
   let timer, asked;
 
+  function show(content) {
+    result.ariaBusy = "false";
+    fill(result, content);
+  }
+
   async function ask() {
     const body = (asked = question(form));
-    if (!body)
-      return fill(result, h("p.muted", "Enter today's figure for the primary metric to see what it takes."));
+    if (!body) return show(h("p.muted", "Enter today's figure for the primary metric to see what it takes."));
+    // Until the answer comes, the figures on show are for other inputs.
+    result.ariaBusy = "true";
+    if (!result.querySelector(".figures")) fill(result, h("p.muted", "Working it out…"));
     const shown = await request("POST", "v1/plan", body)
       .then(async (response) => answer(await response.json(), form))
       .catch((error) => h("p.muted", explained(error.message)));
-    if (asked === body) fill(result, shown);
+    if (asked === body) show(shown);
   }
 
   form.onedit = () => {

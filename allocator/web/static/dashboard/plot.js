@@ -3,9 +3,11 @@
 const CONFIG = { displayModeBar: false, responsive: true, showTips: false, doubleClick: "autosize" };
 
 // A figure names a colour as "--variant-1", or with an opacity as "--variant-1/0.2".
+// A legend may add the length of its line's dashes, as in "--variant-1/1/7". Gives a CSS background.
 export function cssColour(name) {
-  const [variable, opacity = 1] = name.split("/");
-  return `color-mix(in srgb, var(${variable}) ${100 * opacity}%, transparent)`;
+  const [variable, opacity = 1, dash] = name.split("/");
+  const colour = `color-mix(in srgb, var(${variable}) ${100 * opacity}%, transparent)`;
+  return dash ? `repeating-linear-gradient(90deg, ${colour} 0 ${dash}px, transparent 0 ${+dash + 3}px)` : colour;
 }
 
 function themed(figure, element) {

@@ -22,6 +22,12 @@ function shownRows({ metric, allVariants }) {
   return all.sort((a, b) => score(b) - score(a)).slice(0, MOST_ROWS);
 }
 
+// Under a bandit, a change of weights or a covariate, a reader who divides the averages gets another lift.
+function isAdjusted({ variants: results, comparisons }, at) {
+  const lift = comparisons[at - 1]?.lift;
+  return lift != null && results[0].mean > 0 && Math.abs(results[at].mean / results[0].mean - 1 - lift) > 0.01;
+}
+
 export function variants(view) {
   const { status, metric, experiment, keys } = view;
   const shown = shownRows(view);
@@ -89,6 +95,12 @@ export function variants(view) {
       ),
       h("tbody", shown.map(row)),
     ),
+    shown.some((at) => isAdjusted(metric, at)) &&
+      h(
+        "p.muted.caveat",
+        "A lift compares like with like, such as subjects who came at the same time, ",
+        "so it can differ from what the overall figures beside it suggest.",
+      ),
     keys.length > MOST_ROWS &&
       h(
         "p.more",

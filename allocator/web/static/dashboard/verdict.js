@@ -3,7 +3,7 @@
 import { stopDialog } from "./actions.js";
 import { h } from "./dom.js";
 import { capital, chance, change, count, duration, lift, share, UNDEFINED } from "./format.js";
-import { figure, isOver, term, VERDICTS } from "./parts.js";
+import { CONVINCING, figure, isDoubted, isOver, term, VERDICTS } from "./parts.js";
 
 function headline({ decision, state, subjects }) {
   const name = h("bdi", decision.variant);
@@ -17,11 +17,14 @@ function headline({ decision, state, subjects }) {
       : "Waiting for the first subjects";
 }
 
-function likeliest(primary) {
-  const label = term("probability_best", "Likeliest best");
+function favourite(primary) {
   const best = primary.variants.reduce((a, b) => (b.probability_best > a.probability_best ? b : a));
-  if (!best.subjects || !primary.variants.some(({ conversions }) => conversions))
-    return figure(label, UNDEFINED);
+  return best.subjects && primary.variants.some(({ conversions }) => conversions) ? best : null;
+}
+
+function likeliest(best) {
+  const label = term("probability_best", "Likeliest best");
+  if (!best) return figure(label, UNDEFINED);
   return figure(label, h("bdi", { title: best.key }, best.key), `${chance(best.probability_best)} chance`);
 }
 
@@ -50,9 +53,12 @@ function needed({ subjects_needed: subjects, seconds_needed: seconds }) {
 export function verdict(view) {
   const { status } = view;
   const { action, variant, summary } = status.decision;
-  const { tone, sign } = VERDICTS[action];
-  const [opening, ...rest] = summary.split(": ");
-  const repeats = [`Ship ${variant}`, "Too early to call"].includes(opening);
+  const doubted = isDoubted(status.decision);
+  const { tone, sign } = doubted ? { tone: "warn", sign: "!" } : VERDICTS[action];
+  const check = `Check before you ${action === "ship" ? "ship" : "keep"} ${variant}`;
+  const repeated = [`Ship ${variant}`, check, "Too early to call"].find((one) => summary.startsWith(`${one}: `));
+  const sentence = repeated ? capital(summary.slice(`${repeated}: `.length)) : summary;
+  const best = favourite(status.metrics[0]);
   const final = action === "ship" || action === "keep_control";
   const offer = !isOver(status.state) && { ship: "Ship it…", keep_control: "Stop…" }[action];
   return [
@@ -61,8 +67,15 @@ export function verdict(view) {
       h("span.sign", { "aria-hidden": "true" }, sign),
       h(
         "div",
-        h("h2", { "aria-live": "polite" }, headline(status)),
-        h("p", repeats && rest.length ? capital(rest.join(": ")) : summary),
+        h("h2", { "aria-live": "polite" }, doubted ? check : headline(status)),
+        h("p", sentence),
+        action === "wait" &&
+          best?.probability_best >= CONVINCING &&
+          h(
+            "small",
+            h("bdi", best.key),
+            " is the best guess so far. A verdict needs more: proof that holds however often you look.",
+          ),
         final &&
           h(
             "small",
@@ -71,12 +84,12 @@ export function verdict(view) {
             ". The table has everyone so far.",
           ),
       ),
-      offer && h("button.primary", { onclick: () => stopDialog(view) }, offer),
+      offer && h(doubted ? "button" : "button.primary", { onclick: () => stopDialog(view) }, offer),
     ),
     h(
       "dl.figures",
       figure(term("subjects", "Subjects"), count(status.subjects), `in ${status.variants.length} variants`),
-      likeliest(status.metrics[0]),
+      likeliest(best),
       serving(view),
       status.bandit && gain(status),
       needed(status.decision),
