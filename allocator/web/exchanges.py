@@ -17,8 +17,8 @@ from allocator.model.messages import (
     Event,
     Receipt,
 )
-from allocator.service.assigner import Outcome
 from allocator.service.caller import Caller, Role
+from allocator.service.choice import Outcome
 from allocator.service.recorder import COUNTED, DUPLICATE, UNMATCHED
 from allocator.service.services import Services
 from allocator.web.bodies import decode

@@ -1,0 +1,152 @@
+"""Which variant a subject gets, as far as that can be said without asking Redis."""
+
+from hmac import compare_digest
+
+from allocator.model.errors import AllocatorError, Forbidden, Invalid
+from allocator.model.messages import Assignment, AssignRequest
+from allocator.model.segments import SegmentValue
+from allocator.model.subjects import draws, handle_of
+from allocator.service.caller import Caller
+from allocator.service.catalog import Catalog
+from allocator.service.crawlers import is_crawler
+from allocator.service.live import Live, Split
+from allocator.store.layout import Layout
+from allocator.store.operations import Enrolment
+from allocator.store.subjects import TAKEN
+
+PREVIEW_SECONDS = 3600
+
+Outcome = Assignment | AllocatorError
+
+
+class Job:
+    """One request. Until Redis replies, `outcome` is the answer for a subject without a record."""
+
+    __slots__ = ("anchor", "caller", "live", "outcome", "request")
+    outcome: Outcome
+    live: Live
+
+    def __init__(self, request: AssignRequest, caller: Caller) -> None:
+        self.request, self.caller = request, caller
+        self.anchor: bytes | None = None  # of a linked subject, once none of its ids proved to be enrolled
+
+
+class Missing:
+    """What must be fetched or stored before some jobs can be planned."""
+
+    def __init__(self) -> None:
+        self.jobs: list[Job] = []
+        self.epochs: set[tuple[Live, int]] = set()
+        self.segment_values: dict[str, list[SegmentValue]] = {}
+
+
+def refusal(live: Live | None, request: AssignRequest, caller: Caller) -> AllocatorError | None:
+    if not caller.role:
+        for field in ("covariates", "same_as"):
+            if getattr(request, field) is not None:
+                return Forbidden(f"`{field}` needs the server token")
+    if live is None:
+        return None
+    if live.server_only and not caller.role:
+        return Forbidden(
+            f"`experiment` {request.experiment!r} is server_only: assigning needs the server token"
+        )
+    if request.force is not None:
+        if not caller.role and not compare_digest(
+            (request.preview_key or "").encode(), live.run.preview_key.encode()
+        ):
+            return Forbidden("`force` needs a token or the experiment's `preview_key`")
+        if request.force not in live.variant_numbers:
+            return Invalid(
+                f"`force` must be a variant of {request.experiment!r}, and {request.force!r} is not"
+            )
+    for key in request.covariates or ():
+        if key not in live.layout.metric_numbers or live.run.experiment.metric(key).type == "ratio":
+            return Invalid(
+                f"`covariates` must name metrics of {request.experiment!r} that are no ratios, not {key!r}"
+            )
+    return None
+
+
+def plan(catalog: Catalog, job: Job, missing: Missing) -> Enrolment | None:
+    """Set the job's outcome, and give the operation that may overrule it, if it needs one."""
+    request = job.request
+    live = catalog.runs.get(request.experiment)
+    if live is None:
+        job.outcome = Assignment(request.experiment, None, None, "unknown_experiment", None)
+        return None
+    if live.server_only or request.force is not None or request.covariates is not None:
+        if error := refusal(live, request, job.caller):
+            job.outcome = error
+            return None
+        if request.force is not None:
+            job.outcome = live.answer("forced", live.variant_numbers[request.force])
+            return None
+    caller, agent = job.caller, request.user_agent
+    if is_crawler(caller.user_agent, caller.role) if agent is None else is_crawler(agent):
+        job.outcome = live.answer("bot")
+        return None
+
+    installation = catalog.installation
+    # All of a subject's ids must agree on one handle for its draws and its record.
+    handle = job.anchor or handle_of(installation.salt, request.subject)
+    job.live = live
+    follow = installation.linked and not job.anchor
+    look: Enrolment = (live.layout, handle, b"", b"", follow, ())
+    admitted = not (installation.holdout and catalog.held_out(handle)) and (
+        not live.screened or live.targets(request.attributes)
+    )
+    if not live.enrolling:
+        if not live.stopped:
+            job.outcome = live.answer("paused")
+        elif admitted:
+            job.outcome = live.answer("stopped", live.variant_numbers.get(live.run.winner or "", 0))
+        else:
+            job.outcome = live.answer("excluded")
+        return look
+    traffic_draw, variant_draw = draws(live.salt, handle)
+    if not admitted or traffic_draw >= live.traffic or (live.screened and not live.in_layer(handle)):
+        job.outcome = live.answer("excluded")
+        return look
+
+    split = live.split if request.epoch is None else _previewed(catalog, live, request.epoch, missing)
+    unseen: list[SegmentValue] = []
+    segments = live.segments_of(request.attributes, unseen) if live.segments else b""
+    if unseen:
+        missing.segment_values.setdefault(request.experiment, []).extend(unseen)
+    if split is None or unseen:
+        missing.jobs.append(job)
+        return None
+    variant, place = split.choose(variant_draw, segments)
+    job.outcome = live.answer("assigned" if request.record else "preview", variant, split.number)
+    covariates = live.layout.covariates(request.covariates) if request.covariates else b""
+    rivals = rivals_of(catalog, live) if live.screened else ()
+    return live.layout, handle, place if request.record else b"", covariates, follow, rivals
+
+
+def settle(job: Job, reply: int) -> None:
+    """Overrule the outcome with what Redis found: a cell, or TAKEN."""
+    live = job.live
+    if reply == TAKEN:
+        job.outcome = live.answer("excluded")
+    elif not live.stopped:
+        epoch, variant = divmod(reply, live.layout.variants)
+        job.outcome = live.answer("returning", variant, epoch)
+
+
+def rivals_of(catalog: Catalog, live: Live) -> list[Layout]:
+    """Shares of a layer can change hands, so only the others' records can tell that a subject is free."""
+    layer, runs = live.run.experiment.layer, catalog.runs
+    members = catalog.layers.get(layer.key, []) if layer and live.enrolling else []
+    return [runs[key].layout for key in members if key != live.run.key]
+
+
+def _previewed(catalog: Catalog, live: Live, number: int, missing: Missing) -> Split | None:
+    """The epoch that a preview named if it may still enrol, else the open one. None if not known yet."""
+    if number == live.split.number or number < live.run.first_epoch:
+        return live.split
+    if number not in live.earlier:
+        missing.epochs.add((live, number))
+        return None
+    earlier = live.earlier[number]
+    return earlier[0] if earlier and catalog.now() - earlier[1] <= PREVIEW_SECONDS else live.split
