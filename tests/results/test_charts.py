@@ -74,11 +74,13 @@ def test_a_hundred_variants_draw_the_chosen_pair_and_the_best():
 def test_variants_of_one_colour_differ_in_their_lines_and_in_the_legend():
     converted = np.full((2, 100), 10)
     converted[:, 1::8] = 40
-    found = drawn(experiment(100), rates(np.full((2, 100), 200), m=converted))
+    found = drawn(experiment(100), rates(np.full((2, 100), 200) + (np.arange(100) == 17), m=converted))
     for name in ("posteriors", "means", "weights"):
         traces, legend = found[name].figure["data"], found[name].legend
         assert len({str([one["line"], one.get("fillpattern")]) for one in traces}) == len(traces)
         assert len({paint for _, paint in legend}) == len(legend)
+    paints = dict(found["means"].legend)
+    assert all(paints.get(name, paint) == paint for name, paint in found["weights"].legend)
     assert found["means"].legend[2][1] == "--variant-1/1/7"
     assert found["means"].figure["data"][2]["line"]["dash"] == "7px,3px"
 

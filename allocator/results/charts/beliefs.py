@@ -28,9 +28,7 @@ def posteriors(view: View) -> Chart:
     y = posterior.pdf(x)
     hover = "%{fullData.name}: %{x}<extra></extra>"
     data = [
-        view.curve(
-            at, plain(xs), plain(ys), drawn, fill="tozeroy", fillcolor=colour(at, 0.13), hovertemplate=hover
-        )
+        view.curve(at, plain(xs), plain(ys), fill="tozeroy", fillcolor=colour(at, 0.13), hovertemplate=hover)
         for at, xs, ys in zip(drawn, x.T, y.T, strict=True)
     ]
     figure = view.figure(data, view.metric_axis, DENSITY_AXIS)

@@ -1,6 +1,5 @@
 """What the charts have in common. Colours are the names of the page's CSS variables."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
@@ -63,6 +62,10 @@ class View:
     def likeliest(self) -> list[int]:
         return self.foremost([result.probability_best or 0 for result in self.results])
 
+    @cached_property
+    def busiest(self) -> list[int]:
+        return self.foremost([result.subjects for result in self.results])
+
     @property
     def selection(self) -> str:
         many = len(self.keys) > MOST_DRAWN
@@ -82,14 +85,20 @@ class View:
         rate = self.chosen.metric.type == "conversion"
         return {"tickformat": ".4~%", "hoverformat": ".2%"} if rate else {"hoverformat": ",.5~r"}
 
+    def dash(self, at: int) -> int:
+        """Drawn variants of one colour differ in their dashes, and each has the same in every chart."""
+        drawn = self.likeliest + self.busiest
+        alike = {other for other in drawn[: drawn.index(at)] if colour(other) == colour(at)}
+        return DASHES[len(alike) % len(DASHES)]
+
     def legend(self, drawn: list[int]) -> list[tuple[str, str]]:
         return [
-            (self.keys[at], f"{colour(at)}/1/{length}" if (length := dash(at, drawn)) else colour(at))
+            (self.keys[at], f"{colour(at)}/1/{length}" if (length := self.dash(at)) else colour(at))
             for at in drawn
         ]
 
-    def curve(self, at: int, x: list[Any], y: list[Any], among: Sequence[int] = (), **more: Any) -> Json:
-        length = dash(at, among)
+    def curve(self, at: int, x: list[Any], y: list[Any], **more: Any) -> Json:
+        length = self.dash(at)
         style = {"color": colour(at), "width": 2, "dash": f"{length}px,{GAP}px" if length else "solid"}
         return trace(x, y, **{"name": as_text(self.keys[at]), "line": style, **more})
 
@@ -118,11 +127,6 @@ def chart(term: str, title: str, caption: str = "", **parts: Any) -> Chart:
 def colour(at: int, opacity: float = 1) -> str:
     name = f"--variant-{at and 1 + (at - 1) % COLOURS}"
     return name if opacity == 1 else f"{name}/{opacity}"
-
-
-def dash(at: int, drawn: Sequence[int]) -> int:
-    """Variants of one colour in one chart differ in their dashes."""
-    return DASHES[sum(other < at and colour(other) == colour(at) for other in drawn)]
 
 
 def as_text(text: str) -> str:

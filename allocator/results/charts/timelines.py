@@ -15,7 +15,6 @@ from allocator.results.charts.drawing import (
     area,
     chart,
     colour,
-    dash,
     trace,
     zero_line,
 )
@@ -70,7 +69,7 @@ def means(view: View) -> Chart:
     late = [mean for one in series.values() for mean in one[len(one) // 2 :] if mean is not None]
     if len(past.time) < 2 or not late:
         return chart("means", title, TOO_EARLY)
-    data = [view.curve(at, _times(past.time), one, view.likeliest) for at, one in series.items()]
+    data = [view.curve(at, _times(past.time), one) for at, one in series.items()]
     every = [mean for one in series.values() for mean in one if mean is not None]
     figure = view.figure(data, TIME_AXIS, view.metric_axis | _settled(late, every), hovermode="x unified")
     return chart("means", title, view.selection, legend=view.legend(view.likeliest), figure=figure)
@@ -80,7 +79,7 @@ def weights(view: View) -> Chart:
     past, title = view.history, "Traffic over time"
     if not past.time or not past.time[-1] > past.opened[0]:
         return chart("weights", title, TOO_EARLY)
-    drawn = view.foremost([variant.subjects[-1] for variant in past.variants])
+    drawn = view.busiest
     # Each weight holds from its opening to the next, and the last one to the latest enrolment.
     x = _times([*past.opened, past.time[-1]])
     shares = np.array([variant.weight + variant.weight[-1:] for variant in past.variants])
@@ -91,7 +90,7 @@ def weights(view: View) -> Chart:
         striped = {"fillpattern": gaps | {"bgcolor": fill, "fgcolor": SURFACE}} if stripe else {}
         return {"x": x, "y": y, "stackgroup": "all", "fillcolor": fill, "line": edge, **striped}
 
-    data = [view.curve(at, **band(shares[at].tolist(), colour(at, 0.8), dash(at, drawn))) for at in drawn]
+    data = [view.curve(at, **band(shares[at].tolist(), colour(at, 0.8), view.dash(at))) for at in drawn]
     legend = view.legend(drawn)
     if len(rest := np.delete(shares, drawn, axis=0)):
         legend.append((f"{len(rest)} more", OTHERS))

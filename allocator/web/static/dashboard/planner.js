@@ -35,9 +35,9 @@ function answer({ sequential, planned }, { draft, locked, redraw }) {
   const fixed = draft.policy.type === "fixed";
   const size = (label, mode) =>
     figure(label, `${count(mode.total_subjects)} subjects`, [
-      mode === planned && "A test may run a little past its plan. ",
+      mode === planned && `The plan is for ${count(planned.planned_subjects)}, and a test may run past it. `,
       mode.days != null && `About ${duration(mode.days * UNITS.day)}, plus the window. `,
-      `Half end by ${count(mode.median_subjects)}.`,
+      `Half of such tests end within ${count(mode.median_subjects)} subjects.`,
     ]);
 
   function onclick() {
