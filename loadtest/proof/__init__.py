@@ -7,7 +7,7 @@ from loadtest.report import positive, progress
 
 
 def main(argv: list[str]) -> int:
-    from loadtest.proof import alarms, errors, regret, speed
+    from loadtest.proof import alarms, errors, race, regret, speed
     from loadtest.proof.study import Settings
 
     studies = {
@@ -19,7 +19,7 @@ def main(argv: list[str]) -> int:
         "segments": regret.by_segment,
         "cuped": speed.cuped,
         "plans": speed.plans,
-        "gbstats": speed.against_gbstats,
+        "gbstats": race.against_gbstats,
     }
     parser = argparse.ArgumentParser("python -m loadtest proof", description=__doc__)
     parser.add_argument("--only", action="append", choices=studies, help="a study; may be repeated")

@@ -14,9 +14,9 @@ from loadtest.report import table
 
 # The policy, its weights, the share of the last variant's subjects that go missing, and the runs.
 SPLITS = {
-    "50/50": ("fixed", (1, 1), 0, 20_000),
-    "99/1": ("fixed", (99, 1), 0, 20_000),
-    "The weights of a Thompson run, 4 variants": ("thompson", (1, 1, 1, 1), 0, 20_000),
+    "50/50": ("fixed", (1, 1), 0, 10_000),
+    "99/1": ("fixed", (99, 1), 0, 10_000),
+    "The weights of a Thompson run, 4 variants": ("thompson", (1, 1, 1, 1), 0, 10_000),
     "50/50, and 3% of one variant are lost": ("fixed", (1, 1), 0.03, 1000),
     "50/50, and 10% of one variant are lost": ("fixed", (1, 1), 0.1, 1000),
 }

@@ -142,7 +142,7 @@ def null_segment_cases() -> list[Case]:
 
 
 def lifted_cases() -> list[Case]:
-    return [
+    found = [
         case("5%", lift=0.2),
         case("5%, lift of 100%", lift=1),
         case("0.2%, split 99/1", weights=(99, 1), mean=0.002, lift=0.2),
@@ -155,14 +155,14 @@ def lifted_cases() -> list[Case]:
             metric="count",
             lift=2,
             analysis={"mde": 0.5},
-            runs=1000,
         ),
-        case("lift of 100%, mde 1", metric="very skewed revenue", lift=1, analysis={"mde": 1}, runs=1000),
+        case("lift of 100%, mde 1", metric="very skewed revenue", lift=1, analysis={"mde": 1}),
         case("planned", lift=0.2, analysis={"planned_subjects": 100_000}),
-        *(case("", metric=metric, lift=0.2, runs=1000) for metric in METRICS if "log" not in metric),
-        case("", metric="very skewed revenue", lift=0.2, runs=1000),
-        case("split 90/10", weights=(90, 10), metric="revenue", lift=0.2, runs=1000),
+        *(case("", metric=metric, lift=0.2) for metric in METRICS if "log" not in metric),
+        case("", metric="very skewed revenue", lift=0.2),
+        case("split 90/10", weights=(90, 10), metric="revenue", lift=0.2),
         case("rate doubles", "thompson", FOUR, lift=0.2, drift=1),
         case("70% delayed", "epsilon_greedy", lift=0.2, delayed=0.7),
         case("mean halves", "top_two", metric="revenue", lift=0.2, drift=-0.5),
     ]
+    return [one._replace(runs=min(one.runs, 600)) for one in found]

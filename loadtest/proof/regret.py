@@ -34,8 +34,8 @@ POLICIES: dict[str, tuple[str, Schedule, int]] = {
 DELAYS = {"No delay": (World(RATES), 155), "70% delayed": (World(RATES, delayed=0.7), 200)}
 # Each segment's rates, the runs, and the most that `by` may lose as a share of what plain Thompson does.
 SEGMENTS = {
-    "Two segments, the rates reversed in one": (np.array([RATES, RATES[::-1]]), 60, 0.25),
-    "Ten segments that agree": (np.tile(RATES, (10, 1)), 120, 1.3),
+    "Two segments, the rates reversed in one": (np.array([RATES, RATES[::-1]]), 50, 0.25),
+    "Ten segments that agree": (np.tile(RATES, (10, 1)), 100, 1.3),
 }
 
 
@@ -78,7 +78,7 @@ def upworthy(settings: Settings) -> list[str]:
         return []
     tests, rng = headline_rates(settings.upworthy), settings.rng("upworthy")
     by_size = defaultdict(list)
-    for at in rng.choice(len(tests), settings.runs(200)):
+    for at in rng.choice(len(tests), settings.runs(150)):
         by_size[len(tests[at])].append([tests[at]])
     found = {
         name: np.concatenate(

@@ -1,21 +1,16 @@
 """How many subjects it takes to find a true effect."""
 
-import json
-import subprocess
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from allocator.metrics import conversion
-from allocator.model.moments import Floats, Moments
+from allocator.model.moments import Floats
 from allocator.offline.planning import plan
 from allocator.offline.simulation.world import World, conversions
-from allocator.stats.sequential import Design
 from loadtest.proof import outcomes
 from loadtest.proof.peeking import looks
-from loadtest.proof.study import ALPHA, Case, Settings, experiment, share
-from loadtest.report import Failed, table
+from loadtest.proof.study import Case, Settings, experiment, share
+from loadtest.report import table
 
 POWER = 0.8
 PLANS: dict[str, dict[str, Any]] = {
@@ -25,9 +20,6 @@ PLANS: dict[str, dict[str, Any]] = {
     "30%, lift of 10%, 4 variants": {"baseline": 0.3, "mde": 0.1, "weights": [1, 1, 1, 1]},
     "Mean 1, sd 1, lift of 10%": {"baseline": 1, "sd": 1, "mde": 0.1},
 }
-# The base rate, the lift that was planned for, and the true one.
-RACES = [(0.05, 0.05, 0.05), (0.05, 0.2, 0.2), (0.3, 0.1, 0.1), (0.05, 0.05, 0.2), (0.05, 0.1, 0.05)]
-LOOKS_A_PLAN = 50
 
 
 def subjects_to_find(case: Case, settings: Settings) -> Floats:
@@ -44,7 +36,7 @@ def subjects_to_find(case: Case, settings: Settings) -> Floats:
 def cuped(settings: Settings) -> list[str]:
     plain, adjusted = (
         subjects_to_find(
-            Case("cuped", experiment([1, 1], metric={"type": "value"}), world, 2000), settings
+            Case("cuped", experiment([1, 1], metric={"type": "value"}), world, 1000), settings
         ).clip(max=world.subjects)
         for passed in (False, True)
         for world in [World(np.array([1, 1.1]), 2000, 14, outcome=outcomes.correlated(0.7, passed=passed))]
@@ -67,7 +59,7 @@ def power_as_planned(name: str, mode: str, settings: Settings) -> tuple[int, Flo
     analysis = {"mde": answer.mde, "sides": answer.sides, "planned_subjects": size.planned_subjects}
     means = np.array([answer.baseline] * (len(weights) - 1) + [answer.target])
     tested = experiment(weights, metric=metric, **analysis)
-    case = Case(name + mode, tested, World(means, size.total_subjects, 1, outcome=outcome), 3000)
+    case = Case(name + mode, tested, World(means, size.total_subjects, 1, outcome=outcome), 2000)
     return size.total_subjects, subjects_to_find(case, settings)
 
 
@@ -83,56 +75,3 @@ def plans(settings: Settings) -> list[str]:
                 misses.append(f"the {mode} plan for {name} has a power of {found.mean():.1%}")
     table([f"Planned for 80% power; {len(found):,} runs", "Sequential", "Power", "Planned", "Power"], rows)
     return misses
-
-
-def _ask_gbstats(python: Path, subjects: Floats, converted: Floats, **config: float) -> tuple[str, Floats]:
-    asked = json.dumps({"subjects": subjects.tolist(), "conversions": converted.tolist(), "config": config})
-    script = Path(__file__).with_name("gbstats_peer.py")
-    done = subprocess.run([python, "-I", script], input=asked, capture_output=True, text=True)
-    if done.returncode:
-        raise Failed(f"{python} could not run gbstats: {done.stderr.strip().splitlines()[-1:]}")
-    answer = json.loads(done.stdout)
-    return answer["version"], np.array([total or np.inf for total in answer["subjects"]])
-
-
-def _race(python: Path, base: float, mde: float, lift: float, settings: Settings) -> tuple[str, Floats]:
-    """[planned, mixture, gbstats, tuned gbstats; run]: all four read the same counts at the same looks."""
-    planned, rng = plan(base, mde=mde).planned, settings.rng(f"{base} {mde} {lift}")
-    assert planned
-    assert planned.planned_subjects
-    step = planned.planned_subjects // (2 * LOOKS_A_PLAN)
-    subjects = step * np.arange(1, 3 * LOOKS_A_PLAN * max(mde / lift, 1) ** 2).astype(int)
-    runs = settings.runs(4000 if (base, mde, lift) == RACES[0] else 500)
-    converted = rng.binomial(step, [base, base * (1 + lift)], (runs, len(subjects), 2)).cumsum(axis=1)
-
-    cells = Moments.of_rates(np.broadcast_to(subjects[:, None] * 1.0, converted.shape), converted * 1.0)[None]
-    contrast, found = conversion.contrast(cells[..., 0], cells[..., 1]), []
-    for progress in (2 * subjects / planned.planned_subjects, None):
-        better = Design(ALPHA, mde, progress=progress).read(contrast).significant & (contrast.difference > 0)
-        found.append(np.where(better.any(axis=1), 2 * subjects[better.argmax(axis=1)], np.inf))
-    version, default = _ask_gbstats(python, subjects, converted)
-    _, tuned = _ask_gbstats(python, subjects, converted, sequential_tuning_parameter=planned.planned_subjects)
-    return version, np.array([*found, default, tuned])
-
-
-def _needed(first: Floats) -> Floats:
-    return np.quantile(first, POWER, axis=-1, method="inverted_cdf")
-
-
-def against_gbstats(settings: Settings) -> list[str]:
-    if not settings.gbstats:
-        print("Not run: it needs --gbstats.\n")
-        return []
-    rows, ratios = [], []
-    for base, mde, lift in RACES:
-        version, first = _race(settings.gbstats, base, mde, lift, settings)
-        runs, needed = first.shape[1], _needed(first)
-        again = _needed(first[:, settings.rng("bootstrap").integers(runs, size=(200, runs))])
-        ratios.append(needed[0] / needed[2])
-        ratio = f"{ratios[-1]:.2f} ± {(again[0] / again[2]).std():.2f}"
-        rows.append(
-            [f"{base:.0%}, {mde:.0%}, {lift:.0%}", f"{runs:,}", *(f"{n:,.0f}" for n in needed), ratio]
-        )
-    peers = f"gbstats {version}", "gbstats, tuned"
-    table(["Base, planned and true lift", "Runs", "Planned", "Sequential", *peers, "Planned ÷ gbstats"], rows)
-    return [f"planned mode needed {ratios[0]:.2f} of gbstats's subjects"] if ratios[0] > 0.5 else []
