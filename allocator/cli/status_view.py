@@ -56,7 +56,9 @@ def action(name: Action) -> Text:
 
 
 def verdict(decision: Decision) -> Text:
-    return Text.assemble(action(decision.action), "  ", plain(decision.summary))
+    return Text.assemble(
+        action("investigate" if decision.doubted else decision.action), "  ", plain(decision.summary)
+    )
 
 
 def mean(metric: MetricResult, observed: Observed) -> str:

@@ -115,6 +115,7 @@ class Decision(Struct):
     variant: str | None
     summary: str
     decided_at: float | None = None
+    doubted: bool = False  # a recorded verdict that later data, or a new guardrail, speak against
     subjects_needed: int | None = None
     seconds_needed: float | None = None
 

@@ -9,6 +9,8 @@ from allocator.results.evidence import Cohort, Evidence
 from allocator.results.verdict import contenders, futile, harms, open_margins, supported, winners, worthwhile
 from allocator.results.wording import duration, effect, percent
 
+DOUBT = "Check before you"
+
 
 def decision(evidence: Evidence, sample_ratio: SampleRatio) -> Decision:
     keys = evidence.experiment.variant_keys
@@ -27,7 +29,7 @@ def decision(evidence: Evidence, sample_ratio: SampleRatio) -> Decision:
     if final := evidence.standing.verdict or supported(evidence):
         winner = final.variant if final.action == "ship" else None
         summary = _ship(evidence, keys.index(winner)) if winner else _keep(evidence)
-        return Decision(final.action, final.variant, summary, decided_at=final.at)
+        return Decision(final.action, final.variant, summary, final.at, summary.startswith(DOUBT))
     for cohort in (*evidence.looks(matured=True), *evidence.looks(matured=False)):
         if ahead := winners(cohort):
             return _leading(evidence, cohort, next(iter(ahead)))
@@ -40,9 +42,9 @@ def _ship(evidence: Evidence, variant: int) -> str:
     then = f"it beat {keys[0]} on {latest.metric.key} when the test was decided"
     shown = [cohort for cohort in evidence.looks(matured=True) if cohort.better[variant - 1]]
     if latest.behind[variant - 1]:
-        return f"Check before you ship {keys[variant]}: {then}, but by now it {effect(latest, variant)}."
+        return f"{DOUBT} ship {keys[variant]}: {then}, but by now it {effect(latest, variant)}."
     if margins := open_margins(evidence, variant):
-        return f"Check before you ship {keys[variant]}: {then}, but {_doubt(evidence, margins[0])}."
+        return f"{DOUBT} ship {keys[variant]}: {then}, but {_doubt(evidence, margins[0])}."
     if not shown:
         return f"Ship {keys[variant]}: {then}, though the data since then are less clear."
     return f"Ship {keys[variant]}: it {effect(shown[-1], variant)}, which is more than chance explains."
@@ -59,9 +61,7 @@ def _keep(evidence: Evidence) -> str:
         return f"Keep {keys[0]}: no variant improves {amount}."
     then = f"no variant seemed to improve {amount} when the test was decided"
     if (variant := next(iter(winners(latest)), None)) is not None:
-        return (
-            f"Check before you keep {keys[0]}: {then}, but by now {keys[variant]} {effect(latest, variant)}."
-        )
+        return f"{DOUBT} keep {keys[0]}: {then}, but by now {keys[variant]} {effect(latest, variant)}."
     return f"Keep {keys[0]}: {then}, though the data since then are less clear."
 
 

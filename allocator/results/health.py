@@ -15,8 +15,7 @@ DOMINANT_SHARE, DOMINANT_SIZE = 0.1, 5
 FEWEST_TO_COMPARE = 10
 
 
-def health(experiment: Experiment, counts: Counts, standing: Standing) -> Health:
-    ratio = sample_ratio(counts)
+def health(experiment: Experiment, counts: Counts, standing: Standing, ratio: SampleRatio) -> Health:
     outliers = [
         outlier
         for metric in experiment.metrics

@@ -45,8 +45,11 @@ def _project(evidence: Evidence, metric: Metric) -> tuple[Floats, Contrast]:
     weights = np.array(evidence.standing.weights[EVERYONE])
     weight_a_subject = divide(weights[0] * weights[1:], weights[0] + weights[1:])
     present = seen.weight / (seen.weight + extra * weight_a_subject)
-    # An early difference is partly noise, so expect later subjects to show it shrunk as the mixture has it.
-    tuned = (evidence.experiment.analysis.mde * seen.scale) ** 2
+    # An early difference is partly noise, so expect later subjects to show it shrunk: as the mixture
+    # has it or, where it is far larger than the mixture expects, by no more than its noise explains.
+    tuned = np.maximum(
+        (evidence.experiment.analysis.mde * seen.scale) ** 2, seen.difference**2 - seen.variance
+    )
     difference = seen.difference * (present + (1 - present) * tuned / (tuned + seen.variance))
     later = replace(seen, variant=seen.baseline + difference, variance=seen.variance * present, errors=None)
     return extra[:, 0], later

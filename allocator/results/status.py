@@ -8,10 +8,10 @@ from allocator.model.experiment import Experiment
 from allocator.model.moments import Floats, Sample, divide
 from allocator.model.segments import EVERYONE
 from allocator.model.standing import Standing
-from allocator.model.status import Allocation, BanditGain, Status
+from allocator.model.status import Allocation, BanditGain, SampleRatio, Status
 from allocator.results.decision import decision
 from allocator.results.evidence import Evidence
-from allocator.results.health import health
+from allocator.results.health import health, sample_ratio
 from allocator.results.metric import metric_result
 from allocator.results.numbers import whole
 from allocator.results.segments import segment_results
@@ -20,12 +20,19 @@ MOST_COMPARISONS = 5000
 
 
 def status(
-    experiment: Experiment, counts: Counts, standing: Standing, *, compare_all: bool = False
+    experiment: Experiment,
+    counts: Counts,
+    standing: Standing,
+    *,
+    compare_all: bool = False,
+    by_segment: bool = True,
+    ratio: SampleRatio | None = None,
 ) -> Status:
+    """`ratio` replaces the sequential check of the split, for data that is looked at only once."""
     evidence = Evidence(experiment, counts, standing)
     among = _every_pair(evidence) if compare_all else None
     subjects = whole(counts.subjects[:, 0].sum(axis=0))
-    checks = health(experiment, counts, standing)
+    checks = health(experiment, counts, standing, ratio or sample_ratio(counts))
     return Status(
         experiment=standing.key,
         state=standing.state,
@@ -38,7 +45,7 @@ def status(
         health=checks,
         decision=decision(evidence, checks.sample_ratio),
         bandit=None if experiment.policy.type == "fixed" else _gain(evidence),
-        segments=segment_results(evidence),
+        segments=segment_results(evidence) if by_segment else [],
     )
 
 

@@ -113,7 +113,7 @@ class Monitor:
         now = snapshot.standing.now
         watch.wake = watch.reviewed + REVIEW_SECONDS
         if now >= watch.wake:
-            status = snapshot.status()
+            status = snapshot.status(by_segment=False)
             if (outlook := outlook_of(status)) != watch.outlook:
                 await self._store.runs.set_outlook(live.run.id, outlook)
             watch.outlook, watch.reviewed, watch.wake = outlook, now, next_review(snapshot)

@@ -23,8 +23,10 @@ class Snapshot:
     counts: Counts
     standing: Standing
 
-    def status(self, *, compare_all: bool = False) -> Status:
-        return status(self.run.experiment, self.counts, self.standing, compare_all=compare_all)
+    def status(self, *, compare_all: bool = False, by_segment: bool = True) -> Status:
+        return status(
+            self.run.experiment, self.counts, self.standing, compare_all=compare_all, by_segment=by_segment
+        )
 
 
 @dataclass

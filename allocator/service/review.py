@@ -58,7 +58,9 @@ def outlook_of(status: Status) -> Outlook:
     primary = status.metrics[0].variants
     best = max(primary, key=lambda variant: variant.probability_best or 0)
     known = any(variant.conversions for variant in primary) and best.probability_best
-    return Outlook(best.key if known else None, status.decision.action, tuple(alarms))
+    decision = status.decision
+    leader = decision.variant if decision.action in ("ship", "leading") else best.key if known else None
+    return Outlook(leader, "investigate" if decision.doubted else decision.action, tuple(alarms))
 
 
 def _ends_at(run: Run) -> float:
@@ -74,9 +76,11 @@ def _archives_at(run: Run) -> float:
 def _winner(snapshot: Snapshot, status: Status) -> str | None:
     """What is served after a stop that nobody asked for. A bandit serves its leader, if that is safe."""
     experiment, decision = snapshot.run.experiment, status.decision
+    if decision.doubted or decision.action == "investigate":
+        return None
     if decision.action == "ship":
         return decision.variant
-    if decision.action == "investigate" or experiment.policy.type == "fixed":
+    if experiment.policy.type == "fixed":
         return None
     evidence = Evidence(experiment, snapshot.counts, snapshot.standing)
     safe = [at for at in range(len(experiment.variants)) if at == 0 or not open_margins(evidence, at)]
@@ -101,7 +105,7 @@ def review(snapshot: Snapshot, status: Status) -> Review:
         result.notes.append(decision.summary.removesuffix("."))
         result.messages |= announcement(run, "decision", "experiment.decision", now, **said)
 
-    decided = final and run.experiment.auto_stop
+    decided = final and run.experiment.auto_stop and not decision.doubted
     if run.stopped_at is None and (decided or now >= _ends_at(run)):
         winner = None if decided and decision.action == "keep_control" else _winner(snapshot, status)
         run = replace(stopped(run, winner, now), revision=run.revision + 1)

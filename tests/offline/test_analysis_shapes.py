@@ -197,3 +197,12 @@ def test_a_column_of_ids_is_no_segment():
     assert [one.subjects for one in found.segments] == [1] * 20 + [69_980]
     with pytest.raises(Invalid, match="over 100,000 different values"):
         analyze(rows, variant="g", metric="y", segment="id")
+
+
+def test_a_split_that_chi_square_rejects_never_ships(tmp_path):
+    # Too slight for the sequential alarm, which has to allow for peeking.
+    table = tmp_path / "totals.csv"
+    table.write_text("group,n,y\ncontrol,3332,900\nnew,2996,1200\n")
+    found = analyze(table, variant="group", metric="y", trials="n")
+    assert found.health.sample_ratio.p_value == pytest.approx(2.4e-5, rel=0.02)
+    assert found.decision.action == "investigate"

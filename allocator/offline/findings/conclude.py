@@ -13,6 +13,7 @@ from allocator.model.tally import outcomes
 from allocator.offline.findings.figures import extended, outcome
 from allocator.offline.findings.metrics import untested, with_tests
 from allocator.offline.study import Progress, Study, silent
+from allocator.results.health import ratio_check
 from allocator.results.numbers import plain
 from allocator.results.status import status
 from allocator.stats import fixed
@@ -37,11 +38,19 @@ def conclude(study: Study, method: Method, progress: Progress = silent) -> Analy
     Nor are there any before the end, or where the results themselves decided when to stop.
     """
     experiment, counts = study.experiment, study.counts
-    live = status(experiment, counts, study.standing, compare_all=method.compare_all)
     strata = stratify(counts.epochs)
     filled = np.flatnonzero(counts.subjects[:, 0].sum(axis=1))
     ended = study.standing.state == "stopped" and not experiment.auto_stop
     steady = ended and experiment.policy.type == "fixed" and len(set(strata.labels[filled])) == 1
+
+    split = ratio = None
+    if steady:
+        subjects = counts.subjects[:, 0].sum(axis=0)
+        split = outcome(fixed.goodness_of_fit(subjects, counts.epochs.weights[filled[0]]))
+    # A finished file gets one look, so the chi-square may raise the alarm. An export keeps its server's.
+    if split and split.p_value is not None and experiment.key is None:
+        ratio = ratio_check(split.p_value)
+    live = status(experiment, counts, study.standing, compare_all=method.compare_all, ratio=ratio)
 
     resampler, metrics = Resampler(method.resamples, method.seed, method.replacement), []
     for at, result in enumerate(live.metrics):
@@ -50,10 +59,6 @@ def conclude(study: Study, method: Method, progress: Progress = silent) -> Analy
     _correct(metrics, method.correction, experiment.analysis.alpha)
 
     progress("Correlating the metrics", 0.95)
-    split = None
-    if steady:
-        subjects = counts.subjects[:, 0].sum(axis=0)
-        split = outcome(fixed.goodness_of_fit(subjects, counts.epochs.weights[filled[0]]))
     analyzed = extended(
         live,
         Analyzed,

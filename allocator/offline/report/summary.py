@@ -48,6 +48,8 @@ def heading(evidence: Evidence, status: Status) -> Html:
 
 def _headline(status: Status) -> object:
     over, name = status.state in ("stopped", "archived"), h("bdi", status.decision.variant)
+    if status.decision.doubted:
+        return "Check this verdict"
     return {
         "ship": [name, " won"] if over else ["Ship ", name],
         "leading": [name, " was leading" if over else " is leading"],
@@ -79,7 +81,7 @@ def _figure(label: object, value: object, note: str) -> Html:
 
 def verdict(evidence: Evidence, status: Status) -> Html:
     decision, primary, epochs = status.decision, status.metrics[0], evidence.counts.epochs
-    tone, text = TONES[decision.action], decision.summary
+    tone, text = "warn" if decision.doubted else TONES[decision.action], decision.summary
     for opening in (f"Ship {decision.variant}: ", "Too early to call: "):
         if text.startswith(opening):  # the headline has said it
             text = text[len(opening)].upper() + text[len(opening) + 1 :]

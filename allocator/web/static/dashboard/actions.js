@@ -3,7 +3,7 @@
 import { readExperiment, request, writeExperiment } from "./api.js";
 import { confirmAction } from "./dialog.js";
 import { fill, h } from "./dom.js";
-import { choices, isDoubted, isOver, select, toast } from "./parts.js";
+import { choices, isOver, select, toast } from "./parts.js";
 
 async function post(view, action, done, body) {
   await request("POST", `${view.path}/${action}`, body);
@@ -24,7 +24,7 @@ export function stopDialog(view) {
     fill(
       caution,
       !supported && "The verdict is not to ship this variant, so it may be no better than the control.",
-      key === variant && isDoubted(status.decision) && status.decision.summary,
+      key === variant && status.decision.doubted && status.decision.summary,
     );
   }
 

@@ -28,9 +28,6 @@ export const VERDICTS = {
 // A chance from which a reader would expect a verdict, and is told why there is none.
 export const CONVINCING = 0.95;
 
-// A recorded verdict stands, but must not look like an all-clear once later data go against it.
-export const isDoubted = ({ summary }) => summary.startsWith("Check before you ");
-
 export const isOver = (state) => state === "stopped" || state === "archived";
 
 export const cardHead = (title, note, ...controls) =>

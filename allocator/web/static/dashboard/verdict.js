@@ -3,7 +3,7 @@
 import { stopDialog } from "./actions.js";
 import { h } from "./dom.js";
 import { capital, chance, change, count, duration, lift, share, UNDEFINED } from "./format.js";
-import { CONVINCING, figure, isDoubted, isOver, term, VERDICTS } from "./parts.js";
+import { CONVINCING, figure, isOver, term, VERDICTS } from "./parts.js";
 
 function headline({ decision, state, subjects }) {
   const name = h("bdi", decision.variant);
@@ -52,8 +52,7 @@ function needed({ subjects_needed: subjects, seconds_needed: seconds }) {
 
 export function verdict(view) {
   const { status } = view;
-  const { action, variant, summary } = status.decision;
-  const doubted = isDoubted(status.decision);
+  const { action, variant, summary, doubted } = status.decision;
   const { tone, sign } = doubted ? { tone: "warn", sign: "!" } : VERDICTS[action];
   const check = `Check before you ${action === "ship" ? "ship" : "keep"} ${variant}`;
   const repeated = [`Ship ${variant}`, check, "Too early to call"].find((one) => summary.startsWith(`${one}: `));
