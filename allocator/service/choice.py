@@ -92,7 +92,6 @@ def plan(catalog: Catalog, job: Job, missing: Missing) -> Enrolment | None:
     handle = job.anchor or handle_of(installation.salt, request.subject)
     job.live = live
     follow = installation.linked and not job.anchor
-    look: Enrolment = (live.layout, handle, b"", b"", follow, ())
     admitted = not (installation.holdout and catalog.held_out(handle)) and (
         not live.screened or live.targets(request.attributes)
     )
@@ -103,11 +102,11 @@ def plan(catalog: Catalog, job: Job, missing: Missing) -> Enrolment | None:
             job.outcome = live.answer("stopped", live.variant_numbers.get(live.run.winner or "", 0))
         else:
             job.outcome = live.answer("excluded")
-        return look
+        return live.layout, handle, b"", b"", follow, ()
     traffic_draw, variant_draw = draws(live.salt, handle)
     if not admitted or traffic_draw >= live.traffic or (live.screened and not live.in_layer(handle)):
         job.outcome = live.answer("excluded")
-        return look
+        return live.layout, handle, b"", b"", follow, ()
 
     split = live.split if request.epoch is None else _previewed(catalog, live, request.epoch, missing)
     unseen: list[SegmentValue] = []

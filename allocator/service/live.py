@@ -54,6 +54,8 @@ class Live:
         self.cells = 1 + len(self.segments)  # the counters that a subject is in, for each metric
         self.counters = self.cells * len(experiment.metrics)
         self.variant_numbers = {key: number for number, key in enumerate(experiment.variant_keys)}
+        self._key, self._epoch = run.key, run.epoch.number
+        self._served = [(variant.key, variant.payload) for variant in experiment.variants]
         self.salt = run.salt.encode()
         self.traffic = threshold(run.traffic)
         self.earlier: dict[
@@ -73,14 +75,8 @@ class Live:
         return self.run.segment_codes()
 
     def answer(self, reason: Reason, variant: int = 0, epoch: int | None = None) -> Assignment:
-        chosen = self.run.experiment.variants[variant]
-        return Assignment(
-            self.run.key,
-            chosen.key,
-            chosen.payload,
-            reason,
-            self.run.epoch.number if epoch is None else epoch,
-        )
+        key, payload = self._served[variant]
+        return Assignment(self._key, key, payload, reason, self._epoch if epoch is None else epoch)
 
     def targets(self, attributes: Attributes | None) -> bool:
         rule = self.run.experiment.targeting

@@ -22,7 +22,7 @@ class Services:
         self.settings = settings
         self.store = serving_store(settings)
         self.catalog = Catalog(self.store)
-        self.analyst = Analyst(settings.redis_url)
+        self.analyst = Analyst(settings.redis_url, niceness=5)  # a visitor comes before a dashboard
         # Reports and exports take long, and must not hold up a status. It starts with its first job.
         self.slow_analyst = Analyst(settings.redis_url, niceness=10)
         self.registry = Registry(self.catalog)
