@@ -13,6 +13,8 @@ services:
       ALLOCATOR_SERVER_TOKEN:
       ALLOCATOR_ORIGIN:
       ALLOCATOR_WORKERS:
+      ALLOCATOR_RATE_LIMIT:
+      ALLOCATOR_TRUSTED_PROXY:
     networks: [default, store]
     depends_on:
       redis:

@@ -22,7 +22,7 @@ def sharded(name: str) -> list[bytes]:
     return [f"{PREFIX}{{{tag}}}:{name}".encode() for tag in TAGS]
 
 
-STATE = meta("state")  # hash: format, salt, tokens, version, serial, holdout
+STATE = meta("state")  # hash: the fields of `runs.Installation`, the last run id and the last restore
 RUNS = meta("runs")  # hash: experiment key → run
 SERIALS = meta("serials")  # sorted set: experiment key, by the serial of its last write
 OUTLOOKS = meta("outlooks")  # hash: run id → outlook
