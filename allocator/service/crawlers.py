@@ -11,7 +11,7 @@ from crawleruseragents import CRAWLER_USER_AGENTS_DATA
 _CRAWLING_LIBRARY = re.compile("(?i)crawl|scrap|bot|httrack|colly|larbin|ninja|newspaper|trafilatura")
 _PASSED_ON = re.compile("(?i)^mozilla/|bot|crawl|spider|externalhit")
 _PEOPLE = {"MetaIAB Facebook"}
-LONGEST = 512  # of a user agent's text that is looked at
+LONGEST_AGENT = 512  # of a user agent's text that is looked at
 
 
 @cache
@@ -28,9 +28,9 @@ def _any_crawler() -> Any:
     return re2.compile("|".join(patterns).encode(), options)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=4096)
 def is_crawler(user_agent: str, from_backend: int = False) -> bool:
     """A backend's header counts only if it passes on a visitor's: the list has WordPress and Zapier too."""
     if from_backend and not _PASSED_ON.search(user_agent):
         return False
-    return _any_crawler().search(user_agent[:LONGEST].encode()) is not None
+    return _any_crawler().search(user_agent[:LONGEST_AGENT].encode()) is not None

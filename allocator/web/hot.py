@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from allocator.service.caller import Caller
+from allocator.service.crawlers import LONGEST_AGENT
 from allocator.service.services import Services
 from allocator.web.exchanges import Assign, AssignBatch, Evaluate, Exchange, Record, Send, Target
 from allocator.web.gate import Gate
@@ -31,13 +32,14 @@ class Sender(Struct, gc=False):
 
 def sender_of(headers: dict[bytes, bytes]) -> Sender:
     get = headers.get
-    user_agent = get(b"user-agent", b"").decode("latin-1")
+    user_agent = get(b"user-agent", b"")[:LONGEST_AGENT].decode("latin-1")
     return Sender(get(b"authorization"), get(b"origin"), user_agent, get(b"x-forwarded-for"))
 
 
 class HotRoutes:
     def __init__(self, services: Services, gate: Gate, meter: Meter) -> None:
         self._services, self._gate, self._meter = services, gate, meter
+        self.limits_rate = gate.rate_limit is not None
 
     def handle(self, target: Target, sender: Sender, body: bytes | Exception, send: Send, peer: Peer) -> None:
         """`body` may be why it could not be read. `send` is called once: now, or when Redis has answered."""

@@ -24,9 +24,16 @@ HEAD_SECONDS = 15
 UNREAD_SECONDS = 30
 
 _PLAIN_POST = re.compile(rb"POST ((?:/[\w-][\w.-]*)+) HTTP/1\.1")
-_USUAL = b"content-length|authorization|origin|user-agent|x-forwarded-for"
 _UNUSUAL = (b"transfer-encoding", b"expect", b"upgrade")
-_WANTED = re.compile(rb"\n(%b|%b):[ \t]*([^\r]*)" % (_USUAL, b"|".join(_UNUSUAL)), re.IGNORECASE)
+
+
+def _finder(*names: bytes) -> re.Pattern[bytes]:
+    names += (b"content-length", b"authorization", b"origin", b"user-agent", *_UNUSUAL)
+    initials = bytes({name[0] for name in names})  # checked first, which passes over most lines at once
+    return re.compile(rb"\n(?=[%b])(?i:%b):.*+" % (initials + initials.upper(), b"|".join(names)))
+
+
+_WANTED, _WITH_ADDRESS = _finder(), _finder(b"x-forwarded-for")
 
 
 class _NoCallbacks:
@@ -42,8 +49,16 @@ def _read_line(line: bytes) -> Target | None:
     return plain and target_of(plain[1].decode())
 
 
-@lru_cache(maxsize=64)  # a backend sends the same few heads again and again
-def _read_head(raw: bytes) -> tuple[Target, Sender, int] | None:
+@lru_cache(maxsize=2048)  # visitors differ in many headers, but seldom in these few
+def _read_wanted(*lines: bytes) -> tuple[Sender, int] | None:
+    pairs = (line[1:].partition(b":") for line in lines)
+    headers = {name.lower(): value.strip() for name, _, value in pairs}
+    length = int(headers.get(b"content-length", 0))
+    plain = len(headers) == len(lines) and headers.keys().isdisjoint(_UNUSUAL)
+    return (sender_of(headers), length) if plain and 0 < length <= SHORT_CUT_BYTES else None
+
+
+def _read_head(raw: bytes, wanted: re.Pattern[bytes]) -> tuple[Target, tuple[Sender, int]] | None:
     """With the body's length. None unless the short cut applies."""
     target = _read_line(raw[: raw.index(b"\r")])
     if target is None:
@@ -53,13 +68,8 @@ def _read_head(raw: bytes) -> tuple[Target, Sender, int] | None:
         parser.feed_data(raw)
     except (httptools.HttpParserError, httptools.HttpParserUpgrade):
         return None
-    found = _WANTED.findall(raw)
-    headers = {name.lower(): value for name, value in found}
-    length = int(headers.get(b"content-length", 0))
-    plain = len(headers) == len(found) and headers.keys().isdisjoint(_UNUSUAL) and parser.should_keep_alive()
-    if not (plain and 0 < length <= SHORT_CUT_BYTES):
-        return None
-    return target, sender_of(headers), length
+    read = parser.should_keep_alive() and _read_wanted(*wanted.findall(raw))
+    return (target, read) if read else None
 
 
 @lru_cache(maxsize=256)
@@ -72,6 +82,7 @@ class Protocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._hot: HotRoutes = self.config.app.hot  # type: ignore[union-attr]
+        self._wanted = _WITH_ADDRESS if self._hot.limits_rate else _WANTED
         self._held = b""  # the start of a request, or what came while one was being answered
         self._answering = self._closing = False
         self._running: RequestResponseCycle | None = None
@@ -107,8 +118,9 @@ class Protocol(HttpToolsProtocol):
             and not self.flow.write_paused
         ):
             size = data.find(b"\r\n\r\n", 0, SHORT_CUT_BYTES) + 4
-            if size > 4 and (head := _read_head(data[:size])) and len(data) - size <= head[2]:
-                target, sender, length = head
+            head = size > 4 and _read_head(data[:size], self._wanted)
+            if head and len(data) - size <= head[1][1]:
+                target, (sender, length) = head
                 if self.timeout_keep_alive_task:
                     self._unset_keepalive_if_required()
                 if len(data) - size < length:
