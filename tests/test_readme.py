@@ -34,6 +34,7 @@ def test_the_first_screen_goes_from_make_to_a_status(tmp_path):
     assert done.returncode == 0, done.stderr + log.read_text()
     variant = re.search(r'"variant":"(\w+)".*"reason":"assigned"', done.stdout)[1]
     assert '{"accepted":1}' in done.stdout
+    assert re.search(r"\b1 subject\b", done.stdout)
     assert re.search(rf"{variant}\b.*\b1\b.*100", done.stdout.partition('{"accepted":1}')[2])
 
 

@@ -47,7 +47,7 @@ def list_view(experiments: Sequence[Summary]) -> RenderableType:
 
 def heading(status: Status) -> Text:
     state = f"{status.state}, serving {status.winner}" if status.winner else status.state
-    facts = f"  {state} · {status.policy} · {status.subjects:,} subjects"
+    facts = f"  {state} · {status.policy} · {figures.subjects(status.subjects)}"
     return Text.assemble(plain(status.experiment, "bold"), plain(facts, "dim"))
 
 

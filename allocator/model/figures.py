@@ -25,6 +25,10 @@ def number(value: float | None) -> str:
     return f"{value:,.{max(decimals, 2)}f}" if decimals <= 8 else f"{value:.2e}"
 
 
+def subjects(count: int) -> str:
+    return f"{count:,} subject{'' if count == 1 else 's'}"
+
+
 def rate(value: float | None) -> str:
     return UNDEFINED if value is None else f"{number(100 * value)}%"
 

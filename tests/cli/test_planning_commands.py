@@ -68,8 +68,8 @@ def test_the_seed_decides_the_figures(run):
     [
         ("plan --baseline 13 --target 15", "rate between 0 and 1"),
         ("plan --baseline nan --mde 0.1", "not a finite number"),
-        ("simulate --rates 4,5", "rates"),
-        ("simulate --rates 0.1", "rates"),
+        ("simulate --rates 4,5", "such as 4%,5%"),
+        ("simulate --rates 0.1", "two or more rates"),
         ("simulate --rates 0.5,0.6 --drift 1", "above 1"),
         ("simulate --rates 0.1,0.2 --policy ucb", "ucb"),
         ("simulate --rates 0.1,0.2 --policy thompson:epsilon=0.2", "does not apply"),
@@ -83,3 +83,10 @@ def test_a_mistake_is_one_line(run, line, cause):
     status, out, errors = run(line)
     assert (bool(status), out, errors.count("\n")) == (True, "", 1)
     assert cause in errors
+
+
+def test_the_help_cuts_no_summary_short(run, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    summaries = run("--help")[1].partition("Commands:")[2]
+    assert "simulate" in summaries
+    assert "..." not in summaries

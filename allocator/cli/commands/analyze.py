@@ -59,7 +59,7 @@ CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
 @click.option("--html", metavar="OUT", type=click.Path(dir_okay=False), help="Also save a report, to share.")
 @click.option("--json", "as_json", is_flag=True, help="Write one JSON document.")
 def analyze(file: Path, as_json: bool, **options: Any) -> None:
-    """Analyse an experiment in a CSV, Parquet, JSON Lines or xlsx file."""
+    """Analyse an experiment in a file: CSV, Parquet, JSON or xlsx."""
     import msgspec
 
     with _progress_bar() as progress:

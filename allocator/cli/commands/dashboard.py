@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @click.option("--open", "launch", is_flag=True, help="Also open it in the browser.")
 @with_client
 def dashboard(client: Client, launch: bool) -> None:
-    """Print a link that signs one browser in to the dashboard, within 15 minutes."""
+    """Print a sign-in link to the dashboard. It works once, within 15 minutes."""
     from allocator.client.sign_in import sign_in_link
 
     link = sign_in_link(client)

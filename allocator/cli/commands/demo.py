@@ -10,7 +10,7 @@ from allocator.cli.commands.serve import ServeOptions, serve_options
 @click.command()
 @serve_options
 def demo(**options: Any) -> None:
-    """Serve sample experiments to simulated visitors, and show the results live.
+    """Serve sample experiments to simulated visitors, and watch.
 
     The data goes to a throwaway store: neither --redis-url nor the data directory's store is used.
     """

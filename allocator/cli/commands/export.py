@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.option("--format", type=click.Choice(["csv", "parquet"]), help="[default: by the file's name]")
 @with_client
 def export(client: Client, key: str, output: Path | None, format: Format | None) -> None:
-    """Save one row a subject, and the sidecar that `allocator analyze` needs with it."""
+    """Save one row a subject, and the sidecar that `analyze` needs."""
     import shlex
 
     from rich.console import Console
@@ -42,7 +42,7 @@ def export(client: Client, key: str, output: Path | None, format: Format | None)
 @click.command()
 @with_client
 def salt(client: Client) -> None:
-    """Print the salt that subjects' ids are hashed with, to join an export to your own tables."""
+    """Print the salt of subjects' hashed ids. It joins an export to your own tables."""
     click.echo(client.salt())
 
 

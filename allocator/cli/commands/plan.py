@@ -22,7 +22,7 @@ from allocator.cli.numbers import Fraction, Fractions
 @click.option("--daily-subjects", type=float, help="New subjects a day, in total, to get days.")
 @click.option("--json", "as_json", is_flag=True, help="Write one JSON document.")
 def plan(as_json: bool, **question: Any) -> None:
-    """Give any three of sample size, effect, alpha and power, and get the fourth."""
+    """Work out sample size, effect, alpha or power. Give the other three."""
     import msgspec
 
     from allocator.cli.plan_view import plan_view

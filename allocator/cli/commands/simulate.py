@@ -34,7 +34,7 @@ ANALYSIS = ("alpha", "mde", "sides", "planned_subjects")
 @click.option("--seed", type=int, help="The same seed gives the same figures.  [default: 0]")
 @click.option("--json", "as_json", is_flag=True, help="Write one JSON document.")
 def simulate(as_json: bool, policies: tuple[str, ...], **options: Any) -> None:
-    """Compare policies on conversions lost, time to a verdict and error rate."""
+    """Compare policies on conversions lost, speed and error rate."""
     import msgspec
     from rich.console import Console
     from rich.progress import Progress
@@ -44,6 +44,8 @@ def simulate(as_json: bool, policies: tuple[str, ...], **options: Any) -> None:
     from allocator.offline.simulation import compare
     from allocator.offline.simulation.scenario import Scenario
 
+    if len(options["rates"]) < 2 or not all(0 <= rate <= 1 for rate in options["rates"]):
+        raise click.UsageError("--rates needs two or more rates between 0 and 1, such as 4%,5% or 0.04,0.05")
     options["policies"] = [_policy(text) for text in policies] or None
     given = {name: value for name, value in options.items() if value is not None}
     given["analysis"] = {name: given.pop(name) for name in ANALYSIS if name in given}
