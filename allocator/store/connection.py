@@ -20,11 +20,22 @@ from allocator.store.node import TIMEOUT, Argument, Command, Node, Refused, Unco
 from allocator.store.scripts import Script
 from allocator.store.topology import Topology
 
-__all__ = ["TIMEOUT", "Argument", "Connection", "in_full"]
+__all__ = ["TIMEOUT", "Argument", "Connection", "ScriptCall", "in_full"]
 
 RETRY_SECONDS = 0.01
 MIGRATION_SECONDS = 0.5  # that calls wait for a slot which is half moved; after that they fail at once
 REPORT_SECONDS = 10  # between two log lines that say the same
+
+NOT_RUN = (
+    Refused,
+    exceptions.NoScriptError,
+    exceptions.MovedError,
+    exceptions.AskError,
+    exceptions.TryAgainError,
+    exceptions.ClusterDownError,
+)
+
+ScriptCall = tuple[Sequence[bytes], Sequence[Argument]]  # keys and arguments
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +43,10 @@ log = logging.getLogger(__name__)
 def in_full(error: Unavailable) -> str:
     """For the operator. The message alone goes to any caller, so addresses and user names are in a note."""
     return " ".join([str(error), *(f"({note})" for note in getattr(error, "__notes__", ()))])
+
+
+def _evalsha(script: Script, keys: Sequence[bytes], arguments: Sequence[Argument]) -> Command:
+    return (b"EVALSHA", script.sha, len(keys), *keys, *arguments)
 
 
 def _unavailable(error: Exception) -> Unavailable:
@@ -77,8 +92,46 @@ class Connection:
         return await self._send(key, command, writes, None)
 
     async def run(self, script: Script, keys: Sequence[bytes], *arguments: Argument) -> Any:
-        command = (b"EVALSHA", script.sha, len(keys), *keys, *arguments)
-        return await self._send(keys[0], command, script.writes, script)
+        return await self._send(keys[0], _evalsha(script, keys, arguments), script.writes, script)
+
+    async def run_all(self, script: Script, calls: Sequence[ScriptCall]) -> list[Any]:
+        """A reply or an `Unavailable` for each. A cluster node gets its calls in one write, and one fsync."""
+        replies: list[Any] = [None] * len(calls)
+        by_node: dict[Node | None, list[int]] = {}
+        for index, (keys, _) in enumerate(calls):
+            by_node.setdefault(self._topology.owner(key_slot(keys[0])), []).append(index)
+
+        async def alone(index: int) -> None:
+            keys, arguments = calls[index]
+            try:
+                replies[index] = await self.run(script, keys, *arguments)
+            except Unavailable as error:
+                replies[index] = error
+
+        async def together(node: Node | None, indexes: list[int]) -> None:
+            answers = await self._send_all(node, script, [calls[index] for index in indexes])
+            again = []
+            for index, answer in zip(indexes, answers, strict=True):
+                if isinstance(answer, NOT_RUN):
+                    again.append(index)
+                else:
+                    replies[index] = self._failure(answer) if isinstance(answer, Exception) else answer
+            await asyncio.gather(*map(alone, again))
+
+        await asyncio.gather(*map(together, by_node, by_node.values()))
+        return replies
+
+    async def _send_all(self, node: Node | None, script: Script, calls: list[ScriptCall]) -> list[Any]:
+        if node is None:
+            return [Refused()] * len(calls)
+        commands, wrote = (
+            [_evalsha(script, *call) for call in calls],
+            calls[0][0][0] if script.writes else b"",
+        )
+        try:
+            return await node.send_all(commands, deadline_from_now(), wrote, False, self._strict)
+        except (exceptions.RedisError, OSError) as error:
+            return [error] * len(calls)
 
     async def confirm(self, key: bytes) -> None:
         """Once this returns, no failover takes back what has been read from the node that holds `key`."""
@@ -110,10 +163,6 @@ class Connection:
         try:
             return await self._follow(slot, command, deadline, key if writes else b"", script)
         except (exceptions.RedisError, OSError) as error:
-            if isinstance(error, TimeoutError):
-                # If the whole cluster is out of reach, whoever waits behind this call must not wait again.
-                for node in self._topology.primaries():
-                    node.suspect()
             raise self._failure(error) from None
 
     async def _follow(
@@ -159,6 +208,10 @@ class Connection:
         await asyncio.sleep(RETRY_SECONDS)
 
     def _failure(self, error: Exception) -> Unavailable:
+        if isinstance(error, TimeoutError):
+            # If the whole cluster is out of reach, whoever waits behind this call must not wait again.
+            for node in self._topology.primaries():
+                node.suspect()
         failure, reported = _unavailable(error), self._reported
         if reported is not None and monotonic() - reported.get(str(failure), -inf) > REPORT_SECONDS:
             reported[str(failure)] = monotonic()

@@ -85,7 +85,15 @@ class Node:
         asking: bool = False,
         strict: bool = False,
     ) -> Any:
-        """`wrote` is a key that the command may write. With `strict`, the write must outlast a crash."""
+        return checked((await self.send_all([command], deadline, wrote, asking, strict))[0])
+
+    async def send_all(
+        self, commands: Sequence[Command], deadline: float, wrote: bytes, asking: bool, strict: bool
+    ) -> list[Any]:
+        """A reply or an error for each. `wrote` is a key that they may write.
+
+        With `strict`, the writes must outlast a crash.
+        """
         durability, ask = self.durability, [["ASKING"]] * asking
         async with self._connected(deadline) as connection:
             if durability.loading:  # until it has finished, it says that it has no append-only file
@@ -97,33 +105,40 @@ class Node:
                 self._next_look = min(self._next_look, monotonic() + LOOK_SECONDS / 10)
                 raise Refused(reason)
             if not wrote or durability.info.get("tcp_port") == "0":  # without a port, there is no replica
-                return checked((await exchange(connection, *ask, command))[-1])
+                return (await exchange(connection, *ask, *commands))[asking:]
 
             # WAIT covers only this connection's writes, and a reply such as "returning" rests on another's.
             beat = ("EVAL", BEAT.source, 1, wrote[: wrote.index(b"}") + 1] + b":beat")
             wait: list[Command] = [*ask, beat, ("WAIT", 1, REPLICA_WAIT_MS)]
-            if durability.replicated:
-                replies = await exchange(connection, *ask, command, *wait)
-                reply = checked(replies[asking])
-            else:
-                # A replica that has just come online could be promoted without this write.
-                *_, reply, replication = await exchange(connection, *ask, command, ("INFO", "replication"))
-                checked(reply)
+            # Ask even where there was no replica: one that has just come online could be promoted.
+            replicated = durability.replicated
+            after = await exchange(
+                connection, *ask, *commands, *(wait if replicated else [("INFO", "replication")])
+            )
+            replies = after[asking : asking + len(commands)]
+            if not replicated:
+                replication = after[-1]
                 if isinstance(replication, bytes) and (
                     b"state=online" not in replication
                     or "online" not in replica_states(parse_info(replication))
                 ):
-                    return reply
+                    return replies
                 self._next_look = -inf
-                replies = await exchange(connection, *wait)
-            # The command has run, so a redirect here must not lead to its being sent again.
-            for error in replies[-2:]:
-                if isinstance(error, Exception):
-                    raise Unconfirmed("Redis could not confirm the write with a replica") from error
-            if not replies[-1]:
-                self._next_look = -inf
-                raise Unconfirmed("no Redis replica confirmed the write in time")
-            return reply
+                after = await exchange(connection, *wait)
+            doubt = self._doubt(*after[-2:])
+            # What has run must not be sent again, so a redirect of the beat is no redirect of theirs.
+            return [reply if isinstance(reply, Exception) or not doubt else doubt for reply in replies]
+
+    def _doubt(self, beat: Any, confirmations: Any) -> Unconfirmed | None:
+        for error in (beat, confirmations):
+            if isinstance(error, Exception):
+                doubt = Unconfirmed("Redis could not confirm the write with a replica")
+                doubt.__cause__ = error
+                return doubt
+        if confirmations:
+            return None
+        self._next_look = -inf
+        return Unconfirmed("no Redis replica confirmed the write in time")
 
     @asynccontextmanager
     async def _connected(self, deadline: float) -> AsyncIterator[AbstractConnection]:

@@ -1,6 +1,5 @@
 """Reads and writes of subjects' records, many in one script call."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -8,7 +7,7 @@ from msgspec import msgpack
 
 from allocator.model.errors import Unavailable
 from allocator.store import keys
-from allocator.store.connection import Connection
+from allocator.store.connection import Connection, ScriptCall
 from allocator.store.keys import SHARDS, split_handle
 from allocator.store.layout import Layout, Record
 from allocator.store.operations import Call, Enrolment, Occurrence, enrolments, erasures, occurrences
@@ -45,6 +44,23 @@ def _whole(replies: list[Reply | Unavailable]) -> list[Reply]:
     return cast(list[Reply], replies)
 
 
+def _addressed(call: Call, version: int, shard: int) -> ScriptCall:
+    names = [keys.VERSIONS[shard], keys.PROGRESS[shard]]
+    for layout in call.runs:
+        names += (layout.keys.counters[shard], layout.keys.written[shard])
+    return names + call.keys, (
+        version,
+        msgpack.encode([layout.described for layout in call.runs]),
+        call.packed,
+    )
+
+
+def _replies(answer: list[Any] | int | Unavailable, size: int) -> list[Reply | Unavailable]:
+    if isinstance(answer, list):
+        return answer
+    return [Stale(answer) if isinstance(answer, int) else answer] * size
+
+
 class Subjects:
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
@@ -69,36 +85,23 @@ class Subjects:
     ) -> list[Reply | Unavailable]:
         if not await self._redis.clustered():
             # Counters add up over shards, so one call can keep all of its own in the first.
-            return await self._run(script, build(operations), version, 0, len(operations))
+            names, arguments = _addressed(build(operations), version, 0)
+            return _replies(await self._redis.run(script, names, *arguments), len(operations))
 
         by_shard: dict[int, list[int]] = {}
         for index, operation in enumerate(operations):
             by_shard.setdefault(split_handle(operation[1])[1] % SHARDS, []).append(index)
 
-        async def run(shard: int, indexes: list[int]) -> list[Reply | Unavailable]:
-            try:
-                return await self._run(
-                    script, build([operations[i] for i in indexes]), version, shard, len(indexes)
-                )
-            except Unavailable as error:
-                return [error] * len(indexes)
-
-        answers = await asyncio.gather(*map(run, by_shard, by_shard.values()))
+        calls = [
+            _addressed(build([operations[index] for index in indexes]), version, shard)
+            for shard, indexes in by_shard.items()
+        ]
+        answers = await self._redis.run_all(script, calls)
         replies: list[Reply | Unavailable] = [ABSENT] * len(operations)
         for indexes, answer in zip(by_shard.values(), answers, strict=True):
-            for index, reply in zip(indexes, answer, strict=True):
+            for index, reply in zip(indexes, _replies(answer, len(indexes)), strict=True):
                 replies[index] = reply
         return replies
-
-    async def _run(
-        self, script: Script, call: Call, version: int, shard: int, size: int
-    ) -> list[Reply | Unavailable]:
-        names = [keys.VERSIONS[shard], keys.PROGRESS[shard]]
-        for layout in call.runs:
-            names += (layout.keys.counters[shard], layout.keys.written[shard])
-        runs = msgpack.encode([layout.described for layout in call.runs])
-        reply = await self._redis.run(script, names + call.keys, version, runs, call.packed)
-        return reply if isinstance(reply, list) else [Stale(reply)] * size
 
     async def scan(self, layout: Layout) -> AsyncIterator[list[Record]]:
         """Every record of a run, in slices that each hold Redis for a millisecond or two."""
