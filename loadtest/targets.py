@@ -20,7 +20,7 @@ from allocator.cli.serving import default_workers
 from allocator.store.tether import Tethered
 from loadtest.report import Failed, program_version, require_equal
 from loadtest.traffic import Audience
-from tests.support.redis_servers import RedisServer, free_port
+from tests.support.redis_servers import RedisCluster, RedisServer, free_port
 from tests.support.server import Server
 from tests.support.waiting import wait_for
 
@@ -74,13 +74,18 @@ class Target:
     def cpu_seconds(self) -> tuple[float, float]:
         """Used so far by the workers, and by Redis with its rewrites of the append-only file."""
         workers = sum(sum(process.cpu_times()[:2]) for process in self._processes)
-        used = self.redis.info("cpu") if self.redis else {}
-        return workers, sum(value for name, value in used.items() if not name.endswith("main_thread"))
+        used = (pair for node in self._nodes() for pair in node.info("cpu").items())
+        return workers, sum(value for name, value in used if not name.endswith("main_thread"))
+
+    def _nodes(self) -> list[Any]:
+        return [self.redis] if self.redis else []
 
     def settle(self) -> None:
         """A rewrite that one run set off must not take its CPU from the next."""
-        if self.redis:
-            wait_for(lambda: not self.redis.info("persistence")["aof_rewrite_in_progress"], 300)
+        wait_for(
+            lambda: not any(node.info("persistence")["aof_rewrite_in_progress"] for node in self._nodes()),
+            300,
+        )
 
     def check(self) -> None:
         """Fails unless the stored counts equal what was acknowledged."""
@@ -107,16 +112,19 @@ class Ours(Target):
         self._audiences: list[Audience] = []
 
     def _start(self, stack: ExitStack) -> None:
+        options = self._store_options(stack)
         start = perf_counter()
-        self.server = Server(self.folder, "--workers", self.workers)
+        self.server = Server(self.folder, "--workers", self.workers, *options)
         self.seconds_to_ready = perf_counter() - start
         stack.callback(self.server.stop)
         self.port, self.token = self.server.port, self.server.server_token
         self._processes = self.server.workers()
-        socket = self.server.data_dir / "redis" / "redis.sock"
-        self.redis = stack.enter_context(Redis(unix_socket_path=str(socket)))
         self.empty_bytes = self.used_bytes()
         self.audience = self.create(KEY)
+
+    def _store_options(self, stack: ExitStack) -> list[str]:
+        self.redis = stack.enter_context(Redis(unix_socket_path=str(self.folder / "data/redis/redis.sock")))
+        return []
 
     def create(self, key: str) -> Audience:
         self.call("PUT", f"/v1/experiments/{key}", json=definition(key, self._policy))
@@ -141,6 +149,19 @@ class Ours(Target):
             conversions = sum(variant["conversions"] for variant in status["metrics"][0]["variants"])
             require_equal(f"{self}, subjects of {audience.key}", status["subjects"], audience.enrolled)
             require_equal(f"{self}, conversions of {audience.key}", conversions, audience.converted)
+
+
+class OursOnCluster(Ours):
+    name = "Allocator on a cluster"
+
+    def _store_options(self, stack: ExitStack) -> list[str]:
+        self._cluster = RedisCluster(self.folder)
+        stack.callback(self._cluster.stop)
+        self.redis = self._cluster.nodes[0].client
+        return ["--redis-url", self._cluster.url]
+
+    def _nodes(self) -> list[Any]:
+        return [node.client for node in self._cluster.nodes]
 
 
 class Peer(Target):

@@ -5,7 +5,7 @@ from functools import partial
 
 from loadtest.report import heading, options, positive, table
 from loadtest.runs import BATCH_CONNECTIONS, CONNECTIONS, Result, alternate, medians, run, warm_up
-from loadtest.targets import Empty, Ours, Peer, Target
+from loadtest.targets import Empty, Ours, OursOnCluster, Peer, Target
 from loadtest.traffic import ASSIGN, ASSIGN_BATCH, EVENT, EVENT_BATCH, OFREP, Operation
 
 # Events follow the assignments that enrol their subjects.
@@ -33,6 +33,7 @@ def main(argv: list[str]) -> int:
         "--workers", type=positive, nargs="*", default=[2], help="counts to try beside the default"
     )
     parser.add_argument("--peers", type=positive, nargs="+", help="the peer's process counts, if not several")
+    parser.add_argument("--cluster", action="store_true", help="also on three Redis Cluster nodes")
     names = [operation.name for operation in OPERATIONS[1:]]
     parser.add_argument("--skip", nargs="+", default=[], choices=[*names, "peer"], help="what to leave out")
     args = parser.parse_args(argv)
@@ -40,6 +41,7 @@ def main(argv: list[str]) -> int:
     ours = Ours()
     others = [Ours(count) for count in sorted(set(args.workers) - {ours.workers})]
     empties = [Empty(target.workers) for target in [ours, *others]]
+    others += [OursOnCluster()] * args.cluster
     peers = [] if "peer" in args.skip else [*map(Peer, args.peers or [])] or Peer.candidates()
     operations = [operation for operation in OPERATIONS if operation.name not in args.skip]
     targets: list[Target] = [*empties, *peers, *others, ours]
