@@ -29,6 +29,7 @@ def test_unknown_names_add_no_memory_and_no_labels(own):
     redis, server = own
     trial, connections = Trial(server), [HTTPConnection("127.0.0.1", server.port) for _ in range(50)]
     trial.assign("known")
+    wait_for(lambda: redis.exists("al:{meta}:outlooks"))  # the monitor starts last, and has keys of its own
 
     def call(count):
         """Fifty at a time, so that they share calls to Redis."""
