@@ -7,7 +7,7 @@ from allocator.store import keys
 from allocator.store.backup_file import Kind, Row, Rows
 from allocator.store.connection import Connection
 from allocator.store.keys import SHARDS, RunKeys
-from allocator.store.layout import MISSED_GROUP
+from allocator.store.layout import DELAY_GROUP
 from allocator.store.scripts import Script
 
 READ_BUCKETS = Script("read_buckets", flags="no-writes")
@@ -88,6 +88,6 @@ async def particulars(redis: Connection, run: Run) -> AsyncIterator[Rows]:
             yield frame
     for shard, key in enumerate(own.counters):
         async for flat in scan(redis, "HSCAN", key):
-            rows = [row for row in _rows(0, flat) if run.state == "archived" or row[1][3] == MISSED_GROUP]
+            rows = [row for row in _rows(0, flat) if run.state == "archived" or row[1][3] >= DELAY_GROUP]
             for frame in _framed("counters", run.id, shard, rows):
                 yield frame

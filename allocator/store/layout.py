@@ -8,7 +8,8 @@ A place is the cell (3 bytes: epoch × variants + variant) and, in a run with se
 group whose weights were used and one code for each declared attribute.
 
 A counter's name is cell, group, segment and part. Part 0 holds the subjects and the last enrolment, and
-part m the sums of metric m, each as two doubles.
+part m the sums of metric m, each as two doubles. Groups from DELAY_GROUP up mark tallies of events, which
+cannot be worked out from the records. Their cell is the run's first epoch.
 """
 
 from enum import IntEnum
@@ -23,6 +24,7 @@ from allocator.store.keys import SHARDS, RunKeys
 
 CELLS = 2**24
 TIME_BYTES = 5
+DELAY_GROUP = 247  # the first of the eight that mark reporting delays (see delays.py)
 MISSED_GROUP = 255  # marks the tallies of events that did not count, which are in this order:
 MISSED_REASONS = ("not_enrolled", "before_enrolment", "window_closed", "after_stop", "needs_server_token")
 
@@ -71,6 +73,7 @@ class Layout:
             "created": self._created,
             "stopped": run.stopped_at is not None and milliseconds(run.stopped_at),
             "place": self._place_bytes,
+            "variants": self.variants,
             "first_epoch": run.first_epoch,
             "metrics": [self._describe(run, metric) for metric in experiment.metrics],
         }

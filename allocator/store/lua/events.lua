@@ -21,6 +21,16 @@ local function why_not(run, metric, trusted, cell, enrolled, time)
   end
 end
 
+-- The histogram of reporting delays, which delays.py describes and reads.
+local DELAY_GROUP, CLASSES_A_COUNTER, LAST_CLASS, SHORTEST_DELAY = 247, 8, 63, 250
+
+local function count_delay(run, cell, m, delay)
+  local class = math.min(LAST_CLASS, math.floor(2 * math.log(delay / SHORTEST_DELAY) / math.log(2)))
+  local group = DELAY_GROUP + math.floor(class / CLASSES_A_COUNTER)
+  local name = struct.pack('>I3BBB', run.first_epoch, group, cell % run.variants, m)
+  add(counter(run, name), class % CLASSES_A_COUNTER + 1, 1)
+end
+
 local function net(total, value)
   -- 0.1 + 0.2 - 0.3 must be a full refund, not a purchase of 5e-17.
   local sum = total + value
@@ -62,6 +72,9 @@ local function apply(run, key, field, record, listeners, value, id_key, id, time
     else
       local total = once and 1 or net(state[m] or 0, metric.type == 'value' and value or 1)
       change(run, string.sub(record, 1, run.place), cell, state, m, total)
+      if now - time >= SHORTEST_DELAY and value >= 0 then
+        count_delay(run, cell, m, now - time)
+      end
       reply, now_seen = COUNTED, once and now_seen or now_seen + mask
     end
   end

@@ -1,0 +1,73 @@
+import time
+
+import pytest
+
+from allocator.service import backup
+from allocator.service.catalog import Catalog
+from allocator.store.counters import Counters
+from allocator.store.delays import learned_grace
+from allocator.store.layout import DELAY_GROUP
+from tests.service.test_backup import on_store, restore
+from tests.support.trial import Trial, people, stamp
+
+METRICS = [
+    {"key": "buy"},
+    {"key": "orders", "type": "count"},
+    {"key": "revenue", "type": "value"},
+    {"key": "basket", "type": "ratio", "numerator": "revenue", "denominator": "orders"},
+]
+CLASS_ENDS = pytest.approx(0.25 * 2**4.5)  # of the class from 4 to 5.66 seconds
+
+
+def counters(url, key):
+    async def read(store):
+        catalog = Catalog(store)
+        await catalog.refresh()
+        run = catalog.runs[key].run
+        copy = Counters(store.redis, run.id)
+        await copy.pull()
+        return run, *copy.totals()
+
+    return on_store(url, read)
+
+
+def grace(url, trial):
+    return learned_grace(*counters(url, trial.key))
+
+
+def test_the_grace_covers_99_percent_of_the_slowest_variant(server, redis_url):
+    trial, subjects = Trial(server, metrics=METRICS), people(800)
+    control = [one for one, got in zip(subjects, trial.variants(subjects), strict=True) if got == "control"]
+    trial.track_all([one for one in subjects if one not in control] + control[:297], value=5)
+    trial.track_all(control[297:300], value=5, timestamp=stamp(time.time() - 4))
+    assert trial.sum("conversions") == 800 - len(control) + 300
+    assert grace(redis_url, trial) == {}
+    trial.track(control[300], value=5, timestamp=stamp(time.time() - 4))
+    assert grace(redis_url, trial) == dict.fromkeys(("buy", "orders", "revenue"), CLASS_ENDS)
+
+
+def test_only_late_events_that_count_are_written(server, redis_url):
+    trial = Trial(server, metrics=METRICS)
+    trial.assign("one")
+    trial.track("one", value=5)
+    trial.track("one", value=5, id="order", timestamp=stamp(time.time() + 60))
+    late = stamp(time.time() - 4)
+    assert trial.track("one", value=5, id="order", timestamp=late) == "duplicate"
+    assert trial.track("one", value=-5, id="refund", timestamp=late) == "counted"
+    assert trial.track("nobody", value=5, timestamp=late) == "unmatched"
+    _, names, _ = counters(redis_url, trial.key)
+    assert not any(DELAY_GROUP <= group < 255 for group in names[:, 3])
+
+
+def test_delays_outlive_an_archive_and_a_backup(start_redis, start_server, tmp_path):
+    redis, path = start_redis(), tmp_path / "backup"
+    server = start_server("--redis-url", redis.url)
+    running, archived = Trial(server), Trial(server)
+    for trial in (running, archived):
+        trial.assign("one")
+        trial.track("one", timestamp=stamp(time.time() - 4))
+    archived.do("stop")
+    archived.do("archive")
+    on_store(redis.url, lambda store: backup.back_up(store, path))
+    restore(redis.url, path)
+    assert grace(redis.url, running) == grace(redis.url, archived) == {"buy": CLASS_ENDS}
