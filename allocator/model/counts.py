@@ -1,6 +1,10 @@
 """`Counts`, the one value between where data comes from (Redis, a file, the simulator) and the statistics."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
 
 from allocator.model.moments import Floats, Ints, Moments
 from allocator.model.segments import EVERYONE, SegmentValue
@@ -23,14 +27,43 @@ class Epochs:
 
 
 @dataclass(frozen=True, slots=True)
-class Counts:
-    """Arrays are indexed [row of `epochs`, segment, variant].
+class SegmentCells:
+    """Columns with one entry for each row, segment and variant that has a subject.
 
-    Segment 0 is everyone. The others are margins: a subject is in segment 0, and again in one segment
-    for each declared attribute. A metric that was appended has no subjects in the epochs before it.
+    Most have none, so a table of them all would be mostly zeros. A subject is in one segment for each
+    declared attribute.
+    """
+
+    row: Ints  # of `Epochs`
+    segment: Ints
+    variant: Ints
+    subjects: Floats
+    metrics: Mapping[str, Moments]
+
+
+NO_CELLS = SegmentCells(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0), {})
+
+
+@dataclass(frozen=True, slots=True)
+class Counts:
+    """`subjects` and `metrics` cover everyone, and are indexed [row of `epochs`, variant].
+
+    A metric that was appended has no subjects in the epochs before it.
     """
 
     epochs: Epochs
     subjects: Floats
     metrics: dict[str, Moments]
-    segments: list[SegmentValue] = field(default_factory=lambda: [EVERYONE])
+    segments: list[SegmentValue] = field(default_factory=lambda: [EVERYONE])  # the segment axis
+    by_segment: SegmentCells = NO_CELLS
+
+    @classmethod
+    def of_tables(
+        cls, epochs: Epochs, subjects: Floats, metrics: dict[str, Moments], segments: list[SegmentValue]
+    ) -> Self:
+        """From arrays that are indexed [row, segment, variant], where segment 0 is everyone."""
+        row, segment, variant = subjects[:, 1:].nonzero()
+        at = row, segment + 1, variant
+        by_segment = SegmentCells(*at, subjects[at], {key: cells[at] for key, cells in metrics.items()})
+        everyone = {key: cells[:, 0] for key, cells in metrics.items()}
+        return cls(epochs, subjects[:, 0], everyone, segments, by_segment)

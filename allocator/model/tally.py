@@ -58,7 +58,7 @@ def tally(
         np.maximum.at(last, subjects.row, subjects.enrolled)
         epochs = replace(epochs, last_enrolment=np.where(np.isfinite(last), last, epochs.opened))
     enrolled = np.bincount(cells, minlength=size).reshape(shape).astype(np.float64)
-    return Counts(epochs, enrolled, metrics, segments)
+    return Counts.of_tables(epochs, enrolled, metrics, segments)
 
 
 def _one_cell_each(experiment: Experiment, metric: Metric, subjects: Subjects, covered: Floats) -> Moments:

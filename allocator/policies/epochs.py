@@ -13,7 +13,7 @@ EPOCHS_A_HALF_LIFE = 4
 
 
 def epoch_due(experiment: Experiment, counts: Counts, epoch: int, opened: float, now: float) -> bool:
-    by_row = counts.subjects[:, 0].sum(axis=1)
+    by_row = counts.subjects.sum(axis=1)
     new, age = float(by_row[counts.epochs.number == epoch].sum()), now - opened
     if new >= epoch_size(experiment, float(by_row.sum()) - new):
         return True

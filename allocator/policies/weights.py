@@ -61,7 +61,7 @@ def _remembered(experiment: Experiment, counts: Counts, strata: Strata, now: flo
     if half_life:
         age = np.maximum(now - (epochs.opened + epochs.last_enrolment) / 2, 0) / seconds(half_life)
         memory = np.where(age < FORGOTTEN_AFTER, 0.5 ** np.minimum(age, FORGOTTEN_AFTER), 0)
-    return strata.pool(counts.metrics[experiment.metrics[0].key][:, 0], memory)
+    return strata.pool(counts.metrics[experiment.metrics[0].key], memory)
 
 
 def _published(experiment: Experiment, belief: Belief, live: list[int]) -> list[float]:

@@ -101,7 +101,7 @@ class Evidence:
         What a planned boundary showed just before it ended still counts once more subjects have come.
         """
         metric, planned = self.experiment.metrics[0], self.experiment.analysis.planned_subjects
-        by_row = self.counts.subjects[:, 0].sum(axis=1)
+        by_row = self.counts.subjects.sum(axis=1)
         rows = self._matured_rows(metric) if matured else np.ones(len(by_row), dtype=bool)
         cohorts = [self._cohort(metric, rows)]
         if planned and cohorts[0].subjects > PLAN_OVERRUN * planned:
@@ -118,7 +118,7 @@ class Evidence:
         if key not in self._cohorts:
             others = np.arange(1, len(self.experiment.variants))
             share = None if rows.all() else rows.astype(np.float64)
-            strata = self.strata.pool(self.counts.metrics[metric.key][:, 0], share)
+            strata = self.strata.pool(self.counts.metrics[metric.key], share)
             self._cohorts[key] = Cohort(
                 self.experiment, metric, strata, *(self.pairs or (0 * others, others))
             )

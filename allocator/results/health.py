@@ -20,7 +20,7 @@ def health(experiment: Experiment, counts: Counts, standing: Standing, ratio: Sa
         outlier
         for metric in experiment.metrics
         if metric.type == "value"
-        for outlier in _outliers(metric, counts.metrics[metric.key][:, 0], experiment.variant_keys)
+        for outlier in _outliers(metric, counts.metrics[metric.key], experiment.variant_keys)
     ]
     warnings = [
         f"One subject seems to make up about {one.share:.0%} of {one.metric} in {one.variant}. "
@@ -38,7 +38,7 @@ def health(experiment: Experiment, counts: Counts, standing: Standing, ratio: Sa
 
 
 def sample_ratio(counts: Counts) -> SampleRatio:
-    return ratio_check(float(sample_ratio_p(counts.subjects[:, :1], counts.epochs.weights)[0]))
+    return ratio_check(float(sample_ratio_p(counts.subjects[:, None], counts.epochs.weights)[0]))
 
 
 def ratio_check(p_value: float) -> SampleRatio:

@@ -19,7 +19,7 @@ MOST_CELLS = 200_000  # rows times points in one step, which bounds memory howev
 def history(evidence: Evidence, chosen: Chosen) -> History:
     """The last point is the status."""
     counts, epochs = evidence.counts, evidence.counts.epochs
-    enrolled = counts.subjects[:, 0]
+    enrolled = counts.subjects
     ends = _thinned(np.unique(epochs.number[enrolled.any(axis=1)]))
     # Each row belongs to the first point that covers it. Empty rows at the end belong to none.
     point, size = np.searchsorted(ends, epochs.number), len(ends)
@@ -30,7 +30,7 @@ def history(evidence: Evidence, chosen: Chosen) -> History:
     arrivals = enrolled.sum(axis=1, keepdims=True)
     weights = summed(epochs.weights * arrivals) / summed(arrivals)
     subjects = summed(enrolled).cumsum(axis=0)
-    cells = counts.metrics[chosen.metric.key][:, 0]
+    cells = counts.metrics[chosen.metric.key]
     units = cells.pair.x.total if chosen.metric.type == "ratio" and cells.pair else cells.outcome.n
     units = summed(units).cumsum(axis=0)
     means = np.where(units > 0, summed(cells.outcome.total).cumsum(axis=0) / units, np.nan)
@@ -59,7 +59,7 @@ def _thinned(numbers: Ints) -> Ints:
 def _sequence(evidence: Evidence, chosen: Chosen, ends: Ints, subjects: Floats) -> ComparisonHistory:
     metric, baseline, variant = chosen
     keys, numbers = evidence.experiment.variant_keys, evidence.counts.epochs.number
-    cells = evidence.counts.metrics[metric.key][:, 0][:, None, [baseline, variant]]
+    cells = evidence.counts.metrics[metric.key][:, None, [baseline, variant]]
     overall = evidence.open(metric)
     found = ComparisonHistory(keys[variant], keys[baseline], [], [], [], [])
     step = max(1, MOST_CELLS // len(numbers))

@@ -64,7 +64,7 @@ def seconds_to_decide(evidence: Evidence, subjects: int, metrics: list[Metric]) 
     """The time to enrol that many more, and for their windows on these metrics to close."""
     epochs, now = evidence.counts.epochs, evidence.standing.now
     window = max(map(evidence.experiment.window, metrics))
-    by_row = evidence.counts.subjects[:, 0].sum(axis=1)
+    by_row = evidence.counts.subjects.sum(axis=1)
     if not subjects:
         return _until_matured(evidence, metrics)
     first = epochs.number[np.searchsorted(by_row.cumsum(), (1 - RECENT_SHARE) * by_row.sum())]
@@ -78,7 +78,7 @@ def seconds_to_decide(evidence: Evidence, subjects: int, metrics: list[Metric]) 
 def _until_matured(evidence: Evidence, metrics: list[Metric]) -> float:
     """Until enough of the subjects who are here already have matured. The latest ones may not be needed."""
     experiment, counts, standing = evidence.experiment, evidence.counts, evidence.standing
-    enrolled = counts.epochs.last_enrolment[counts.subjects[:, 0].any(axis=1)]
+    enrolled = counts.epochs.last_enrolment[counts.subjects.any(axis=1)]
     closes = np.add.outer(enrolled, [experiment.window(metric) for metric in metrics])
     times: list[float] = np.unique(closes[closes >= standing.now]).tolist() or [standing.now]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from allocator.metrics import kinds
 from allocator.model.metric import Metric
-from allocator.model.moments import Ints
+from allocator.model.moments import Ints, Moments, sum_by
 from allocator.model.segments import EVERYONE
 from allocator.model.status import Allocation, SegmentMetric, SegmentResult
 from allocator.results.evidence import Evidence
@@ -19,12 +19,19 @@ from allocator.stats.sample_ratio import sample_ratio_p
 def segment_results(evidence: Evidence) -> list[SegmentResult]:
     """Only for segments that have subjects. Alpha, and the sample-ratio threshold, are divided among them."""
     experiment, counts, weights = evidence.experiment, evidence.counts, evidence.standing.weights
-    subjects = counts.subjects.sum(axis=0)
+    cells = counts.by_segment
+    shape = len(counts.subjects), len(counts.segments), len(experiment.variants)
+    places = np.ravel_multi_index((cells.row, cells.segment, cells.variant), shape)
+    enrolled = sum_by(cells.subjects, places, int(np.prod(shape))).reshape(shape)
+    subjects = enrolled.sum(axis=0)
     shown = np.flatnonzero(subjects[1:].any(axis=1)) + 1
     if not len(shown):
         return []
-    ratio_p = len(shown) * sample_ratio_p(counts.subjects[:, shown], counts.epochs.weights)
-    by_metric = [_by_segment(evidence, metric, shown) for metric in experiment.metrics]
+    ratio_p = len(shown) * sample_ratio_p(enrolled[:, shown], counts.epochs.weights)
+    by_metric = []
+    for metric in experiment.metrics:
+        table = cells.metrics[metric.key].pool(places, enrolled.size).map(lambda array: array.reshape(shape))
+        by_metric.append(_by_segment(evidence, metric, table, shown))
     results = []
     for at, p_value, *metrics in zip(shown.tolist(), ratio_p.tolist(), *by_metric, strict=True):
         segment, sizes = counts.segments[at], whole(subjects[at])
@@ -40,9 +47,9 @@ def segment_results(evidence: Evidence) -> list[SegmentResult]:
     return sorted(results, key=lambda one: (order[one.attribute], one.value is None, one.value))
 
 
-def _by_segment(evidence: Evidence, metric: Metric, shown: Ints) -> list[SegmentMetric]:
+def _by_segment(evidence: Evidence, metric: Metric, table: Moments, shown: Ints) -> list[SegmentMetric]:
     keys, overall = evidence.experiment.variant_keys, evidence.open(metric)
-    strata = evidence.strata.pool(evidence.counts.metrics[metric.key][:, shown])
+    strata = evidence.strata.pool(table[:, shown])
     contrast = kinds.contrast(metric, strata, overall.baseline, overall.variant)
     design = overall.design(overall.subjects)
     reading = replace(design, comparisons=design.comparisons * len(shown), progress=None).read(contrast)

@@ -31,7 +31,7 @@ def status(
     """`ratio` replaces the sequential check of the split, for data that is looked at only once."""
     evidence = Evidence(experiment, counts, standing)
     among = _every_pair(evidence) if compare_all else None
-    subjects = whole(counts.subjects[:, 0].sum(axis=0))
+    subjects = whole(counts.subjects.sum(axis=0))
     checks = health(experiment, counts, standing, ratio or sample_ratio(counts))
     return Status(
         experiment=standing.key,

@@ -68,7 +68,7 @@ def from_counters(run: Run, epochs: Sequence[Epoch], names: Names, sums: Floats)
         paired = metric.type == "ratio" or bool(sums[names[:, 5] == number, Sum.PAIR_N, 0].any())
         width = len(Sum) if paired or metric.model == "lognormal" else 3
         metrics[metric.key] = _moments(metric, subjects * covered, part(number, width), paired)
-    return Counts(table, subjects[..., 0], metrics, segments)
+    return Counts.of_tables(table, subjects[..., 0], metrics, segments)
 
 
 def _sample(n: Floats, total: Floats, squares: Floats) -> Sample:

@@ -93,6 +93,6 @@ def _totals(counts: Counts) -> Totals:
     figures = {"subjects": counts.subjects} | {key: m.outcome.total for key, m in counts.metrics.items()}
     totals: Totals = Counter()
     for figure, table in figures.items():
-        for (row, variant), amount in np.ndenumerate(table[:, 0]):
+        for (row, variant), amount in np.ndenumerate(table):
             totals[figure, int(counts.epochs.number[row]), VARIANTS[variant]] += round(amount)
     return totals

@@ -16,7 +16,7 @@ CLEAR = rates([1e4] * 3, m=[500, 900, 100], other=[900, 100, 500])
 
 
 def weights(counts, now=0.0, metrics=({"key": "m"}, {"key": "other"}), **policy):
-    definition = experiment(counts.subjects.shape[2], metrics, policy=policy)
+    definition = experiment(counts.subjects.shape[1], metrics, policy=policy)
     return next_weights(definition, counts, now)[EVERYONE]
 
 

@@ -37,12 +37,9 @@ def test_reading_all_runs_at_once_gives_each_run_its_status(tested):
     for run in range(2):
         counts = batch.counts(run)
         # A ratio's two parts are not simulated, and any counts will do for them.
-        counts.metrics.update(
-            {
-                one.key: Moments.of_rates(counts.subjects, 0 * counts.subjects)
-                for one in tested.experiment.metrics[1:]
-            }
-        )
+        for cells in (counts, counts.by_segment):
+            for one in tested.experiment.metrics[1:]:
+                cells.metrics[one.key] = Moments.of_rates(cells.subjects, 0 * cells.subjects)
         shown = status(tested.experiment, counts, batch.standing(run, batch.now))
         views = [(look, [shown])] + [(Look(batch, look.labels, True), shown.segments)] * bool(shown.segments)
         for view, parts in views:

@@ -32,12 +32,12 @@ def epochs(weights, group=None):
 
 def rates(subjects, weights=None, **conversions):
     """Conversion metrics by key, from tables [epoch, variant]. The weights default to the shares seen."""
-    subjects = np.atleast_2d(np.array(subjects, dtype=float))[:, None]
+    subjects = np.atleast_2d(np.array(subjects, dtype=float))
     metrics = {
         key: Moments.of_rates(subjects, np.array(table, dtype=float).reshape(subjects.shape))
         for key, table in conversions.items()
     }
-    return Counts(epochs(subjects[:, 0] + 1e-30 if weights is None else weights), subjects, metrics)
+    return Counts(epochs(subjects + 1e-30 if weights is None else weights), subjects, metrics)
 
 
 def rows(definition, variant, covariates=None, **totals):

@@ -32,7 +32,9 @@ def play(definition, rates, subjects, rng, drift=lambda share: 1.0):
         so_far += size
         everyone = np.array(enrolled)
         metrics = {"m": Moments.of_rates(everyone, np.array(converted))}
-        counts = Counts(Epochs(*map(np.array, zip(*table, strict=True))), everyone, metrics, segments)
+        counts = Counts.of_tables(
+            Epochs(*map(np.array, zip(*table, strict=True))), everyone, metrics, segments
+        )
         yield counts, float((n * (rates.max(axis=1, keepdims=True) - rates)).sum())
         weights = next_weights(definition, counts, times[1])
 

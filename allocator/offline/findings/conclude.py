@@ -39,13 +39,13 @@ def conclude(study: Study, method: Method, progress: Progress = silent) -> Analy
     """
     experiment, counts = study.experiment, study.counts
     strata = stratify(counts.epochs)
-    filled = np.flatnonzero(counts.subjects[:, 0].sum(axis=1))
+    filled = np.flatnonzero(counts.subjects.sum(axis=1))
     ended = study.standing.state == "stopped" and not experiment.auto_stop
     steady = ended and experiment.policy.type == "fixed" and len(set(strata.labels[filled])) == 1
 
     split = ratio = None
     if steady:
-        subjects = counts.subjects[:, 0].sum(axis=0)
+        subjects = counts.subjects.sum(axis=0)
         split = outcome(fixed.goodness_of_fit(subjects, counts.epochs.weights[filled[0]]))
     # A finished file gets one look, so the chi-square may raise the alarm. An export keeps its server's.
     if split and split.p_value is not None and experiment.key is None:
@@ -93,7 +93,7 @@ def _correlations(study: Study) -> list[Correlation]:
     values = {
         key: outcomes(study.experiment.metric(key), totals)
         for key, totals in subjects.totals.items()
-        if study.counts.metrics[key].outcome.n[:, 0].sum() == len(totals)
+        if study.counts.metrics[key].outcome.n.sum() == len(totals)
     }
     ranks = {key: scipy.stats.rankdata(each) for key, each in values.items()}
     return [

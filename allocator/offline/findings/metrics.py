@@ -24,7 +24,7 @@ def with_tests(study: Study, result: MetricResult, resampler: Resampler) -> Test
     samples = Samples(study, metric, result.variants, resampler)
     baseline = np.array([index(one.baseline) for one in result.comparisons])
     variant = np.array([index(one.variant) for one in result.comparisons])
-    cells = study.counts.metrics[metric.key][:, 0].merged()
+    cells = study.counts.metrics[metric.key].merged()
     errors = kinds.contrast(metric, cells[None], baseline, variant).standard_error
     comparisons = [
         tested(samples, *each)
@@ -52,7 +52,7 @@ def _omnibus(samples: Samples) -> Omnibus:
     served = np.flatnonzero(samples.sizes).tolist()
     if samples.metric.type == "ratio" or study.pairs is not None or len(served) < 2:
         return found
-    cells = study.counts.metrics[key][:, 0].merged().outcome
+    cells = study.counts.metrics[key].merged().outcome
     found.anova = outcome(anova.one_way(cells.n, cells.mean, cells.spread))
     if samples.rates:
         rates = [samples.rates[at] for at in served]

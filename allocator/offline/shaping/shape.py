@@ -102,7 +102,8 @@ def _of_totals(table: Table, reading: Reading, name: str, variant: Ints, variant
         return added.map(lambda array: array.reshape(1, len(axis), len(variants)))
 
     metrics = {key: pooled(moments) for key, moments in each.items()}
-    counts = Counts(_epochs(experiment, 1, 0.0), next(iter(metrics.values())).outcome.n, metrics, axis)
+    subjects = next(iter(metrics.values())).outcome.n
+    counts = Counts.of_tables(_epochs(experiment, 1, 0.0), subjects, metrics, axis)
     source = Source("totals", table.rows, reading.weights is None)
     if reading.time:
         source.notes.append(f"A variant's rows are added up, whatever their {reading.time}.")

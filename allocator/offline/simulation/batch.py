@@ -62,7 +62,7 @@ class Batch:
 
     def counts(self, run: int) -> Counts:
         cells = self.cells[:, run]
-        return Counts(self.epochs(run), cells.outcome.n, {self.metric.key: cells}, self.segments)
+        return Counts.of_tables(self.epochs(run), cells.outcome.n, {self.metric.key: cells}, self.segments)
 
     def standing(self, run: int, now: float) -> Standing:
         return Standing(key="simulated", now=now, weights={EVERYONE: self._weights[-1, run, 0].tolist()})

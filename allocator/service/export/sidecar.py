@@ -31,7 +31,7 @@ async def sidecar_json(reader: "Reader", key: str) -> bytes:
         format=1,
         exported_at=datetime.fromtimestamp(standing.now, UTC),
         experiment=replace(run.document(), webhook=None),  # its URL is a secret too
-        subjects=round(counts.subjects[:, 0].sum()),
+        subjects=round(counts.subjects.sum()),
         last_enrolment=float(counts.epochs.last_enrolment.max()),
         stopped_at=run.stopped_at,
         verdict=run.verdict,

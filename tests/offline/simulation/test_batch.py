@@ -21,7 +21,7 @@ def test_an_equal_split_loses_what_arithmetic_says():
 
 
 def test_epochs_grow_by_a_tenth_and_last_a_day_at_most():
-    sizes = finished(experiment([1, 1]), World(RATES[:2]), 1).counts(0).subjects.sum(axis=(1, 2))
+    sizes = finished(experiment([1, 1]), World(RATES[:2]), 1).counts(0).subjects.sum(axis=1)
     assert sizes[:-1] == pytest.approx(np.clip(0.1 * (sizes.cumsum() - sizes), 100, 10_000)[:-1], abs=1)
 
 
@@ -46,7 +46,7 @@ def test_late_conversions_are_counted_only_when_they_come():
 def test_each_segment_is_served_its_own_weights():
     tested = experiment([1, 1], {"type": "thompson", "by": "segment"}, segments=2)
     batch = finished(tested, World(np.array([[0.1, 0.3], [0.3, 0.1]]), days=1, mix=(0.7, 0.3)), 2)
-    everyone, first, second = batch.counts(1).subjects.sum(axis=0)
+    everyone, first, second = batch.cells.outcome.n[:, 1].sum(axis=0)
     assert (everyone == first + second).all()
     assert first[1] > 6000
     assert second[0] > 2400
