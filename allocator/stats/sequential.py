@@ -1,13 +1,17 @@
 """Tests that hold however often they are looked at. They are asymptotic: error rates are measured."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import special
 
 from allocator.stats.arrays import Bools, Floats, quietly
 
+# The test bets on effects of three sizes, in multiples of `mde`, with these weights. They were picked by
+# simulation. Against one size, an effect of `mde` takes 4% more subjects and a tenfold one 26% fewer.
+SIZES, SIZE_WEIGHTS = np.array([0.4, 1, 4]), np.array([0.1, 0.75, 0.15])
+NEWTON_STEPS = 4  # enough to find the boundary to seven digits or more
 PLAN_OVERRUN = 1.15  # a planned boundary lasts this far past the plan
 MIXTURE_SHARE = 0.2  # of alpha, in planned mode
 # Intervals from each variant's own data, plain and skewed, count only where they are this much the wider.
@@ -76,9 +80,50 @@ class Reading(NamedTuple):
         return ruled_out
 
 
+class Mixture(NamedTuple):
+    """The likelihood ratio of a z-score, averaged over normal effects of each size (the first axis).
+
+    Without an effect it ever reaches 1 / alpha in at most alpha of all experiments (Robbins's mixture test).
+    """
+
+    shrinkage: Floats  # √(r / (1 + r)), where r is the effects' variance over the estimate's
+    log_weight: Floats  # ln(weight / √(1 + r))
+    one_sided: bool
+
+    @classmethod
+    def of(cls, tuning: Floats, *, one_sided: bool) -> Self:
+        """`tuning` is r for effects the size of `mde`."""
+        by_size = -1, *[1] * tuning.ndim
+        r = SIZES.reshape(by_size) ** 2 * tuning
+        return cls(np.sqrt(r / (1 + r)), np.log(SIZE_WEIGHTS).reshape(by_size) - np.log1p(r) / 2, one_sided)
+
+    def ratios(self, z: Floats) -> Floats:
+        """Each size's part of the likelihood ratio."""
+        u = z * self.shrinkage
+        ratios: Floats = np.exp(self.log_weight + u**2 / 2)
+        return ratios * 2 * special.ndtr(u) if self.one_sided else ratios
+
+    def boundary(self, alpha: float) -> Floats:
+        """The z at which the likelihood ratio is 1 / alpha.
+
+        Its logarithm is convex in z. So Newton's method cannot overshoot if it starts too high, where one
+        size would be enough by itself.
+        """
+        level = -np.log(alpha)
+        z: Floats = (np.sqrt(2 * (level - self.log_weight)) / self.shrinkage).min(axis=0)
+        for _ in range(NEWTON_STEPS):
+            ratios = self.ratios(z)
+            slopes = ratios * z * self.shrinkage**2
+            if self.one_sided:
+                slopes += np.sqrt(2 / np.pi) * np.exp(self.log_weight) * self.shrinkage
+            ratio = ratios.sum(axis=0)
+            z = z - (np.log(ratio) - level) * ratio / slopes.sum(axis=0)
+        return z
+
+
 @dataclass(frozen=True, slots=True)
 class Design:
-    """A normal-mixture test tuned to a relative effect of `mde`, with alpha divided among `comparisons`.
+    """A normal-mixture test tuned to relative effects around `mde`, with alpha divided among `comparisons`.
 
     `direction` is 0 for two sides, and else the sign of the only differences that count; the mixture is then
     half-normal. `progress` (subjects over planned ones) gives most of alpha to an O'Brien-Fleming boundary.
@@ -93,9 +138,7 @@ class Design:
     @quietly
     def read(self, contrast: Contrast) -> Reading:
         difference, variance = contrast.difference, contrast.variance
-        z = (self.direction * difference if self.direction else np.abs(difference)) / np.sqrt(variance)
-        p_value = self._p_value(z, self._tuning(variance, contrast.scale))
-        reach = self.half_width(variance, contrast.scale)
+        p_value, reach = self.p_value(contrast), self.half_width(variance, contrast.scale)
         log_reach = 2 * np.arcsinh(reach / (2 * np.sqrt(contrast.baseline * contrast.variant)))
         own = log_own = reach * np.nan
         if contrast.errors:
@@ -111,24 +154,19 @@ class Design:
         lift_ends = np.expm1(_ends(np.log1p(contrast.lift), log_reach, log_own))
         return Reading(p_value, p_value < self.alpha, _ends(difference, reach, own), lift_ends)
 
+    def significant(self, contrast: Contrast) -> Bools:
+        """As `read` has it, at a fraction of the cost."""
+        return self.p_value(contrast) < self.alpha
+
     @quietly
-    def half_width(self, variance: Floats, scale: Floats) -> Floats:
-        """The smallest significant difference. With one side, each end of an interval holds at alpha."""
-        alpha, r = self.alpha / self.comparisons, self._tuning(variance, scale)
-        if self.progress is None:
-            return np.sqrt(variance) * self._mixture_bound(alpha, r)
-        planned = -special.ndtri(self._planned_tail * alpha) * self._planned_widening()
-        return np.sqrt(variance) * np.minimum(self._mixture_bound(MIXTURE_SHARE * alpha, r), planned)
-
-    def _tuning(self, variance: Floats, scale: Floats) -> Floats:
-        return np.where((variance > 0) & (scale > 0), (self.mde * scale) ** 2 / variance, np.nan)
-
-    def _p_value(self, z: Floats, r: Floats) -> Floats:
-        u = z * np.sqrt(r / (1 + r))
-        log_e = (u**2 - np.log1p(r)) / 2
-        if self.direction:
-            log_e = np.where(u > 0, log_e + np.log(2) + special.log_ndtr(u), 0)
-        p_value = np.exp(-log_e)
+    def p_value(self, contrast: Contrast) -> Floats:
+        """Corrected for the number of comparisons, and 1 where there is no variance."""
+        difference = contrast.difference
+        z = (self.direction * difference if self.direction else np.abs(difference)) / np.sqrt(
+            contrast.variance
+        )
+        # A difference on the side that does not count is no evidence.
+        p_value = 1 / self._mixture(contrast.variance, contrast.scale).ratios(np.maximum(z, 0)).sum(axis=0)
         if self.progress is not None:
             widening = self._planned_widening()
             planned = np.where(np.isfinite(widening), special.ndtr(-z / widening) / self._planned_tail, 1)
@@ -136,16 +174,18 @@ class Design:
         corrected: Floats = np.fmin(1, self.comparisons * p_value)
         return corrected
 
-    def _mixture_bound(self, alpha: float, r: Floats) -> Floats:
-        level = np.log1p(r) - 2 * np.log(alpha)
-        u = np.sqrt(level)
-        if self.direction:
-            for _ in range(5):  # Newton's method on u² + 2 ln 2Φ(u) = level
-                below = special.ndtr(u)
-                hazard = np.exp(-(u**2) / 2) / (np.sqrt(2 * np.pi) * below)
-                u = u - (u**2 + 2 * np.log(2 * below) - level) / (2 * (u + hazard))
-        bound: Floats = u * np.sqrt(1 + 1 / r)
-        return bound
+    @quietly
+    def half_width(self, variance: Floats, scale: Floats) -> Floats:
+        """The smallest significant difference. With one side, each end of an interval holds at alpha."""
+        alpha, mixture = self.alpha / self.comparisons, self._mixture(variance, scale)
+        if self.progress is None:
+            return np.sqrt(variance) * mixture.boundary(alpha)
+        planned = -special.ndtri(self._planned_tail * alpha) * self._planned_widening()
+        return np.sqrt(variance) * np.minimum(mixture.boundary(MIXTURE_SHARE * alpha), planned)
+
+    def _mixture(self, variance: Floats, scale: Floats) -> Mixture:
+        tuning = np.where((variance > 0) & (scale > 0), (self.mde * scale) ** 2 / variance, np.nan)
+        return Mixture.of(tuning, one_sided=self.direction != 0)
 
     @property
     def _planned_tail(self) -> float:

@@ -22,8 +22,8 @@ def test_two_prices():
     assert (control.posterior.alpha, control.posterior.beta) == (201, 23_540)
     assert control.posterior.interval == pytest.approx(stats.beta(201, 23_540).interval(0.95))
     assert comparison.lift == pytest.approx(182 / 22_588 / (200 / 23_739) - 1)
-    assert comparison.sequential.difference_interval == pytest.approx((-0.0035, 0.0027), abs=5e-5)
-    assert comparison.sequential.lift_interval == pytest.approx((-0.34, 0.39), abs=0.005)
+    assert comparison.sequential.difference_interval == pytest.approx((-0.00327, 0.00253), abs=5e-5)
+    assert comparison.sequential.lift_interval == pytest.approx((-0.326, 0.357), abs=0.005)
     assert comparison.bayesian.lift_interval == pytest.approx((-0.22, 0.17), abs=0.005)
     assert comparison.bayesian.gain_per_1000 == pytest.approx(1000 * (183 / 22_590 - 201 / 23_741))
     assert comparison.bayesian.risk_per_1000 == pytest.approx(

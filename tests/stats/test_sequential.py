@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, stats
 
 from allocator.stats.sample_ratio import ALARM_BELOW, sample_ratio_p
-from allocator.stats.sequential import Contrast, Design
+from allocator.stats.sequential import SIZE_WEIGHTS, SIZES, Contrast, Design
 
 DESIGNS = [
     Design(0.05, 0.1, comparisons, direction, progress)
@@ -25,7 +25,7 @@ def contrast(difference, variance):
 def test_the_p_value_is_one_over_the_mixed_likelihood_ratio(direction):
     def weighted(effect):
         ratio = stats.norm.pdf(0.1, effect, 0.03) / stats.norm.pdf(0.1, 0, 0.03)
-        return ratio * stats.norm.pdf(effect, 0, 0.1) * (1 + direction)
+        return ratio * (stats.norm.pdf(effect, 0, 0.1 * SIZES) @ SIZE_WEIGHTS) * (1 + direction)
 
     e_value = integrate.quad(weighted, direction - 1, 1, points=[0.1])[0]
     assert Design(0.05, 0.1, 3, direction).read(contrast(0.1, 0.03**2)).p_value == pytest.approx(3 / e_value)
@@ -39,6 +39,25 @@ def test_both_intervals_touch_zero_where_p_is_alpha(design):
     assert reading.p_value == pytest.approx(0.05)
     assert reading.difference_interval[int(side < 0)] == pytest.approx(0, abs=1e-9)
     assert reading.lift_interval[int(side < 0)] == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize("direction", [0, 1])
+@pytest.mark.parametrize("alpha", [1e-12, 1e-4, 0.05, 0.5])
+def test_the_boundary_is_found_at_any_precision_of_the_estimate(alpha, direction):
+    design, variance = Design(alpha, 0.1, 1, direction), np.geomspace(1e-16, 1e8, 200)
+    at_the_boundary = contrast(design.half_width(variance, np.ones(200)), variance)
+    assert design.p_value(at_the_boundary) == pytest.approx(alpha, rel=1e-7, abs=0)
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_the_quick_answer_is_that_of_the_intervals(design):
+    rng = np.random.default_rng(1)
+    variance = 10 ** rng.uniform(-8, -2, 2000)
+    found = contrast(rng.normal(0, 4, 2000) * np.sqrt(variance), variance)
+    low, high = design.read(found).difference_interval
+    leaves_out_zero = (low > 0) & (design.direction >= 0) | (high < 0) & (design.direction <= 0)
+    assert 0.02 < leaves_out_zero.mean() < 0.9
+    assert (design.significant(found) == leaves_out_zero).all()
 
 
 @pytest.mark.parametrize("progress", [None, 0.9])
