@@ -15,6 +15,8 @@ services:
       ALLOCATOR_WORKERS:
       ALLOCATOR_RATE_LIMIT:
       ALLOCATOR_TRUSTED_PROXY:
+      ALLOCATOR_KEEP_ALIVE:
+      ALLOCATOR_NO_SHORT_CUT:
     networks: [default, store]
     depends_on:
       redis:

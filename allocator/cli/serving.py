@@ -4,6 +4,7 @@ import asyncio
 import http.client
 import os
 import signal
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -87,6 +88,8 @@ def _start(stack: ExitStack, options: ServeOptions, demo: bool) -> RunningServer
         allow_volatile_redis=options.allow_volatile_redis,
         rate_limit=options.rate_limit,
         trusted_proxies=options.trusted_proxies,
+        keep_alive=options.keep_alive,
+        short_cut=not options.no_short_cut,
         demo=demo,
     )
 
@@ -114,13 +117,22 @@ def _start(stack: ExitStack, options: ServeOptions, demo: bool) -> RunningServer
     _wait_until_ready(url, supervisor)
     supervisor.fork("The monitor", partial(_monitor, settings))
     store = data_dir if owns_data else "a throwaway store" if demo else "the Redis of --redis-url"
-    link = asyncio.run(_sign_in_link(settings, tokens.admin)).under(url)
     click.echo(
         f"Allocator is ready at {url}\nWorkers: {settings.workers}. Data: {store}. Ctrl-C stops it.\n"
+        + _how_to_sign_in(url, settings, tokens.admin)
+    )
+    return RunningServer(url, tokens.admin, tokens.server, supervisor.revive, supervisor.supervise)
+
+
+def _how_to_sign_in(url: str, settings: Settings, admin_token: str) -> str:
+    """A sign-in link grants everything, and many people can read a log, so only a terminal gets one."""
+    if not sys.stdout.isatty():
+        return "To sign in to the dashboard, run `allocator dashboard` on this machine: it prints a link."
+    link = asyncio.run(_sign_in_link(settings, admin_token)).under(url)
+    return (
         f"Open the dashboard: {link}\n"
         f"That link works once, within {LINK_SECONDS // 60} minutes. `allocator dashboard` prints another."
     )
-    return RunningServer(url, tokens.admin, tokens.server, supervisor.revive, supervisor.supervise)
 
 
 async def _sign_in_link(settings: Settings, admin_token: str) -> SignInLink:

@@ -7,6 +7,10 @@ from msgspec import Struct, field
 
 from allocator.model.shared_memory import SharedMemory
 
+KEEP_ALIVE_SECONDS = (
+    75  # longer than most load balancers keep an idle connection, so that they close it first
+)
+
 
 class Settings(Struct, frozen=True, kw_only=True):
     redis_url: str
@@ -19,6 +23,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     allow_volatile_redis: bool = False
     rate_limit: int | None = None  # anonymous requests a minute, from one address
     trusted_proxies: tuple[IPv4Network | IPv6Network, ...] = ()
+    keep_alive: int = KEEP_ALIVE_SECONDS
+    short_cut: bool = True
     demo: bool = False
     metrics: SharedMemory = field(default_factory=partial(SharedMemory, 2**16))
     allowances: SharedMemory = field(default_factory=partial(SharedMemory, 2**20))  # of the rate limit

@@ -15,7 +15,7 @@ from allocator.service.services import Services
 from allocator.web import routes
 from allocator.web.auth import Connection, guard
 from allocator.web.front import Front, headers_of
-from allocator.web.gate import Gate
+from allocator.web.gate import Gate, meant_for_us
 from allocator.web.hot import ROUTES, HotRoutes
 from allocator.web.meter import Meter
 from allocator.web.problems import MEDIA_TYPE, problem
@@ -45,7 +45,7 @@ async def _limit_rate(connection: Connection, handler: BaseRouteHandler) -> None
     """Of the open routes, those that take a POST do work for a stranger. The rest are files and probes."""
     if handler.opt.get("access") is Role.ANYONE and connection.scope.get("method") == "POST":
         headers = headers_of(connection.scope)
-        if b"authorization" not in headers:
+        if meant_for_us(headers.get(b"authorization")) is None:
             connection.app.state.gate.rate_limit.charge(connection.client, headers.get(b"x-forwarded-for"))
 
 

@@ -10,6 +10,7 @@ from allocator.model.errors import Forbidden, Unauthorized
 from allocator.service.caller import Role
 from allocator.service.services import Services
 from allocator.store.sessions import Sessions
+from allocator.web.gate import meant_for_us
 
 Connection = ASGIConnection[Any, Any, Any, Any]
 
@@ -18,10 +19,8 @@ DASHBOARD_HEADER = "x-allocator-dashboard"
 
 def role_of(connection: Connection) -> Role:
     """By the token alone. On a route that anyone may call, an operator's browser is like any other."""
-    authorization = connection.headers.get("authorization")
-    role: Role = connection.app.state.gate.role(
-        None if authorization is None else authorization.encode("latin-1")
-    )
+    authorization = dict(connection.scope["headers"]).get(b"authorization")
+    role: Role = connection.app.state.gate.role(meant_for_us(authorization))
     return role
 
 

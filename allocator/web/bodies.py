@@ -15,13 +15,12 @@ LARGEST_OPEN_BODY = 2**18
 LARGEST_EXPERIMENT = 2**21
 LARGEST_BATCH_BODY = 2**24
 BODY_SECONDS = 30
-MOST_BYTES_ARRIVING = 2**27  # over all requests of one worker
+MOST_BYTES_ARRIVING = 2**27  # in one worker, from callers with a token; and as much again from those without
 
-_arriving = 0
+_arriving = {False: 0, True: 0}  # by whether the caller is trusted, so that strangers cannot use up both
 
 
-async def read_body(receive: Receive, content_length: str | bytes | None, limit: int) -> bytes:
-    global _arriving
+async def read_body(receive: Receive, content_length: str | bytes | None, limit: int, trusted: bool) -> bytes:
     too_large = TooLarge(f"the body is over the limit of {limit:,} bytes")
     if int(content_length or 0) > limit:
         raise too_large
@@ -33,17 +32,17 @@ async def read_body(receive: Receive, content_length: str | bytes | None, limit:
                 if message["type"] != "http.request":
                     raise Invalid("the connection closed before the body was whole")
                 body += message["body"]
-                _arriving += len(message["body"])
+                _arriving[trusted] += len(message["body"])
                 if len(body) > limit:
                     raise too_large
                 if not message.get("more_body"):
                     return bytes(body)
-                if _arriving > MOST_BYTES_ARRIVING:
+                if _arriving[trusted] > MOST_BYTES_ARRIVING:
                     raise Unavailable("the server is overloaded")
     except TimeoutError:
         raise TooSlow(f"the body did not arrive within {BODY_SECONDS} seconds") from None
     finally:
-        _arriving -= len(body)
+        _arriving[trusted] -= len(body)
 
 
 def decode(body: bytes, decoder: json.Decoder[T]) -> T:

@@ -32,6 +32,17 @@ def headers_of(scope: Any) -> dict[bytes, bytes]:
     return dict(scope["headers"]) | {b"x-forwarded-for": b",".join(hops)}
 
 
+def _head_only(send: Any) -> Any:
+    """HEAD is answered as GET is, and ends with the head: a stream then stops as if its reader had left."""
+
+    async def send_head(message: Any) -> None:
+        if message["type"] == "http.response.start":
+            await send(message)
+            await send({"type": "http.response.body"})
+
+    return send_head
+
+
 class Front:
     def __init__(self, app: ASGIApp, hot: HotRoutes, gate: Gate, meter: Meter) -> None:
         self.app, self.hot, self._gate, self._meter = app, hot, gate, meter
@@ -39,6 +50,8 @@ class Front:
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
+        if scope["method"] == "HEAD":
+            scope, send = scope | {"method": "GET"}, _head_only(send)
 
         # As Litestar will read it, or `//ofrep/...` would reach its route without the check of its origin.
         path, method, started = normalize_path(scope["path"]), scope["method"], perf_counter()
@@ -93,7 +106,10 @@ class Front:
         self, target: Target, sender: Sender, receive: Any, length: bytes | None
     ) -> bytes | Exception:
         try:
-            large = self._gate.role(sender.authorization) and target.route in (AssignBatch, Record)
-            return await read_body(receive, length, LARGEST_BATCH_BODY if large else LARGEST_OPEN_BODY)
+            trusted = bool(self._gate.role(sender.authorization))
+            large = trusted and target.route in (AssignBatch, Record)
+            return await read_body(
+                receive, length, LARGEST_BATCH_BODY if large else LARGEST_OPEN_BODY, trusted
+            )
         except AllocatorError as error:
             return error

@@ -12,6 +12,16 @@ Headers = tuple[tuple[bytes, bytes], ...]
 ANY_ORIGIN: Headers = ((b"access-control-allow-origin", b"*"),)
 VARY: Headers = ((b"vary", b"origin"),)
 
+# With these a browser or a proxy answers a password prompt, such as a staging site's, on every request.
+PASSWORD_SCHEMES = (b"basic", b"digest", b"negotiate", b"ntlm")
+
+
+def meant_for_us(authorization: bytes | None) -> bytes | None:
+    """The `Authorization` header, unless it holds a password for something in front of this server."""
+    if authorization and authorization.partition(b" ")[0].lower() in PASSWORD_SCHEMES:
+        return None
+    return authorization
+
 
 class Gate:
     def __init__(self, services: Services) -> None:

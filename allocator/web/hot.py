@@ -6,7 +6,7 @@ from allocator.service.caller import Caller
 from allocator.service.crawlers import LONGEST_AGENT
 from allocator.service.services import Services
 from allocator.web.exchanges import Assign, AssignBatch, Evaluate, Exchange, Record, Send, Target
-from allocator.web.gate import Gate
+from allocator.web.gate import Gate, meant_for_us
 from allocator.web.meter import Meter
 from allocator.web.rate_limit import Peer
 
@@ -33,7 +33,7 @@ class Sender(Struct, gc=False):
 def sender_of(headers: dict[bytes, bytes]) -> Sender:
     get = headers.get
     user_agent = get(b"user-agent", b"")[:LONGEST_AGENT].decode("latin-1")
-    return Sender(get(b"authorization"), get(b"origin"), user_agent, get(b"x-forwarded-for"))
+    return Sender(meant_for_us(get(b"authorization")), get(b"origin"), user_agent, get(b"x-forwarded-for"))
 
 
 class HotRoutes:

@@ -13,6 +13,7 @@ from litestar.params import SkipValidation
 from allocator.model.errors import Invalid
 from allocator.service.caller import Role
 from allocator.service.services import Services
+from allocator.web.auth import role_of
 from allocator.web.bodies import LARGEST_OPEN_BODY, decode, read_body
 
 T = TypeVar("T")
@@ -32,7 +33,9 @@ def spec(
 async def body_of(
     request: Request, kind: type[T], *, limit: int = LARGEST_OPEN_BODY, empty: bytes = b""
 ) -> T:
-    body = await read_body(request.receive, request.headers.get("content-length"), limit)
+    # On a route that is not for anyone, the guard has seen a token or the dashboard's cookie.
+    trusted = request.route_handler.opt.get("access") is not Role.ANYONE or bool(role_of(request))
+    body = await read_body(request.receive, request.headers.get("content-length"), limit, trusted)
     return decode(body or empty, _decoder(kind))  # type: ignore[no-any-return]
 
 

@@ -10,9 +10,9 @@ import uvicorn
 from allocator.model.settings import Settings
 from allocator.service.crawlers import is_crawler
 from allocator.web.app import create_app
-from allocator.web.protocol import Protocol
+from allocator.web.connection import HttpConnection
+from allocator.web.protocol import ShortCutConnection
 
-KEEP_ALIVE_SECONDS = 75  # longer than load balancers keep an idle connection, so that they close it first
 DRAIN_SECONDS = 10
 OPEN_FILES = 65_536
 
@@ -29,7 +29,7 @@ def run_worker(settings: Settings, sock: socket.socket) -> None:
     config = uvicorn.Config(
         create_app(settings),
         loop="uvloop",
-        http=Protocol,
+        http=ShortCutConnection if settings.short_cut else HttpConnection,
         ws="none",
         interface="asgi3",
         lifespan="on",
@@ -39,7 +39,7 @@ def run_worker(settings: Settings, sock: socket.socket) -> None:
         server_header=False,
         proxy_headers=False,
         backlog=4096,
-        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_keep_alive=settings.keep_alive,
         timeout_graceful_shutdown=DRAIN_SECONDS,
     )
     _allow_many_connections()

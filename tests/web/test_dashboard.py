@@ -92,7 +92,7 @@ def subjects_shown(page):
 
 def test_from_the_printed_link_to_a_shipped_winner(start_server, visit):
     server = start_server()
-    link = re.search(r"http\S+#sign-in=\S+", server.log)[0]
+    link = f"{server.url}/#sign-in={server.admin.post('/v1/sign-in-links').json()['code']}"
     preview = visit(server)
     preview.goto(link)  # as a link preview would, scripts and all
     expect(preview.get_by_role("button", name="Open the dashboard")).to_be_visible()

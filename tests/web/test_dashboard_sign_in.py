@@ -1,9 +1,12 @@
 """Sessions, sign-in links and the page's files, over plain HTTP."""
 
+import os
+import pty
 import re
 import subprocess
 from importlib.metadata import distribution
 
+import httpx
 import pytest
 
 from tests.support.server import ALLOCATOR
@@ -69,6 +72,36 @@ def test_a_link_signs_in_one_of_many_across_workers(server):
     refused(server.backend.post("/v1/sign-in-links"), 403)
 
 
+@pytest.mark.parametrize("command", ["serve", "demo"])
+def test_a_log_gets_no_link_but_how_to_get_one(start_server, wait_for, command):
+    server = start_server(command=command, env={"FORCE_COLOR": "1", "TERM": "xterm"})
+    wait_for(lambda: command == "serve" or "Weight now" in server.log)
+    assert "sign-in=" not in server.log
+    assert "`allocator dashboard`" in server.log
+
+
+def test_a_terminal_gets_a_link(tmp_path, redis_url):
+    ours, theirs = pty.openpty()
+    command = [
+        *ALLOCATOR,
+        "serve",
+        "--port=0",
+        "--workers=1",
+        "--redis-url",
+        redis_url,
+        "--data-dir",
+        tmp_path,
+    ]
+    with subprocess.Popen(command, stdout=theirs) as process, open(ours) as terminal:
+        os.close(theirs)
+        try:
+            line = next(line for line in terminal if "sign-in=" in line)
+            with httpx.Client(base_url=re.search(r"http://[^/]+", line)[0], trust_env=False) as browser:
+                ok(sign_in(browser, code=code_in(line)))
+        finally:
+            process.terminate()
+
+
 def test_signing_out_ends_the_session_and_its_streams(server):
     trial, client, copy = Trial(server), signed_in(server), server.client()
     copy.cookies = client.cookies
@@ -84,7 +117,7 @@ def test_a_session_holds_on_any_server_until_the_admin_token_changes(start_redis
     redis = start_redis()
     first = start_server("--redis-url", redis.url)
     client = first.client()
-    code = code_in(first.log)
+    code = ok(first.admin.post("/v1/sign-in-links"))["code"]
     [link] = redis.client.keys("*sign-in*")
     assert 0 < redis.client.ttl(link) <= 900
     ok(sign_in(client, code=code))

@@ -28,8 +28,8 @@ ROUTES = [
 
 IMPATIENT = """
 from allocator.cli.main import main
-from allocator.web import protocol
-protocol.WATCH_SECONDS, protocol.UNREAD_SECONDS, protocol.HEAD_SECONDS = 0.1, 2, 1
+from allocator.web import connection
+connection.WATCH_SECONDS, connection.UNREAD_SECONDS, connection.HEAD_SECONDS = 0.1, 2, 1
 main()
 """
 
@@ -83,7 +83,7 @@ def test_a_client_that_stops_sending_or_reading_is_dropped_and_a_slow_one_is_not
 
 def read(receive):
     with ThreadPoolExecutor(1) as pool:  # a browser test may have an event loop running in this thread
-        return pool.submit(asyncio.run, bodies.read_body(receive, None, 2**20)).result()
+        return pool.submit(asyncio.run, bodies.read_body(receive, None, 2**20, False)).result()
 
 
 def test_a_trickle_is_cut_off_and_so_is_a_flood(monkeypatch):
@@ -98,7 +98,7 @@ def test_a_trickle_is_cut_off_and_so_is_a_flood(monkeypatch):
     monkeypatch.setattr(bodies, "MOST_BYTES_ARRIVING", 10)
     with pytest.raises(Unavailable):
         read(trickle)
-    assert bodies._arriving == 0
+    assert not any(bodies._arriving.values())
 
 
 @pytest.mark.parametrize(

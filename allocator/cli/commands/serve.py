@@ -12,6 +12,8 @@ from urllib.parse import urlsplit
 
 import click
 
+from allocator.model.settings import KEEP_ALIVE_SECONDS
+
 DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
@@ -28,6 +30,8 @@ class ServeOptions:
     allow_volatile_redis: bool
     rate_limit: int | None
     trusted_proxies: tuple[IPv4Network | IPv6Network, ...]
+    keep_alive: int
+    no_short_cut: bool
 
 
 def _host(text: str) -> str:
@@ -129,6 +133,14 @@ OPTIONS = [
         metavar="NETWORK",
         help="Believe X-Forwarded-For from this address or network. Repeat it for more.",
     ),
+    _option(
+        "--keep-alive",
+        type=click.IntRange(1, 86_400),
+        metavar="SECONDS",
+        default=KEEP_ALIVE_SECONDS,
+        help="Keep an idle connection this long. It must be longer than your load balancer does.",
+    ),
+    _option("--no-short-cut", is_flag=True, help="Serve assignments and events through ASGI too: slower."),
 ]
 
 

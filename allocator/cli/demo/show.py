@@ -30,8 +30,9 @@ def run_demo(client: Client, url: str, revive: Callable[[], None]) -> None:
     out.print(plain(f"Be a visitor yourself, in the example shop: {url}/shop/"), soft_wrap=True)
     out.print("Simulated visitors are arriving. For the details: allocator status checkout\n")
     view, period = (_table, TICKS_A_TABLE) if out.is_terminal else (_lines, TICKS_A_LINE)
-    # A short terminal scrolls the ready message, and its link, out of sight.
-    footer = [plain(f"Dashboard: {sign_in_link(client)}")] if out.is_terminal else []
+    # A short terminal scrolls the ready message, and its link, out of sight. A log must not get one,
+    # and `out.is_terminal` holds for a log too under FORCE_COLOR.
+    footer = [plain(f"Dashboard: {sign_in_link(client)}")] if out.file.isatty() else []
     visitors = Visitors(client)
     tick = 0
     with display(out) as show:
