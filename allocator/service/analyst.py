@@ -5,11 +5,12 @@ import multiprocessing
 import os
 import signal
 import threading
+import traceback
 from collections.abc import Awaitable, Callable
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from functools import cache, partial
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
-from weakref import WeakSet
 
 from allocator.model.errors import Unavailable
 from allocator.service.logs import configure_logging
@@ -23,7 +24,15 @@ Result = TypeVar("Result")
 
 LONGEST_QUEUE = 256
 
-_pools: WeakSet[ProcessPoolExecutor] = WeakSet()
+Job = Callable[..., Any]
+
+
+class ChildDied(Exception):
+    pass
+
+
+class ChildTraceback(Exception):
+    """Where in the child an error arose. A pickled exception leaves its traceback behind."""
 
 
 def _settle_in(niceness: int, members: dict[str, list[topology.Address]]) -> None:
@@ -42,21 +51,55 @@ def _settle_in(niceness: int, members: dict[str, list[topology.Address]]) -> Non
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
-@cache
-def _desk(redis_url: str) -> tuple[asyncio.Runner, "Reader"]:
+def _work(
+    pipe: Connection, redis_url: str, niceness: int, members: dict[str, list[topology.Address]]
+) -> None:
+    """The child's whole life: it answers each job with (result, None) or (error, traceback)."""
+    _settle_in(niceness, members)
     # Imported here, so that only the child loads numpy and scipy.
     from allocator.service.catalog import Catalog
     from allocator.service.reader import Reader
     from allocator.store.store import Store
 
-    return asyncio.Runner(), Reader(Catalog(Store(redis_url)))
+    runner, reader = asyncio.Runner(), Reader(Catalog(Store(redis_url)))
+
+    def answer(job: Job, arguments: Any, options: Any) -> tuple[Any, str | None]:
+        # The loop stands still between jobs. One turn of it notices the connections that Redis has closed.
+        runner.run(asyncio.sleep(0))
+        try:
+            return runner.run(job(reader, *arguments, **options)), None
+        except Exception as error:
+            return error, traceback.format_exc()
+
+    with suppress(EOFError, ConnectionError):  # the worker has gone
+        while True:
+            pipe.send(answer(*pipe.recv()))
 
 
-def _work(redis_url: str, job: Callable[..., Any] | None, arguments: Any, options: Any) -> Any:
-    runner, reader = _desk(redis_url)
-    # The loop stands still between jobs. One turn of it notices the connections that Redis has closed.
-    runner.run(asyncio.sleep(0))
-    return job and runner.run(job(reader, *arguments, **options))
+class Child:
+    """One process, and a pipe whose other end only that process holds, so its death ends any read.
+
+    ProcessPoolExecutor keeps both ends open, and waits for ever for the rest of a dead child's reply.
+    """
+
+    def __init__(self, redis_url: str, niceness: int) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self.process = context.Process(target=_work, args=(theirs, redis_url, niceness, topology.members))
+        with theirs:
+            self.process.start()
+
+    def ask(self, job: Job, arguments: Any, options: Any) -> Any:
+        """Blocks until the child has answered or died."""
+        try:
+            self._pipe.send((job, arguments, options))
+            outcome, trace = self._pipe.recv()
+        except (EOFError, OSError):
+            self.process.kill()
+            raise ChildDied from None
+        if trace:
+            raise outcome from ChildTraceback(trace)
+        return outcome
 
 
 class Analyst:
@@ -64,19 +107,19 @@ class Analyst:
 
     def __init__(self, redis_url: str, niceness: int = 0) -> None:
         self._redis_url, self._niceness = redis_url, niceness
-        self._pool: ProcessPoolExecutor | None = None
+        self._child: Child | None = None
+        # With one thread on the pipe, the reply to a cancelled job is read before the next job is sent.
+        self._thread = ThreadPoolExecutor(1)
         self._turn = asyncio.Lock()
         self._waiting = self._outages = 0
 
-    def _started(self) -> ProcessPoolExecutor:
-        if self._pool is None:
-            context = multiprocessing.get_context("spawn")
-            self._pool = ProcessPoolExecutor(1, context, _settle_in, (self._niceness, topology.members))
-            _pools.add(self._pool)
-        return self._pool
+    def _started(self) -> Child:
+        if self._child is None or not self._child.process.is_alive():
+            self._child = Child(self._redis_url, self._niceness)
+        return self._child
 
     def warm_up(self) -> None:
-        self._started().submit(_work, self._redis_url, None, (), {})
+        self._started()
 
     async def run(
         self,
@@ -96,17 +139,13 @@ class Analyst:
         finally:
             self._waiting -= 1
 
-    async def _submit(self, job: Callable[..., Any], arguments: Any, options: Any) -> Any:
-        work = partial(_work, self._redis_url, job, arguments, options)
+    async def _submit(self, job: Job, arguments: Any, options: Any) -> Any:
         try:
-            try:
-                pending = self._started().submit(work)
-            except BrokenExecutor:  # it died while it had nothing to do
-                self._pool = None
-                pending = self._started().submit(work)
-            return await asyncio.wrap_future(pending)
-        except BrokenExecutor:
-            self._pool = None
+            return await asyncio.wrap_future(
+                self._thread.submit(self._started().ask, job, arguments, options)
+            )
+        except ChildDied:
+            self._child = None
             raise Unavailable("the statistics process ended, and is being started again") from None
         except Unavailable:
             self._outages += 1
@@ -117,5 +156,3 @@ def dismiss_analysts() -> None:
     """They only read, so there is nothing to wait for."""
     for child in multiprocessing.active_children():
         child.kill()
-    for pool in list(_pools):
-        pool.shutdown()  # frees its semaphores
