@@ -2,6 +2,7 @@
 
 import logging
 import math
+import multiprocessing
 import os
 import time
 import weakref
@@ -161,9 +162,22 @@ class Backend:
         fields = {"subject": subject, "event": event, "id": os.urandom(12).hex() if id is None else str(id)}
         fields |= given(value=value, experiment=experiment, timestamp=timestamp, same_as=same_as)
         try:
-            return self._outbox.add(_events.decode(encode(fields)))
+            checked = _events.decode(encode(fields))
         except msgspec.ValidationError as error:
             raise Invalid(str(error)) from None
+        queued = self._outbox.add(checked)
+        if self._ends_without_notice():
+            self._outbox.send_now()
+        return queued
+
+    def _ends_without_notice(self) -> bool:
+        """`multiprocessing` kills a daemon when its parent exits, and a pool's workers when its block ends.
+
+        A handler for SIGTERM is no way out: a worker that is stuck in C code could then not be ended.
+        """
+        process = multiprocessing.current_process()
+        # Some asyncio web servers run as daemons. They shut down in order, and their loop must not wait.
+        return process.daemon and (self._pool_type is Pool or "PoolWorker" in process.name)
 
     @operation
     def link(self, subject: Subject, same_as: Subject) -> Steps[None]:

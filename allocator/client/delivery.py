@@ -1,4 +1,4 @@
-"""Posting a batch of events, with their true times if they have been kept waiting."""
+"""Posting a batch of events: how many at once, and with their true times if they have been kept waiting."""
 
 import time
 from datetime import UTC, datetime, timedelta
@@ -14,11 +14,34 @@ from allocator.model.probe import Probe
 
 LATE = 1.0  # seconds; until then the time of arrival will do
 TIMEOUT = 5.0
+FIRST_BATCH = 100
 
 
 class Waiting(NamedTuple):
     event: Event
     since: float  # by the monotonic clock
+
+
+class BatchSize:
+    """How many events the server can take well within the timeout.
+
+    That depends on the experiments that listen, and a batch that is too large would fail for ever.
+    """
+
+    def __init__(self, largest: int) -> None:
+        self._largest = largest
+        self.limit = min(FIRST_BATCH, largest)
+
+    def failed(self, size: int) -> None:
+        """Any failure counts, since a proxy or Redis may time out before we do.
+
+        The cut is steep because each further failure may take a whole timeout.
+        """
+        self.limit = max(1, size // 10)
+
+    def succeeded(self, size: int, seconds: float) -> None:
+        if seconds < TIMEOUT / 4:
+            self.limit = max(self.limit, min(2 * size, self._largest))
 
 
 def post(pool: Pool, batch: list[Waiting]) -> None:

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from itertools import islice
 
-from allocator.client.delivery import Waiting, post
+from allocator.client.delivery import BatchSize, Waiting, post
 from allocator.client.pools import Pool
 from allocator.client.wire import Busy, Server
 from allocator.model.errors import AllocatorError, Unauthorized, Unavailable
@@ -41,10 +41,11 @@ class Outbox:
         self._server = server
         self._pool = Pool(server, connections=1)
         self._capacity = capacity
+        self._batch_size = BatchSize(server.batch_size)
         self._queue: deque[Waiting] = deque()
         self._changed = threading.Condition()
         self._settled = 0  # how many have left the queue
-        self._sending = self._failing = self._overflowed = False
+        self._sending = self._failing = self._overflowed = self._stalled = False
         self._flushes = 0  # how many callers are waiting
         self._give_up: float | None = None  # when an exit stops waiting for the server
         self._refusal: AllocatorError | None = None
@@ -75,22 +76,35 @@ class Outbox:
             self._run()
 
     def flush(self, timeout: float) -> bool:
-        """Waits for the events added so far, as long as some get through every `timeout` seconds."""
         with self._changed:
-            goal = self._settled + len(self._queue)
-            self._flushes += 1
-            self._changed.notify_all()
-            try:
-                seen = -1
-                while seen < self._settled < goal:
-                    seen = self._settled
-                    self._changed.wait_for(lambda: self._settled > seen, timeout)  # noqa: B023
-            finally:
-                self._flushes -= 1
+            emptied = self._wait(timeout)
             refusal, self._refusal = self._refusal, None
             if refusal:
                 raise refusal
-            return self._settled >= goal
+            return emptied
+
+    def send_now(self) -> None:
+        """For a process that may be killed at any moment. In an outage, it waits only the first time."""
+        with self._changed:
+            if not self._stalled and not self._wait(EXIT_PATIENCE):
+                self._stalled = True
+                log.error(
+                    "Events will be lost if this process is ended before %s answers again", self._server.url
+                )
+
+    def _wait(self, timeout: float) -> bool:
+        """Waits for the events added so far, as long as some get through every `timeout` seconds."""
+        goal = self._settled + len(self._queue)
+        self._flushes += 1
+        self._changed.notify_all()
+        try:
+            seen = -1
+            while seen < self._settled < goal:
+                seen = self._settled
+                self._changed.wait_for(lambda: self._settled > seen, timeout)  # noqa: B023
+        finally:
+            self._flushes -= 1
+        return self._settled >= goal
 
     def close(self, timeout: float) -> bool:
         try:
@@ -120,13 +134,16 @@ class Outbox:
             with self._changed:
                 if _exiting():  # A daemon thread that goes on tracking must not keep the process alive.
                     goal = min(goal, self._settled + len(self._queue))
-                batch, start = list(islice(self._queue, self._server.batch_size)), self._settled
+                limit = self._batch_size.limit
+                batch, start = list(islice(self._queue, limit)), self._settled
                 if not batch or start >= goal:
                     self._sending = False
                     return
+            began = time.monotonic()
             try:
                 self._deliver(batch, start)
             except Exception as error:  # Whatever it is, no other thread would send them.
+                self._batch_size.failed(len(batch))
                 with self._changed:
                     if not self._failing:
                         log.warning("Events are kept and will be sent again: %s", error)
@@ -141,9 +158,10 @@ class Outbox:
                         self._abandon()
                         pause = 0
             else:
-                self._failing = self._overflowed = False
+                self._batch_size.succeeded(len(batch), time.monotonic() - began)
+                self._failing = self._overflowed = self._stalled = False
                 backoff, self._give_up = LINGER, None
-                pause = LINGER if len(batch) < self._server.batch_size and not _exiting() else 0
+                pause = LINGER if len(batch) < limit and not _exiting() else 0
 
     def _rest(self, seconds: float) -> None:
         """Sleeps, though only briefly when someone is waiting for the events."""

@@ -25,6 +25,7 @@ class Relay(ThreadingHTTPServer):
         self.batches = []  # of events, as they came
         self.assigns = []  # the subjects of each request
         self.arrivals = []  # when each request came
+        self.seconds_an_event = 0
         self.refusal_headers = {}
         self.released = threading.Event()
         self.tls = None
@@ -39,7 +40,8 @@ class Forward(BaseHTTPRequestHandler):
         relay, mode = self.server, self.server.mode
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.path == "/v1/events":
-            relay.batches.append(json.loads(body))
+            relay.batches.append(events := json.loads(body))
+            time.sleep(relay.seconds_an_event * len(events))
         if self.path == "/v1/assign/batch":
             relay.assigns.append([item["subject"] for item in json.loads(body)])
         relay.arrivals.append(time.monotonic())

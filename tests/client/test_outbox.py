@@ -32,6 +32,26 @@ def test_a_retry_after_a_lost_answer_counts_once(server, relay, backend, shop, t
     assert (totals(), client.dropped) == ([1, 9.5], 0)
 
 
+def test_a_batch_that_outlasts_its_timeout_gets_through_in_parts(
+    server, relay, backend, shop, totals, monkeypatch
+):
+    monkeypatch.setattr(delivery, "TIMEOUT", 0.5)
+    relay.seconds_an_event = 0.006
+    backend.assign(shop, "ann")
+    with Client(relay.url, server.server_token) as client:
+        for _ in range(120):
+            client.track("ann", shop, 1)
+        assert client.flush(5)
+        assert totals() == [120, 120]
+
+        relay.seconds_an_event = 0
+        relay.batches.clear()
+        monkeypatch.setattr(delivery, "TIMEOUT", 20)
+        for _ in range(1000):
+            client.track("nobody", shop)
+    assert max(map(len, relay.batches)) > 120
+
+
 @pytest.mark.parametrize("skew", [-3600, 0, 3600])
 def test_a_delayed_event_keeps_its_time_whatever_our_clock_says(
     server, relay, backend, shop, totals, monkeypatch, skew
@@ -145,6 +165,42 @@ client.track("ann", key, 100)
 def test_forks_and_exits_deliver_everything_without_close(server, shop, totals):
     subprocess.run([sys.executable, "-c", EXITS, server.url, server.server_token, shop], check=True)
     assert totals() == [6, 1131]
+
+
+POOL = """
+import multiprocessing, sys
+import allocator.client.outbox
+
+url, token, key, method, kind, patience = sys.argv[1:]
+allocator.client.outbox.EXIT_PATIENCE = float(patience)
+client = getattr(allocator, kind)(url, token)
+
+def work(number):
+    client.track("ann", key, 1)
+
+if __name__ == "__main__":
+    with multiprocessing.get_context(method).Pool(2) as pool:
+        pool.map(work, range(40))
+"""
+
+
+def run_pool(folder, *arguments):
+    (folder / "pool.py").write_text(POOL)
+    command = [sys.executable, folder / "pool.py", *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True, timeout=60)
+
+
+@pytest.mark.parametrize(("method", "kind"), [("fork", "AsyncClient"), ("spawn", "Client")])
+def test_a_pool_that_kills_its_workers_loses_nothing(server, backend, shop, totals, tmp_path, method, kind):
+    backend.assign(shop, "ann")
+    run_pool(tmp_path, server.url, server.server_token, shop, method, kind, "20")
+    assert totals() == [40, 40]
+
+
+def test_a_pool_in_an_outage_goes_on_and_says_what_is_at_risk(server, relay, shop, tmp_path):
+    relay.mode = 503
+    ended = run_pool(tmp_path, relay.url, server.server_token, shop, "fork", "Client", "0.1")
+    assert 1 <= ended.stderr.count("will be lost") <= 2  # once a worker
 
 
 def test_an_outage_does_not_keep_a_process_from_exiting(relay):
