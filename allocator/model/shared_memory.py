@@ -11,12 +11,14 @@ class SharedMemory:
     """Doubles, all 0 at first. Make it before forking. A page costs nothing until it is used."""
 
     def __init__(self, length: int) -> None:
-        if sys.platform == "linux":  # where a container may have nowhere to write
-            self._file = open(os.memfd_create("allocator"), "r+b")  # noqa: SIM115
+        self.numbers = memoryview(mmap.mmap(-1, 8 * length)).cast("d")
+        # Nothing is written to this file: it is there to be locked.
+        if sys.platform == "linux":  # A container may have nowhere to write, and Linux can lock a pipe.
+            read_end, write_end = os.pipe()
+            os.close(read_end)
+            self._file = open(write_end, "wb")  # noqa: SIM115
         else:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._file.truncate(8 * length)
-        self.numbers = memoryview(mmap.mmap(self._file.fileno(), 0)).cast("d")
 
     def add(self, amounts: dict[int, float]) -> bool:
         """False, with nothing added, while another process is adding. A killed one's lock ends with it."""
