@@ -1,6 +1,7 @@
 """The Redis that a server starts for itself: private, durable, and gone when the server is."""
 
 import fcntl
+import logging
 import os
 import re
 import shutil
@@ -9,13 +10,14 @@ import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
 import redis
 
 from allocator.model.errors import Conflict, Unavailable
+from allocator.store.memory_limit import default_memory_limit
 from allocator.store.tether import Tethered
 from allocator.store.torn_file import drop_torn_transaction
 
@@ -27,11 +29,15 @@ DURABLE = {
     "appendonly": "yes",
     "appendfsync": "always",
     "aof-load-truncated": "yes",  # A torn last write was never acknowledged.
+    # Plain commands open in any Redis or Valkey. A snapshot opens only in its own program, or a later one.
+    "aof-use-rdb-preamble": "no",
     "save": "",
     "maxmemory-policy": "noeviction",
     "hash-max-listpack-entries": "512",
     "loglevel": "warning",
 }
+
+log = logging.getLogger(__name__)
 
 
 def find_program() -> str:
@@ -56,20 +62,30 @@ def redis_command(config: dict[str, str]) -> list[str]:
     return [find_program(), *(word for name, value in config.items() for word in (f"--{name}", value))]
 
 
+def redis_environment() -> dict[str, str]:
+    """Redis exits if the locale is not installed, as happens when ssh passes on a laptop's LANG."""
+    return os.environ | {"LC_ALL": "C"}
+
+
 class EmbeddedRedis:
-    def __init__(self, folder: Path, socket: Path, files_lock: int) -> None:
+    def __init__(self, folder: Path, socket: Path, files_lock: int, memory_limit: int) -> None:
         self.url = f"unix://{quote(str(socket))}"
         self.log = folder / "redis.log"
         self._folder = folder
         self._files_lock = files_lock
         self._command = redis_command(
-            DURABLE | {"port": "0", "unixsocket": str(socket), "unixsocketperm": "600"}
+            DURABLE
+            | {"port": "0", "unixsocket": str(socket), "unixsocketperm": "600"}
+            | {"maxmemory": str(memory_limit)}
         )
         self.start()
 
     def start(self) -> None:
         drop_torn_transaction(self._folder)
-        self._child = Tethered(self._command, self.log, cwd=self._folder, pass_fds=[self._files_lock])
+        self._log_start = self.log.stat().st_size if self.log.exists() else 0
+        self._child = Tethered(
+            self._command, self.log, cwd=self._folder, env=redis_environment(), pass_fds=[self._files_lock]
+        )
 
     def stop(self) -> int:
         return self._child.stop()
@@ -84,16 +100,63 @@ class EmbeddedRedis:
             while self.running:
                 try:
                     client.ping()
+                    if self._snapshots():
+                        self._rewrite_as_commands(client)
                     return
                 except (redis.ConnectionError, redis.TimeoutError):  # "still loading" is one of these
                     time.sleep(0.01)
-        last_words = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
-        raise Unavailable(f"Redis did not start. {self.log} ends with: {last_words}")
+        raise Unavailable(self._why_it_ended())
+
+    def _snapshots(self) -> list[Path]:
+        """Release 0.1.0 let Redis begin its append-only file with a snapshot, which the manifest names."""
+        files = self._folder / "appendonlydir"
+        manifest = (files / "appendonly.aof.manifest").read_text(errors="replace")
+        return [files / name for name in re.findall(r"^file (\S+\.base\.rdb) .*type b", manifest, re.M)]
+
+    def _rewrite_as_commands(self, client: redis.Redis) -> None:
+        """Redis keeps the old files until the new one is whole, so this may fail or be killed at any time."""
+        with suppress(redis.ResponseError):  # It has begun by itself, or cannot begin.
+            client.bgrewriteaof()
+        while client.info("persistence")["aof_rewrite_in_progress"]:
+            time.sleep(0.01)
+        if self._snapshots():
+            log.warning(
+                "The data could not be rewritten in the form that every Redis opens: see %s. "
+                "The next start tries again.",
+                self.log,
+            )
+
+    def _why_it_ended(self) -> str:
+        with self.log.open("rb") as file:
+            file.seek(self._log_start)
+            said = file.read().decode(errors="replace").strip()
+        # Redis calls another program's snapshot a bad file, and advises a repair that would empty it.
+        foreign = re.search(r"Can't handle RDB format version|Bad file format .*\.base\.rdb", said)
+        if foreign and (writer := _writer_of(self._snapshots()[0])):
+            return (
+                f"The data in {self._folder} was written by {writer}, in a form that {self._command[0]} "
+                f"cannot read. It needs no repair. Start Allocator once with {writer} or later, and it "
+                "rewrites the data in a form that every Redis and Valkey opens."
+            )
+        last_words = said.rpartition("\n")[2]
+        return f"Redis did not start. {self.log} ends with: {last_words}"
+
+
+def _writer_of(snapshot: Path) -> str | None:
+    """As in "Redis 8.8.0". A snapshot begins with its format's number, then its writer's version."""
+    with snapshot.open("rb") as file:
+        header = re.match(rb"(?s)(?:REDIS\d{4}|VALKEY\d{3})\xfa.(redis|valkey)-ver.([\d.]+)", file.read(64))
+    return f"{header[1].decode().title()} {header[2].decode()}" if header else None
 
 
 @contextmanager
-def embedded_redis(data_dir: Path) -> Iterator[EmbeddedRedis]:
-    """Claim the data directory and start Redis in it, without waiting for it to load."""
+def embedded_redis(data_dir: Path, memory_limit: int | None = None) -> Iterator[EmbeddedRedis]:
+    """Claim the data directory and start Redis in it, without waiting for it to load.
+
+    `memory_limit` is in bytes, and 0 is no limit.
+    """
+    if memory_limit is None:
+        memory_limit = default_memory_limit()
     data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder = data_dir.resolve() / "redis"
     folder.mkdir(exist_ok=True)
@@ -113,7 +176,7 @@ def embedded_redis(data_dir: Path) -> Iterator[EmbeddedRedis]:
         if len(os.fsencode(socket)) > LONGEST_SOCKET_PATH:
             short = stack.enter_context(tempfile.TemporaryDirectory(prefix="allocator-", dir="/tmp"))
             socket = Path(short, socket.name)
-        server = EmbeddedRedis(folder, socket, files_lock)
+        server = EmbeddedRedis(folder, socket, files_lock, memory_limit)
         stack.callback(server.stop)
         yield server
 
