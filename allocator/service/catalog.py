@@ -8,7 +8,6 @@ import asyncio
 from collections import defaultdict
 from contextlib import suppress
 from functools import cached_property
-from time import monotonic
 from typing import NamedTuple
 
 from allocator.model.errors import NotFound, Unavailable
@@ -34,7 +33,6 @@ class Catalog:
         self.layers: dict[str, list[str]] = {}
         self._indexed: tuple[str, int] = ("", 0)  # the salt and version that those two were made for
         self._serial = 0
-        self._clock_offset = 0.0
         self._turn = asyncio.Lock()
         self._started = self._finished = 0
         self._failure: Unavailable | None = None
@@ -46,8 +44,8 @@ class Catalog:
         raise Unavailable("Redis is unavailable: it has not answered since this worker started")
 
     def now(self) -> float:
-        """Redis's clock, which every server shares. It errs a little on the early side."""
-        return monotonic() + self._clock_offset
+        """The time that every server shares. It errs a little on the early side."""
+        return self.store.clock.now()
 
     def require(self, key: str) -> Live:
         if key not in self.runs:
@@ -94,7 +92,6 @@ class Catalog:
         runs, serial, salt, lineage = self.runs, self._serial, self._indexed[0], self._lineage
         while True:
             changes = await self.store.runs.changes(serial)
-            self._clock_offset = changes.now - monotonic()
             installation = changes.installation
             if installation is None:
                 await self.store.shards.fence(await self.store.runs.install())

@@ -30,6 +30,7 @@ GARBAGE = meta("garbage")  # hash: run id → buckets still to free
 OUTBOX = meta("outbox")  # hash: webhook id → message
 OUTBOX_DUE = meta("due")  # sorted set: webhook id, by the time of its next attempt
 LEASE = meta("lease")
+CLOCK = meta("clock")  # a `clock.Checkpoint`, as JSON
 
 VERSIONS = sharded("version")
 PROGRESS = sharded("progress")  # hash: run id → counter writes so far; run id + "n" → subjects

@@ -11,6 +11,7 @@ from msgspec import Struct, json, msgpack
 from allocator.model.listing import Change, Outlook
 from allocator.model.run import Epoch, Run
 from allocator.store import keys
+from allocator.store.clock import Checkpoint, Clock, uptime
 from allocator.store.connection import Argument, Connection
 from allocator.store.keys import RunKeys
 from allocator.store.scripts import COMMANDS, Script
@@ -40,7 +41,6 @@ class Installation(Struct, frozen=True):
 
 
 class Changes(NamedTuple):
-    now: float
     installation: Installation | None
     size: int  # how many runs there are
     runs: list[tuple[int, Run]]  # with their serials
@@ -61,8 +61,8 @@ class Write(Struct, omit_defaults=True):
 
 
 class Runs:
-    def __init__(self, redis: Connection) -> None:
-        self._redis = redis
+    def __init__(self, redis: Connection, clock: Clock) -> None:
+        self._redis, self._clock = redis, clock
 
     async def install(self) -> int:
         """Fill in whatever of the installation's state is missing. Returns the version."""
@@ -94,14 +94,17 @@ class Runs:
         return [name.decode() for name in await self._redis.run(FORBIDDEN, [keys.STATE], *flat)]
 
     async def changes(self, after: int) -> Changes:
-        """At most PAGE runs that were written after a serial, oldest first."""
-        clock, flat, size, page = await self._redis.run(
-            READ, [keys.STATE, keys.RUNS, keys.SERIALS], after, PAGE
+        """At most PAGE runs that were written after a serial, oldest first. It also sets the clock."""
+        asked_at = uptime()
+        (seconds, microseconds), checkpoint, flat, size, page = await self._redis.run(
+            READ, [keys.STATE, keys.RUNS, keys.SERIALS, keys.CLOCK], after, PAGE
         )
+        reading = int(seconds) + int(microseconds) // 1000 / 1000
+        self._clock.observe(reading, asked_at, checkpoint and json.decode(checkpoint, type=Checkpoint))
         state = {name.decode(): value.decode() for name, value in zip(flat[::2], flat[1::2], strict=True)}
         installation = msgspec.convert(state, Installation, strict=False) if "salt" in state else None
         runs = [(serial, json.decode(run, type=Run)) for serial, run in page]
-        return Changes(int(clock[0]) + int(clock[1]) // 1000 / 1000, installation, size, runs)
+        return Changes(installation, size, runs)
 
     async def experiment_keys(self) -> set[str]:
         return {key.decode() for key in await self._redis.call(keys.RUNS, "HKEYS", keys.RUNS)}
@@ -181,5 +184,8 @@ class Runs:
         key = RunKeys(run_id).split_links
         return int(await self._redis.call(key, "SCARD", key))
 
-    async def lease(self, holder: str, seconds: float) -> bool:
-        return await self._redis.run(LEASE, [keys.LEASE], holder, round(seconds * 1000)) is not None
+    async def lease(self, holder: str, seconds: float, checkpoint: Checkpoint | None = None) -> bool:
+        """Whether `holder` has the lease. If so, the checkpoint has been stored."""
+        stored = json.encode(checkpoint) if checkpoint else b""
+        reply = await self._redis.run(LEASE, [keys.LEASE, keys.CLOCK], holder, round(seconds * 1000), stored)
+        return reply is not None

@@ -7,7 +7,7 @@ from importlib.resources import files
 # keeps what it has written, so a server makes sure of them all before it starts.
 COMMANDS = {
     "TIME": 1,
-    **dict.fromkeys(("DEL", "EXISTS", "GET", "HGETALL", "HKEYS", "UNLINK", "ZCARD"), 2),
+    **dict.fromkeys(("DEL", "EXISTS", "GET", "HGETALL", "HKEYS", "PTTL", "UNLINK", "ZCARD"), 2),
     **dict.fromkeys(
         ("HDEL", "HEXISTS", "HGET", "HMGET", "LPUSH", "RPUSH", "SADD", "SET", "ZREM", "ZSCORE"), 3
     ),

@@ -1,5 +1,6 @@
 """One connection, and everything that is kept through it."""
 
+from allocator.store.clock import Clock
 from allocator.store.connection import Connection
 from allocator.store.links import Links
 from allocator.store.outbox import Outbox
@@ -11,7 +12,8 @@ from allocator.store.subjects import Subjects
 class Store:
     def __init__(self, url: str) -> None:
         self.redis = Connection(url)
-        self.runs = Runs(self.redis)
+        self.clock = Clock()
+        self.runs = Runs(self.redis, self.clock)
         self.shards = Shards(self.redis)
         self.subjects = Subjects(self.redis)
         self.links = Links(self.redis)

@@ -47,6 +47,8 @@ class RedisServer:
     With `tls_ca_cert_file` and its like, it speaks TLS only.
     """
 
+    env = None
+
     def __init__(self, folder, port=None, **config):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
@@ -64,7 +66,7 @@ class RedisServer:
     def start(self):
         program, *options = redis_command(self.config)
         command = [os.environ.get("ALLOCATOR_TEST_REDIS", program), *options]
-        self._child = Tethered(command, self.folder / "redis.log", cwd=self.folder)
+        self._child = Tethered(command, self.folder / "redis.log", cwd=self.folder, env=self.env)
         self.pid = self._child.process.pid
         wait_for(self._answers, PATIENCE)
 
