@@ -1,7 +1,6 @@
 """`Counts`, the one value between where data comes from (Redis, a file, the simulator) and the statistics."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Self
 
 import numpy as np
@@ -31,14 +30,14 @@ class SegmentCells:
     """Columns with one entry for each row, segment and variant that has a subject.
 
     Most have none, so a table of them all would be mostly zeros. A subject is in one segment for each
-    declared attribute.
+    declared attribute. `metrics` has those that were asked for by segment, which may not be all.
     """
 
     row: Ints  # of `Epochs`
     segment: Ints
     variant: Ints
     subjects: Floats
-    metrics: Mapping[str, Moments]
+    metrics: dict[str, Moments]
 
 
 NO_CELLS = SegmentCells(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0), {})
@@ -57,6 +56,10 @@ class Counts:
     segments: list[SegmentValue] = field(default_factory=lambda: [EVERYONE])  # the segment axis
     by_segment: SegmentCells = NO_CELLS
 
+    @property
+    def nbytes(self) -> int:
+        return _nbytes(self)
+
     @classmethod
     def of_tables(
         cls, epochs: Epochs, subjects: Floats, metrics: dict[str, Moments], segments: list[SegmentValue]
@@ -67,3 +70,11 @@ class Counts:
         by_segment = SegmentCells(*at, subjects[at], {key: cells[at] for key, cells in metrics.items()})
         everyone = {key: cells[:, 0] for key, cells in metrics.items()}
         return cls(epochs, subjects[:, 0], everyone, segments, by_segment)
+
+
+def _nbytes(value: object) -> int:
+    if is_dataclass(value):
+        return sum(_nbytes(getattr(value, one.name)) for one in fields(value))
+    if isinstance(value, dict):
+        return sum(map(_nbytes, value.values()))
+    return value.nbytes if isinstance(value, np.ndarray) else 0

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from allocator.model.counts import Counts, Epochs
+from allocator.model.counts import Counts, Epochs, SegmentCells
 from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
 from allocator.model.moments import Floats, Ints, Moments, Pair, Sample
-from allocator.model.segments import EVERYONE, SegmentValue
+from allocator.model.segments import EVERYONE, SegmentValue, segment_metrics
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,28 +37,37 @@ def tally(
     subjects: Subjects,
     segments: list[SegmentValue] | None = None,
     since: dict[str, int] | None = None,
+    segment_metric: str | None = None,
 ) -> Counts:
-    """`since` gives the first epoch that an appended metric covers."""
-    segments = segments or [EVERYONE]
-    shape = (len(epochs.number), len(segments), len(experiment.variants))
-    size = int(np.prod(shape))
-    margins: list[int | Ints] = [0, *subjects.segments]
-    cells = np.concatenate([(subjects.row * shape[1] + at) * shape[2] + subjects.variant for at in margins])
+    """`since` gives the first epoch that an appended metric covers.
 
-    metrics = {}
+    `segment_metric` is the one to count by segment, if there are too many to count them all.
+    """
+    segments = segments or [EVERYONE]
+    shape = (len(epochs.number), len(experiment.variants))
+    size, cells = shape[0] * shape[1], subjects.row * shape[1] + subjects.variant
+    # Each subject once for each attribute, and the number of its cell among those that have anyone.
+    places = np.array([cells * len(segments) + segment for segment in subjects.segments], np.intp).ravel()
+    filled, places = np.unique(places, return_inverse=True)
+    wanted = segment_metrics(experiment, segments, segment_metric)
+
+    metrics, by_segment = {}, {}
     for metric in experiment.metrics:
         covered = (epochs.number >= (since or {}).get(metric.key, 0)).astype(np.float64)[subjects.row]
         each = _one_cell_each(experiment, metric, subjects, covered)
-        if subjects.segments:
-            each = each.map(lambda column: np.tile(column, len(margins)))
         metrics[metric.key] = each.pool(cells, size).map(lambda array: array.reshape(shape))
+        if metric.key in wanted:
+            repeated = each.map(lambda column: np.tile(column, len(subjects.segments)))
+            by_segment[metric.key] = repeated.pool(places, len(filled))
 
     if subjects.enrolled is not None:
         last = np.full(shape[0], -np.inf)
         np.maximum.at(last, subjects.row, subjects.enrolled)
         epochs = replace(epochs, last_enrolment=np.where(np.isfinite(last), last, epochs.opened))
     enrolled = np.bincount(cells, minlength=size).reshape(shape).astype(np.float64)
-    return Counts.of_tables(epochs, enrolled, metrics, segments)
+    row, variant, segment = np.unravel_index(filled, (*shape, len(segments)))
+    segment_cells = SegmentCells(row, segment, variant, np.bincount(places).astype(np.float64), by_segment)
+    return Counts(epochs, enrolled, metrics, segments, segment_cells)
 
 
 def _one_cell_each(experiment: Experiment, metric: Metric, subjects: Subjects, covered: Floats) -> Moments:

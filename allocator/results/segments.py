@@ -1,6 +1,8 @@
 """Results for each value of each declared attribute. They suggest; they never decide."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -15,51 +17,86 @@ from allocator.results.metric import effects, observed
 from allocator.results.numbers import whole
 from allocator.stats.sample_ratio import sample_ratio_p
 
+MOST_CELLS = 100_000  # strata × segments × variants in one step, unless one segment has more
+
 
 def segment_results(evidence: Evidence) -> list[SegmentResult]:
     """Only for segments that have subjects. Alpha, and the sample-ratio threshold, are divided among them."""
     experiment, counts, weights = evidence.experiment, evidence.counts, evidence.standing.weights
-    cells = counts.by_segment
-    shape = len(counts.subjects), len(counts.segments), len(experiment.variants)
-    places = np.ravel_multi_index((cells.row, cells.segment, cells.variant), shape)
-    enrolled = sum_by(cells.subjects, places, int(np.prod(shape))).reshape(shape)
-    subjects = enrolled.sum(axis=0)
-    shown = np.flatnonzero(subjects[1:].any(axis=1)) + 1
+    cells, width = counts.by_segment, len(experiment.variants)
+    order = np.argsort(cells.segment, kind="stable")
+    shown, starts = np.unique(cells.segment[order], return_index=True)
     if not len(shown):
         return []
-    ratio_p = len(shown) * sample_ratio_p(enrolled[:, shown], counts.epochs.weights)
-    by_metric = []
-    for metric in experiment.metrics:
-        table = cells.metrics[metric.key].pool(places, enrolled.size).map(lambda array: array.reshape(shape))
-        by_metric.append(_by_segment(evidence, metric, table, shown))
+    members = np.split(order, starts[1:])  # for each segment, the indices of its cells
+    metrics = [metric for metric in experiment.metrics if metric.key in cells.metrics]
+    by_segment = chain.from_iterable(
+        zip(*(step.results(metric, len(shown)) for metric in metrics), strict=True)
+        for step in _steps(evidence, members)
+    )
     results = []
-    for at, p_value, *metrics in zip(shown.tolist(), ratio_p.tolist(), *by_metric, strict=True):
-        segment, sizes = counts.segments[at], whole(subjects[at])
+    for at, own, found in zip(shown.tolist(), members, by_segment, strict=True):
+        rows, row = np.unique(cells.row[own], return_inverse=True)
+        subjects = sum_by(cells.subjects[own], row * width + cells.variant[own], len(rows) * width)
+        subjects = subjects.reshape(len(rows), 1, width)
+        ratio = ratio_check(len(shown) * float(sample_ratio_p(subjects, counts.epochs.weights[rows])[0]))
+        segment, sizes = counts.segments[at], whole(subjects.sum(axis=(0, 1)))
         variants = list(
             map(Allocation, experiment.variant_keys, sizes, weights.get(segment, weights[EVERYONE]))
         )
-        results.append(
-            SegmentResult(
-                segment.attribute, segment.value, sum(sizes), variants, ratio_check(p_value), metrics
+        results.append(SegmentResult(segment.attribute, segment.value, sum(sizes), variants, ratio, [*found]))
+    position = {segment.key: at for at, segment in enumerate(experiment.declared_segments)}
+    return sorted(results, key=lambda one: (position[one.attribute], one.value is None, one.value))
+
+
+class _Step:
+    """Segments that are tested together, in a table [stratum, segment, variant].
+
+    Each segment numbers its strata by itself, and leaves out those in which it has nobody in the control:
+    nothing can be compared there. So the table's size follows the subjects, however many strata there are.
+    """
+
+    def __init__(self, evidence: Evidence, members: list[Ints]) -> None:
+        cells, width = evidence.counts.by_segment, len(evidence.experiment.variants)
+        self._evidence, self._segments, self._cells = evidence, len(members), np.concatenate(members)
+        segment = np.repeat(np.arange(len(members)), list(map(len, members)))
+        self._columns = segment * width + cells.variant[self._cells]
+        strata = np.concatenate([_own_strata(evidence, own) for own in members])
+        self._compared = self._cells[strata >= 0]
+        self._places = (strata * len(members) * width + self._columns)[strata >= 0]
+        self._shape = int(strata.max(initial=0)) + 1, len(members), width
+
+    def results(self, metric: Metric, shown: int) -> list[SegmentMetric]:
+        keys, overall = self._evidence.experiment.variant_keys, self._evidence.open(metric)
+        cells: Moments = self._evidence.counts.by_segment.metrics[metric.key]
+        table = cells[self._compared].pool(self._places, int(np.prod(self._shape)))
+        strata = table.map(lambda array: array.reshape(self._shape))
+        contrast = kinds.contrast(metric, strata, overall.baseline, overall.variant)
+        design = overall.design(overall.subjects)
+        reading = replace(design, comparisons=design.comparisons * shown, progress=None).read(contrast)
+        width, compared = len(keys), len(overall.variant)
+        merged = cells[self._cells].pool(self._columns, self._segments * width)
+        seen = observed(keys * self._segments, metric, merged)
+        pairs = np.tile(overall.baseline, self._segments), np.tile(overall.variant, self._segments)
+        tested = effects(keys, *pairs, contrast, reading)
+        return [
+            SegmentMetric(
+                metric.key, seen[at * width : (at + 1) * width], tested[at * compared : (at + 1) * compared]
             )
-        )
-    order = {segment.key: at for at, segment in enumerate(experiment.declared_segments)}
-    return sorted(results, key=lambda one: (order[one.attribute], one.value is None, one.value))
+            for at in range(self._segments)
+        ]
 
 
-def _by_segment(evidence: Evidence, metric: Metric, table: Moments, shown: Ints) -> list[SegmentMetric]:
-    keys, overall = evidence.experiment.variant_keys, evidence.open(metric)
-    strata = evidence.strata.pool(table[:, shown])
-    contrast = kinds.contrast(metric, strata, overall.baseline, overall.variant)
-    design = overall.design(overall.subjects)
-    reading = replace(design, comparisons=design.comparisons * len(shown), progress=None).read(contrast)
-    seen = observed(keys * len(shown), metric, strata.merged().map(np.ravel))
-    pairs = np.tile(overall.baseline, len(shown)), np.tile(overall.variant, len(shown))
-    tested = effects(keys, *pairs, contrast, reading)
-    width, compared = len(keys), len(overall.variant)
-    return [
-        SegmentMetric(
-            metric.key, seen[at * width : (at + 1) * width], tested[at * compared : (at + 1) * compared]
-        )
-        for at in range(len(shown))
-    ]
+def _own_strata(evidence: Evidence, own: Ints) -> Ints:
+    """For each of a segment's cells, its stratum among those where the segment has a control, or else -1."""
+    cells = evidence.counts.by_segment
+    labels = evidence.strata.labels[cells.row[own]]
+    usable = np.unique(labels[cells.variant[own] == 0])
+    return np.where(np.isin(labels, usable), np.searchsorted(usable, labels), -1)
+
+
+def _steps(evidence: Evidence, members: list[Ints]) -> Iterator[_Step]:
+    deepest = max(1 + int(_own_strata(evidence, own).max(initial=0)) for own in members)
+    at_once = max(1, MOST_CELLS // (deepest * len(evidence.experiment.variants)))
+    for start in range(0, len(members), at_once):
+        yield _Step(evidence, members[start : start + at_once])

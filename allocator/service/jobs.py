@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from allocator.service.reader import Reader
 
 
-async def status_json(reader: "Reader", key: str, compare_all: bool) -> bytes:
-    return json.encode((await reader.snapshot(key)).status(compare_all=compare_all))
+async def status_json(reader: "Reader", key: str, compare_all: bool, metric: str | None = None) -> bytes:
+    snapshot = await reader.snapshot(key, by_segment=True, metric=metric)
+    return json.encode(snapshot.status(compare_all=compare_all))
 
 
 async def weights_under(reader: "Reader", key: str, revised: Experiment) -> Weights:

@@ -1,19 +1,17 @@
 """An experiment's counts and status as they are now. Reading never writes."""
 
-from collections import OrderedDict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from allocator.model.counts import Counts
 from allocator.model.errors import NotFound
 from allocator.model.run import Epoch, Run
+from allocator.model.segments import segment_metrics
 from allocator.model.standing import Standing
 from allocator.model.status import Status
 from allocator.results.status import status
 from allocator.service.catalog import Catalog
-from allocator.store.counters import Counters
+from allocator.service.copies import Copies
 from allocator.store.counts import from_counters, uncounted
-
-REMEMBERED_RUNS = 1000
 
 
 @dataclass(frozen=True)
@@ -29,29 +27,29 @@ class Snapshot:
         )
 
 
-@dataclass
-class _Copy:
-    counters: Counters
-    epochs: list[Epoch] = field(default_factory=list)
-    last: Snapshot | None = None
-
-
 class Reader:
     """For one caller at a time."""
 
     def __init__(self, catalog: Catalog) -> None:
         self.catalog, self.store = catalog, catalog.store
-        self._copies: OrderedDict[tuple[str, str], _Copy] = OrderedDict()
+        self._copies = Copies(self.store.redis)
 
-    async def snapshot(self, key: str) -> Snapshot:
-        """Includes every write that was acknowledged before the call."""
+    async def snapshot(self, key: str, *, by_segment: bool = False, metric: str | None = None) -> Snapshot:
+        """Includes every write that was acknowledged before the call.
+
+        Most counters are the segments', so those are read only on request. If there are too many to read
+        them for every metric, `metric` says for which.
+        """
         await self.catalog.refresh()
         while True:
             before, now = self.catalog.require(key).run, self.catalog.now()
-            copy = self._copy_of(before)
-            last, copy.last = copy.last, None
-            changed = await copy.counters.pull()
-            if changed:
+            wanted = (
+                segment_metrics(before.experiment, list(before.segment_codes()), metric) if by_segment else ()
+            )
+            copy = self._copies.of(before, wanted)
+            counted, copy.counted = copy.counted, None
+            if await copy.counters.pull():
+                counted = None
                 # The counters may name an epoch or a segment value that the run did not have a moment ago.
                 await self.catalog.refresh()
             run = self.catalog.require(key).run
@@ -63,11 +61,11 @@ class Reader:
             copy.epochs = copy.epochs[:known] + await self.store.runs.epochs(run.id, known, run.epoch.number)
             if len(copy.epochs) <= run.epoch.number:
                 raise NotFound(f"`experiment` {key!r} was deleted")
-        if last and not changed and last.run is run:
-            counts, missed = last.counts, last.standing.uncounted
-        else:
-            names, sums = copy.counters.totals()
-            counts, missed = from_counters(run, copy.epochs, names, sums), uncounted(run, names, sums)
+        if not counted or counted[0] is not run:
+            self._copies.make_room()
+            counted = run, from_counters(run, copy.epochs, copy.counters, wanted)
+        copy.counted, counts, tallies = counted, counted[1], copy.counters.tallies()
+        self._copies.make_room()
         standing = Standing(
             key=key,
             now=now,
@@ -77,17 +75,7 @@ class Reader:
             stopped_at=run.stopped_at,
             winner=run.winner,
             verdict=run.verdict,
-            uncounted=missed,
+            uncounted=uncounted(run, *tallies),
             split_links=await self.store.runs.split_links(run.id) if self.catalog.installation.linked else 0,
         )
-        copy.last = Snapshot(run, copy.epochs, counts, standing)
-        return copy.last
-
-    def _copy_of(self, run: Run) -> _Copy:
-        name = (run.id, run.salt)
-        if name not in self._copies:
-            self._copies[name] = _Copy(Counters(self.store.redis, run.id))
-            if len(self._copies) > REMEMBERED_RUNS:
-                self._copies.popitem(last=False)
-        self._copies.move_to_end(name)
-        return self._copies[name]
+        return Snapshot(run, copy.epochs, counts, standing)

@@ -12,6 +12,6 @@ async def report_html(reader: "Reader", key: str, focus: Focus) -> bytes:
     from allocator.offline.report.page import report
     from allocator.results.evidence import Evidence
 
-    snapshot = await reader.snapshot(key)
+    snapshot = await reader.snapshot(key, by_segment=True, metric=focus.metric)
     evidence = Evidence(snapshot.run.document(), snapshot.counts, snapshot.standing)
     return report(evidence, snapshot.status(), focus).encode()

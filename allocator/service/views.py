@@ -34,8 +34,8 @@ def _next_maturity(snapshot: "Snapshot") -> float:
     return min(float(times[times >= snapshot.standing.now].min(initial=inf)) for times in closes)
 
 
-async def status_update(reader: "Reader", key: str) -> Update:
-    snapshot = await reader.snapshot(key)
+async def status_update(reader: "Reader", key: str, metric: str | None = None) -> Update:
+    snapshot = await reader.snapshot(key, by_segment=True, metric=metric)
     return Update(json.encode(snapshot.status()), _next_maturity(snapshot))
 
 

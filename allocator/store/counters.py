@@ -1,17 +1,20 @@
 """A copy of a run's counters that is kept current by reading only what changed."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from math import inf
 from time import monotonic
 
 import numpy as np
 from msgspec import msgpack
+from numpy.typing import NDArray
 
-from allocator.model.moments import Floats
+from allocator.model.moments import Floats, Ints
 from allocator.store import keys, twofold
 from allocator.store.connection import Connection
-from allocator.store.layout import Sum
+from allocator.store.layout import DELAY_GROUP, Sum
 from allocator.store.scripts import Script
 from allocator.store.shards import groups_of
 
@@ -19,25 +22,59 @@ READ = Script("read_counters", flags="no-writes")
 
 PAGE = 1000
 NAME_BYTES = 6
-# A backup restored over the same run may have more writes than were read. The mix lasts at most this long.
-LIFETIME = 30.0
+BYTE_VALUES = 256 ** np.arange(NAME_BYTES)[::-1]
+MOST_WAITING = 50_000  # counters that are held as Python lists, which take five times the memory
+TALLIES = -1  # stands for a part: the tallies of all metrics share one table
+# A Redis that gives no replication id can lose writes unnoticed, so it is read afresh this often.
+UNCHECKED_SECONDS = 30.0
+
+Names = NDArray[np.uint8]
+
+
+class _Table:
+    """The counters of one part, each shard's apart. It is only as wide as the longest of them."""
+
+    def __init__(self) -> None:
+        self.ids = np.zeros(0, np.intp)  # the name as a number, times SHARDS, plus the shard; sorted
+        self.values = np.zeros((0, 0))
+
+    def put(self, ids: Ints, values: Floats) -> None:
+        """`ids` are sorted and distinct."""
+        if wider := max(values.shape[1] - self.values.shape[1], 0):
+            self.values = np.pad(self.values, ((0, 0), (0, wider)))
+        at = np.searchsorted(self.ids, ids)
+        new = at == np.searchsorted(self.ids, ids, "right")
+        if new.any():
+            self.ids = np.insert(self.ids, at[new], ids[new])
+            self.values = np.insert(self.values, at[new], 0, axis=0)
+            at += new.cumsum() - new
+        self.values[at] = 0
+        self.values[at, : values.shape[1]] = values
 
 
 class Counters:
-    def __init__(self, redis: Connection, run_id: str) -> None:
+    """Everyone's counters and the tallies. Of the segments' counters, only those of `segment_parts`."""
+
+    def __init__(self, redis: Connection, run_id: str, segment_parts: Sequence[int] = ()) -> None:
         self._redis, self._id, self._keys = redis, run_id, keys.RunKeys(run_id)
+        self._segment_parts = bytes(segment_parts)
         self._lineages: list[str | None] = []
         self._reset()
 
     def _reset(self) -> None:
         self._born = monotonic()
         self._marks = [0] * keys.SHARDS
-        self._rows: dict[bytes, int] = {}
-        self._tables: dict[int, Floats] = {}  # by shard: [row, 2 × sum]
+        self._tables: dict[int, _Table] = defaultdict(_Table)
+        self._waiting_ids: list[Ints] = []
+        self._waiting: list[list[float]] = []
+
+    @property
+    def nbytes(self) -> int:
+        return sum(table.ids.nbytes + table.values.nbytes for table in self._tables.values())
 
     async def pull(self) -> bool:
         """Take in every write acknowledged so far. Returns whether anything may have changed."""
-        expired = monotonic() - self._born > LIFETIME
+        expired = None in self._lineages and monotonic() - self._born > UNCHECKED_SECONDS
         if expired:
             self._reset()
         before = self._marks.copy()
@@ -54,6 +91,7 @@ class Counters:
             self._reset()
             await self.pull()
             return True
+        self._file_waiting()
         return expired or self._marks != before
 
     async def _pull_group(self, shards: Sequence[int]) -> bool:
@@ -62,8 +100,9 @@ class Counters:
         names = [kind[shard] for shard in shards for kind in kinds]
         page, behind = PAGE, inf
         while True:
+            marks = [self._marks[shard] for shard in shards]
             pages = await self._redis.run(
-                READ, names, self._id, page, *(self._marks[shard] for shard in shards)
+                READ, names, self._id, page, DELAY_GROUP, self._segment_parts, *marks
             )
             for shard, (writes, mark, size, counters, values) in zip(shards, pages, strict=True):
                 if writes < mark:
@@ -79,26 +118,48 @@ class Counters:
                 page *= 2
 
     def _keep(self, shard: int, names: bytes, values: list[list[float]]) -> None:
-        known = self._rows
-        rows = [
-            known.setdefault(names[at : at + NAME_BYTES], len(known))
-            for at in range(0, len(names), NAME_BYTES)
-        ]
-        table = self._tables.get(shard, np.zeros((0, 2 * len(Sum))))
-        if len(table) < len(known):
-            table = self._tables[shard] = np.pad(table, ((0, len(known) * 5 // 4 - len(table)), (0, 0)))
-        for row, sums in zip(rows, values, strict=True):
-            table[row, : len(sums)] = sums
+        numbers = np.frombuffer(names, np.uint8).reshape(-1, NAME_BYTES) @ BYTE_VALUES
+        self._waiting_ids.append(numbers * keys.SHARDS + shard)
+        self._waiting += values
+        if len(self._waiting) >= MOST_WAITING:
+            self._file_waiting()
 
-    def totals(self) -> tuple[np.typing.NDArray[np.uint8], Floats]:
-        """The counters' names [counter, byte], and their sums over all shards [counter, sum, high or low]."""
-        names = np.frombuffer(b"".join(self._rows), np.uint8).reshape(-1, NAME_BYTES)
-        sums, latest = np.zeros((len(names), len(Sum), 2)), np.zeros(len(names))
-        for index, table in enumerate(self._tables.values()):
-            part = table[: len(names)].reshape(-1, len(Sum), 2)
-            sums[: len(part)] = twofold.add(sums[: len(part)], part) if index else part
-            latest[: len(part)] = np.maximum(latest[: len(part)], part[:, 1, 0])
-        # The last enrolment is the one figure that is a maximum.
-        enrolment = names[:, -1] == 0
-        sums[enrolment, 1, 0] = latest[enrolment]
-        return names, sums
+    def _file_waiting(self) -> None:
+        """Many pages at once, because an insertion moves a whole table."""
+        if not self._waiting:
+            return
+        lengths = np.fromiter(map(len, self._waiting), np.intp)
+        values = np.zeros((len(lengths), lengths.max()))
+        values[np.arange(lengths.max()) < lengths[:, None]] = np.fromiter(chain(*self._waiting), np.float64)
+        # A counter may have come twice, and the later value counts.
+        ids, from_end = np.unique(np.concatenate(self._waiting_ids)[::-1], return_index=True)
+        self._waiting_ids, self._waiting = [], []
+        numbers = ids // keys.SHARDS
+        parts = np.where(numbers >> 16 & 255 >= DELAY_GROUP, TALLIES, numbers & 255)
+        for part in np.unique(parts).tolist():
+            rows = len(values) - 1 - from_end[parts == part]
+            self._tables[part].put(ids[parts == part], values[rows, : lengths[rows].max()])
+
+    def totals(self, part: int) -> tuple[Ints, Floats]:
+        """One part's names as sorted numbers, and their sums over all shards [counter, sum, high or low].
+
+        The last sums are left off where no counter has them.
+        """
+        table = self._tables[part]
+        numbers = table.ids // keys.SHARDS
+        values = table.values.reshape(len(numbers), table.values.shape[1] // 2, 2)
+        starts = np.flatnonzero(np.diff(numbers, prepend=-1))
+        shards, sums = np.diff(starts, append=len(numbers)), values[starts]
+        for further in range(1, shards.max(initial=0)):
+            at = np.flatnonzero(shards > further)
+            sums[at] = twofold.add(sums[at], values[starts[at] + further])
+        if part == 0 and sums.shape[1] > 1:  # the last enrolment is the one figure that is a maximum
+            sums[:, 1, 0] = np.maximum.reduceat(values[:, 1, 0], starts)
+        return numbers[starts], sums
+
+    def tallies(self) -> tuple[Names, Floats]:
+        """The tallies' names [counter, byte], and their sums [counter, sum, high or low]."""
+        numbers, sums = self.totals(TALLIES)
+        padded = np.zeros((len(numbers), len(Sum), 2))
+        padded[:, : sums.shape[1]] = sums
+        return (numbers[:, None] // BYTE_VALUES % 256).astype(np.uint8), padded

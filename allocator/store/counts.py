@@ -1,19 +1,19 @@
 """Stored counters, or subjects' records, to `Counts`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from allocator.model.counts import Counts, Epochs
+from allocator.model.counts import Counts, Epochs, SegmentCells
 from allocator.model.metric import Metric
 from allocator.model.moments import Floats, Ints, Moments, Pair, Sample
 from allocator.model.run import Epoch, Run
 from allocator.model.tally import Subjects, tally
+from allocator.store.counters import Counters, Names
 from allocator.store.layout import MISSED_GROUP, MISSED_REASONS, Record, Sum
 from allocator.store.twofold import centred
 
-Names = NDArray[np.uint8]
+NO_COUNTER = -256  # as a name, with any part added
 
 
 def _cells(names: Names) -> Ints:
@@ -41,34 +41,53 @@ def _epoch_table(run: Run, epochs: Sequence[Epoch], numbers: Ints, groups: Ints)
     return Epochs(numbers, _segment_axis(run)[groups], np.array(weights), opened, opened.copy()), rows
 
 
-def from_counters(run: Run, epochs: Sequence[Epoch], names: Names, sums: Floats) -> Counts:
+def from_counters(
+    run: Run, epochs: Sequence[Epoch], counters: Counters, segment_metrics: Collection[str]
+) -> Counts:
+    """`counters` must hold the segments' parts for `segment_metrics`."""
+    names, sums = counters.totals(0)
     # A cell whose subjects were all erased keeps its counters, which may even be of a replaced definition.
-    cells = _cells(names) << 16 | names[:, 3].astype(np.intp) << 8 | names[:, 4]
-    counted = np.isin(cells, cells[(names[:, 5] == 0) & (sums[:, 0, 0] > 0)])
+    counted = np.flatnonzero(sums[:, :1, 0] > 0)
     names, sums = names[counted], sums[counted]
-    segments, variants = list(run.segment_codes()), len(run.experiment.variants)
-    numbers, variant = np.divmod(_cells(names), variants)
-    table, rows = _epoch_table(run, epochs, numbers, names[:, 3].astype(np.intp))
-    shape = (len(table.number), len(segments), variants)
-    at = (rows * len(segments) + _segment_axis(run)[names[:, 4]]) * variants + variant
+    numbers, variant = np.divmod(names >> 24, len(run.experiment.variants))
+    table, row = _epoch_table(run, epochs, numbers, names >> 16 & 255)
+    segment = _segment_axis(run)[names >> 8 & 255]
+    everyone, apart = np.flatnonzero(segment == 0), np.flatnonzero(segment)
 
-    def part(number: int, width: int) -> Floats:
-        chosen = names[:, 5] == number
-        dense = np.zeros((np.prod(shape), width, 2))
-        dense[at[chosen]] = sums[chosen, :width]
-        return np.moveaxis(dense.reshape(*shape, width, 2), -2, 0)
-
-    subjects, latest = part(0, 2)
-    latest = latest[..., 0].max(axis=(1, 2)) / 1000
+    # The name of the subjects' counter in each cell of everyone's table, where there is one.
+    cells = np.full(table.weights.shape, NO_COUNTER)
+    cells[row[everyone], variant[everyone]] = names[everyone]
+    subjects, latest = _look_up(names, sums, cells, 2)
+    latest = latest[..., 0].max(axis=1) / 1000
     np.copyto(table.last_enrolment, latest, where=latest > 0)
+    (in_segments,) = _look_up(names, sums, names[apart], 1)
 
-    metrics = {}
+    metrics, by_segment = {}, {}
     for number, metric in enumerate(run.experiment.metrics, 1):
-        covered = (table.number >= run.since.get(metric.key, 0))[:, None, None, None]
-        paired = metric.type == "ratio" or bool(sums[names[:, 5] == number, Sum.PAIR_N, 0].any())
-        width = len(Sum) if paired or metric.model == "lognormal" else 3
-        metrics[metric.key] = _moments(metric, subjects * covered, part(number, width), paired)
-    return Counts.of_tables(table, subjects[..., 0], metrics, segments)
+        own, sums = counters.totals(number)
+        covered = table.number >= run.since.get(metric.key, 0)
+        paired = metric.type == "ratio" or bool(_look_up(own, sums[:, Sum.PAIR_N :], cells + number, 1).any())
+        width = len(Sum) if paired or metric.model == "lognormal" else 1 if metric.type == "conversion" else 3
+        n = subjects if covered.all() else subjects * covered[:, None, None]
+        metrics[metric.key] = _moments(metric, n, _look_up(own, sums, cells + number, width), paired)
+        if metric.key in segment_metrics:
+            n = in_segments if covered.all() else in_segments * covered[row[apart], None]
+            by_segment[metric.key] = _moments(
+                metric, n, _look_up(own, sums, names[apart] + number, width), paired
+            )
+    segment_cells = SegmentCells(row[apart], segment[apart], variant[apart], in_segments[:, 0], by_segment)
+    return Counts(table, subjects[..., 0], metrics, list(run.segment_codes()), segment_cells)
+
+
+def _look_up(names: Ints, sums: Floats, wanted: Ints, width: int) -> Floats:
+    """The first `width` sums of the wanted counters, as [sum, ..., high or low]. A missing one is zero."""
+    found = np.zeros((width, *wanted.shape, 2))
+    if sums.size:
+        at = np.minimum(np.searchsorted(names, wanted), len(names) - 1)
+        there = names[at] == wanted
+        for index in range(min(width, sums.shape[1])):
+            found[index][there] = sums[at[there], index]
+    return found
 
 
 def _sample(n: Floats, total: Floats, squares: Floats) -> Sample:
@@ -79,21 +98,22 @@ def _sample(n: Floats, total: Floats, squares: Floats) -> Sample:
 
 
 def _moments(metric: Metric, n: Floats, sums: Floats, paired: bool) -> Moments:
-    conversions = sums[Sum.CONVERSIONS, ..., 0]
+    # A slice is copied, or it would keep all of `sums` in memory.
+    conversions = sums[Sum.CONVERSIONS, ..., 0].copy()
     if metric.type == "conversion":
         outcome = Moments.of_rates(n[..., 0], conversions).outcome
     else:
         outcome = _sample(n, sums[Sum.Y], sums[Sum.YY])
     logs = pair = None
     if metric.model == "lognormal":
-        logs = _sample(sums[Sum.LOG_N], sums[Sum.LOG], sums[Sum.LOG_LOG])
+        logs = _sample(sums[Sum.LOG_N].copy(), sums[Sum.LOG], sums[Sum.LOG_LOG])
     if paired:
         # Every subject has a denominator, though those without events were never added.
-        both, y = n if metric.type == "ratio" else sums[Sum.PAIR_N], sums[Sum.PAIR_Y]
+        both, y = n if metric.type == "ratio" else sums[Sum.PAIR_N].copy(), sums[Sum.PAIR_Y]
         if metric.type == "ratio":
             y = sums[Sum.Y]
         x = _sample(both, sums[Sum.X], sums[Sum.XX])
-        pair = Pair(x, y[..., 0], centred(both, sums[Sum.X], y, sums[Sum.XY]))
+        pair = Pair(x, y[..., 0].copy(), centred(both, sums[Sum.X], y, sums[Sum.XY]))
     return Moments(outcome, conversions, logs, pair)
 
 

@@ -9,9 +9,10 @@ the variant and the metric.
 import numpy as np
 from numpy.typing import NDArray
 
+from allocator.model.counts import Counts
 from allocator.model.moments import Floats
 from allocator.model.run import Run
-from allocator.store.layout import DELAY_GROUP, MISSED_GROUP, Sum
+from allocator.store.layout import DELAY_GROUP, MISSED_GROUP
 
 SHORTEST_DELAY = 0.25
 CLASSES_A_COUNTER = 8
@@ -19,7 +20,7 @@ CLASSES = CLASSES_A_COUNTER * (MISSED_GROUP - DELAY_GROUP)
 ONE_LATE_IN = 100  # the grace covers all events but one in so many
 
 
-def learned_grace(run: Run, names: NDArray[np.uint8], sums: Floats) -> dict[str, float]:
+def learned_grace(run: Run, counts: Counts, names: NDArray[np.uint8], sums: Floats) -> dict[str, float]:
     """By metric, the seconds within which 99% of its events were reported, in the slowest variant.
 
     Rounded up to the end of a class. Metrics that need no grace are left out, and so are ratios.
@@ -27,7 +28,6 @@ def learned_grace(run: Run, names: NDArray[np.uint8], sums: Floats) -> dict[str,
     cell = names[:, :3].astype(np.intp) @ np.array([65536, 256, 1])
     group, segment, part = names[:, 3:].T
     is_delay = (cell == run.first_epoch) & (group >= DELAY_GROUP) & (group < MISSED_GROUP)
-    is_total = (group < DELAY_GROUP) & (segment == 0)
     variants = len(run.experiment.variants)
 
     grace = {}
@@ -39,9 +39,9 @@ def learned_grace(run: Run, names: NDArray[np.uint8], sums: Floats) -> dict[str,
 
         # Prompt events are known only from the metric's sums. A cap hides some, and a value metric knows
         # its buyers but not their orders. Either makes the grace longer, never shorter.
-        rows = is_total & (part == number)
-        known = sums[rows, Sum.Y if metric.type == "count" else Sum.CONVERSIONS, 0]
-        events = np.maximum(np.bincount(cell[rows] % variants, known, variants), this_late_or_more[:, 0])
+        cells = counts.metrics[metric.key]
+        known = cells.outcome.total if metric.type == "count" else cells.conversions
+        events = np.maximum(known.sum(axis=0), this_late_or_more[:, 0])
 
         if classes := int((this_late_or_more * ONE_LATE_IN > events[:, None]).sum(axis=1).max()):
             grace[metric.key] = SHORTEST_DELAY * 2 ** (classes / 2)

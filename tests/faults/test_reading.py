@@ -14,14 +14,14 @@ RUN = keys.RunKeys("1")
 
 def write(redis, numbers, amount):
     """As counters.lua does, in the first shard."""
-    names = [number.to_bytes(5) + b"\1" for number in numbers]
+    names = [number.to_bytes(3) + b"\0\0\1" for number in numbers]
     last = redis.client.hincrby(keys.PROGRESS[0], "1", len(names))
     redis.client.hset(RUN.counters[0], mapping=dict.fromkeys(names, msgpack.encode([amount, 0])))
     redis.client.zadd(RUN.written[0], {name: last - index for index, name in enumerate(names)})
 
 
 def total(counters):
-    return counters.totals()[1][:, 0, 0].sum()
+    return counters.totals(1)[1][:, 0, 0].sum()
 
 
 def test_a_reader_catches_up_with_writes_that_outrun_its_pages(start_redis):

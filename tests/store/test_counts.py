@@ -29,8 +29,17 @@ def flat(tree, path=""):
     return {path: tree} if isinstance(tree, np.ndarray) else {}
 
 
+def arrays(counts):
+    """The segments' cells may come in any order."""
+    cells = counts.by_segment
+    order = np.lexsort([cells.row, cells.segment, cells.variant])
+    return {
+        name: array[order] if "by_segment" in name else array for name, array in flat(asdict(counts)).items()
+    }
+
+
 def assert_equal_counts(counted, recounted):
-    ours, theirs = flat(asdict(counted)), flat(asdict(recounted))
+    ours, theirs = arrays(counted), arrays(recounted)
     assert ours.keys() == theirs.keys()
     # An erased subject's time of enrolment stays behind, which can only delay maturity.
     assert (ours.pop(".epochs.last_enrolment") >= theirs[".epochs.last_enrolment"]).all()

@@ -4,6 +4,7 @@ import pytest
 
 from allocator.service import backup
 from allocator.service.catalog import Catalog
+from allocator.service.reader import Reader
 from allocator.store.counters import Counters
 from allocator.store.delays import learned_grace
 from allocator.store.layout import DELAY_GROUP
@@ -22,11 +23,10 @@ CLASS_ENDS = pytest.approx(0.25 * 2**4.5)  # of the class from 4 to 5.66 seconds
 def counters(url, key):
     async def read(store):
         catalog = Catalog(store)
-        await catalog.refresh()
-        run = catalog.runs[key].run
-        copy = Counters(store.redis, run.id)
+        snapshot = await Reader(catalog).snapshot(key)
+        copy = Counters(store.redis, snapshot.run.id)
         await copy.pull()
-        return run, *copy.totals()
+        return snapshot.run, snapshot.counts, *copy.tallies()
 
     return on_store(url, read)
 
@@ -55,7 +55,7 @@ def test_only_late_events_that_count_are_written(server, redis_url):
     assert trial.track("one", value=5, id="order", timestamp=late) == "duplicate"
     assert trial.track("one", value=-5, id="refund", timestamp=late) == "counted"
     assert trial.track("nobody", value=5, timestamp=late) == "unmatched"
-    _, names, _ = counters(redis_url, trial.key)
+    *_, names, _ = counters(redis_url, trial.key)
     assert not any(DELAY_GROUP <= group < 255 for group in names[:, 3])
 
 

@@ -114,7 +114,7 @@ def counted_and_recounted(redis_url, key):
     async def read():
         store = Store(redis_url)
         catalog = Catalog(store)
-        snapshot = await Reader(catalog).snapshot(key)
+        snapshot = await Reader(catalog).snapshot(key, by_segment=True)
         records = [record async for part in store.subjects.scan(catalog.runs[key].layout) for record in part]
         await store.redis.close()
         return snapshot.counts, from_records(snapshot.run, snapshot.epochs, records)
