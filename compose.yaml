@@ -25,9 +25,19 @@ services:
   redis:
     image: redis:8
     restart: unless-stopped
-    command: >-
-      redis-server --appendonly yes --appendfsync always --aof-load-truncated no --save ""
-      --maxmemory-policy noeviction --hash-max-listpack-entries 512
+    environment:
+      ALLOCATOR_REDIS_MEMORY:
+    # The default limit is the embedded Redis's: half of the machine's memory, after 512 MB for the server.
+    # The image's entrypoint runs again, since it gives up root only for a command that is redis-server.
+    command:
+      - sh
+      - -c
+      - |
+        read _ kilobytes _ < /proc/meminfo
+        half=$$(( (kilobytes / 1024 - 512) / 2 ))
+        exec docker-entrypoint.sh redis-server --appendonly yes --appendfsync always --aof-load-truncated no \
+          --save "" --maxmemory "$${ALLOCATOR_REDIS_MEMORY:-$$(( half > 64 ? half : 64 ))mb}" \
+          --maxmemory-policy noeviction --hash-max-listpack-entries 512
     volumes:
       - redis-data:/data
     networks: [store]

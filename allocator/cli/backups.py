@@ -22,7 +22,9 @@ def _folder(data_dir: Path | None) -> Path:
 
 
 @asynccontextmanager
-async def _opened(folder: Path, redis_url: str | None, *, create: bool) -> AsyncIterator[Store]:
+async def _opened(
+    folder: Path, redis_url: str | None, redis_memory: int | None = None, *, create: bool
+) -> AsyncIterator[Store]:
     """The Redis that is named, else the running server's, else the folder's own, started for the occasion."""
     with ExitStack() as stack:
         if not redis_url and (local := find_server(folder)):
@@ -30,7 +32,7 @@ async def _opened(folder: Path, redis_url: str | None, *, create: bool) -> Async
         if not redis_url:
             if not create and not (folder / "redis").is_dir():
                 raise NotFound(f"there is no data in {folder}: give --data-dir or --redis-url")
-            embedded = stack.enter_context(embedded_redis(folder))
+            embedded = stack.enter_context(embedded_redis(folder, redis_memory))
             embedded.wait_until_loaded()
             redis_url = embedded.url
         store = Store(redis_url)
@@ -68,9 +70,16 @@ def _announce_tokens(folder: Path, before: dict[str, str], after: dict[str, str]
             (folder / FILE_NAME).write_bytes(json.encode(changed))
 
 
-def restore(path: Path, data_dir: Path | None, redis_url: str | None, *, replace: bool) -> str:
+def restore(
+    path: Path,
+    data_dir: Path | None,
+    redis_url: str | None,
+    redis_memory: int | None = None,
+    *,
+    replace: bool,
+) -> str:
     async def work() -> dict[str, str]:
-        async with _opened(_folder(data_dir), redis_url, create=True) as store:
+        async with _opened(_folder(data_dir), redis_url, redis_memory, create=True) as store:
             return await backup.restore(store, file, contents, replace=replace)
 
     with path.open("rb") as file:

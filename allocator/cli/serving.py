@@ -72,7 +72,7 @@ def _start(stack: ExitStack, options: ServeOptions, demo: bool) -> RunningServer
     embedded = None
     if demo or not options.redis_url:
         throwaway = demo and stack.enter_context(tempfile.TemporaryDirectory(prefix="allocator-demo-"))
-        embedded = stack.enter_context(embedded_redis(Path(throwaway or data_dir)))
+        embedded = stack.enter_context(embedded_redis(Path(throwaway or data_dir), options.redis_memory))
     sockets = listen(options.host, options.port, options.workers or default_workers())
     url = local_url(sockets[0])
     supervisor = Supervisor(sockets)

@@ -27,6 +27,8 @@ def test_help_loads_nothing_heavy():
         (["serv"], "serve"),
         (["serve", "--port", "70000"], "--port"),
         (["serve", "--workers", "0"], "--workers"),
+        (["serve", "--redis-memory", "512"], "mb or gb"),
+        (["serve", "--redis-memory", "1.5gb"], "1500mb"),
         (["serve", "--data-dir", __file__], "is a file"),
         (["serve", "--data-dir", f"{__file__}/data"], "Not a directory"),
         (["serve", "--origin", "shop.example"], "https://shop.example"),
@@ -64,3 +66,29 @@ def test_origins_are_spelled_as_browsers_send_them(monkeypatch):
         "http://a.example",
         "http://b.example:81",
     )
+
+
+@pytest.mark.parametrize("protocol", ["tcp", "udp", "sctp"])
+def test_what_kubernetes_sets_for_a_service_of_our_name_changes_nothing(monkeypatch, protocol):
+    plain, address = options(), f"{protocol}://10.0.0.11:80"
+    for service in ("ALLOCATOR", "ALLOCATOR_REDIS"):
+        link = f"{service}_PORT_80_{protocol.upper()}"
+        variables = {
+            f"{service}_SERVICE_HOST": "10.0.0.11",
+            f"{service}_SERVICE_PORT": "80",
+            f"{service}_SERVICE_PORT_HTTP": "80",
+            f"{service}_PORT": address,
+            link: address,
+            f"{link}_PROTO": protocol,
+            f"{link}_PORT": "80",
+            f"{link}_ADDR": "10.0.0.11",
+        }
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+    assert options() == plain
+    assert options("--port", "81")["port"] == 81
+    monkeypatch.setenv("ALLOCATOR_PORT", "82")
+    assert options()["port"] == 82
+    monkeypatch.setenv("ALLOCATOR_PORT", "eighty")
+    with pytest.raises(click.BadParameter):
+        options()

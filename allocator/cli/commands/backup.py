@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from allocator.cli.commands.serve import DATA_DIR, REDIS_URL
+from allocator.cli.commands.serve import DATA_DIR, REDIS_MEMORY, REDIS_URL
 
 
 @click.command()
@@ -25,15 +25,18 @@ def backup(file: Path, data_dir: Path | None, redis_url: str | None) -> None:
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @DATA_DIR
 @REDIS_URL
+@REDIS_MEMORY
 @click.option("--replace", is_flag=True, help="Delete the experiments that the store has, with their data.")
-def restore(file: Path, data_dir: Path | None, redis_url: str | None, replace: bool) -> None:
+def restore(
+    file: Path, data_dir: Path | None, redis_url: str | None, redis_memory: int | None, replace: bool
+) -> None:
     """Fill a store from a backup.
 
     Servers on that store answer 503 meanwhile, and then use the backup's tokens.
     """
     from allocator.cli import backups
 
-    click.echo(backups.restore(file, data_dir, redis_url, replace=replace))
+    click.echo(backups.restore(file, data_dir, redis_url, redis_memory, replace=replace))
 
 
 commands = [backup, restore]

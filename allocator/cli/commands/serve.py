@@ -15,6 +15,7 @@ import click
 from allocator.model.settings import KEEP_ALIVE_SECONDS
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
+UNITS = {"mb": 2**20, "gb": 2**30}  # as Redis reads them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,7 @@ class ServeOptions:
     workers: int | None
     data_dir: Path | None
     redis_url: str | None
+    redis_memory: int | None
     origins: tuple[str, ...]
     admin_token: str | None
     server_token: str | None
@@ -61,6 +63,15 @@ def _redis_url(text: str) -> str:
     )
 
 
+def _size(text: str) -> int:
+    """In bytes. A bare number is refused: Redis would take 512 for bytes, where megabytes were meant."""
+    if text == "0":
+        return 0
+    if size := re.fullmatch(r"([0-9]{1,7})(mb|gb)", text.lower()):
+        return int(size[1]) * UNITS[size[2]]
+    raise ValueError("give a whole number of mb or gb, such as 1500mb or 4gb, or 0 for no limit")
+
+
 def _origin(text: str) -> str:
     """The origin as a browser sends it: lower case, in punycode, with no slash and no default port."""
     with suppress(ValueError):
@@ -87,6 +98,14 @@ def _each(read: Callable[[str], Any], _context: Any, _option: Any, given: tuple[
         raise click.BadParameter(str(error)) from None
 
 
+class _PortOption(click.Option):
+    """Kubernetes sets ALLOCATOR_PORT=tcp://ADDRESS:PORT for a Service named "allocator": not meant for us."""
+
+    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
+        value = super().resolve_envvar_value(ctx)
+        return None if value and re.match("(tcp|udp|sctp)://", value) else value
+
+
 def _option(flag: str, *names: str, **settings: Any) -> Callable[[Any], Any]:
     variable = "ALLOCATOR_" + flag.removeprefix("--").replace("-", "_").upper()
     return click.option(flag, *names, envvar=variable, show_envvar=True, show_default=True, **settings)
@@ -98,16 +117,30 @@ DATA_DIR = _option(
     help="Where the embedded Redis keeps its data. Each user has a default.",
 )
 REDIS_URL = _option(
-    "--redis-url", type=_redis_url, metavar="URL", help="Use this Redis or Redis Cluster instead."
+    "--redis-url", type=_redis_url, metavar="URL", help="Use this Redis, Sentinel or cluster instead."
+)
+REDIS_MEMORY = _option(
+    "--redis-memory",
+    type=_size,
+    metavar="SIZE",
+    help="The embedded Redis's limit, such as 4gb. By default under half of the machine's or container's.",
 )
 OPTIONS = [
     _option("--host", type=_host, metavar="ADDRESS", default="127.0.0.1", help="Where to listen."),
-    _option("--port", type=click.IntRange(0, 65535), metavar="N", default=8000, help="0 picks a free one."),
+    _option(
+        "--port",
+        cls=_PortOption,
+        type=click.IntRange(0, 65535),
+        metavar="N",
+        default=8000,
+        help="0 picks a free one.",
+    ),
     _option(
         "--workers", type=click.IntRange(1, 128), metavar="N", help="By default half the cores, up to 8."
     ),
     DATA_DIR,
     REDIS_URL,
+    REDIS_MEMORY,
     _option(
         "--origin",
         "origins",
