@@ -5,7 +5,7 @@ import numpy as np
 from allocator.metrics import means, priors
 from allocator.metrics.drift import level
 from allocator.model.metric import Prior
-from allocator.model.moments import Moments, divide
+from allocator.model.moments import Moments, Sample, divide
 from allocator.stats.arrays import Floats, quietly
 from allocator.stats.distributions import Beta
 from allocator.stats.sequential import Contrast, Error
@@ -27,11 +27,14 @@ def contrast(a: Moments, b: Moments) -> Contrast:
     skewness = np.abs(lean * (1 - 2 * weights.average(both.mean))) / np.sqrt(under_null * weights.total)
     as_seen = ((1 + lean) * mean_b * (1 - mean_b) + (1 - lean) * mean_a * (1 - mean_a)) / 2
     variance += np.fmax(np.clip(5 * skewness - 0.5, 0, 1) * (as_seen - variance), 0)
+    # However the strata are split, one subject never moves the difference by more than a standard error.
+    pull = np.maximum(_pull(weights, a.outcome, rate_b), _pull(weights, b.outcome, rate_a))
+    variance = np.maximum(variance / weights.total, pull**2)
     return Contrast(
         baseline=mean_a,
         variant=mean_b,
         weight=weights.total,
-        variance=variance / weights.total * weights.doubt(a.outcome, b.outcome),
+        variance=variance * weights.doubt(a.outcome, b.outcome),
         plain_variance=weights.own_variance(a.outcome, both) + weights.own_variance(b.outcome, both),
         scale=(mean_a + mean_b) / 2,
         errors=(
@@ -39,6 +42,13 @@ def contrast(a: Moments, b: Moments) -> Contrast:
             _error(mean_b, weights.variance(b.outcome, 1)),
         ),
     )
+
+
+def _pull(weights: means.Weighting, cells: Sample, other_rate: Floats) -> Floats:
+    """The most that any one of a variant's subjects adds to the difference."""
+    surprise = np.maximum((cells.total > 0) * (1 - other_rate), (cells.total < cells.n) * other_rate)
+    pull: Floats = divide(weights.each * surprise, cells.n).max(axis=0, initial=0) / weights.total
+    return pull
 
 
 def _error(rate: Floats, unit: Floats) -> Error:

@@ -22,7 +22,8 @@ def contrast(a: Moments, b: Moments, unadjusted: Contrast) -> Contrast:
     assert a.pair
     assert b.pair
     both = a.pair.join(b.pair)
-    shared = means.Weighting.of(a.outcome, b.outcome).shared
+    weights = means.Weighting.of(a.outcome, b.outcome)
+    shared = weights.shared
     spread, noise = shared(both.x.spread), shared(both.x.n * rounding_error(both.x.mean, both.x.n) ** 2)
     usable = (spread > noise) & (shared(both.x.n) > 2)
     slope = np.where(usable, shared(both.cross) / spread, 0)
@@ -33,14 +34,32 @@ def contrast(a: Moments, b: Moments, unadjusted: Contrast) -> Contrast:
         events,
     )
     # A covariate can predict a few events perfectly by chance, so hold back their share of the gain.
-    trusted = np.maximum(1 - UNTRUSTED_EVENTS / shared(events), 0)
-    variance = np.fmax(adjusted.variance, trusted * adjusted.variance + (1 - trusted) * unadjusted.variance)
+    trusted = np.maximum(1 - UNTRUSTED_EVENTS / shared(events) - _dominance(weights, a, b, unadjusted), 0)
+    # Whatever made the unadjusted variance cautious still holds for the part that is left.
+    left = adjusted.plain_variance / unadjusted.plain_variance
+    variance = np.fmax(adjusted.variance, left * unadjusted.variance)
+    variance = np.fmax(variance, trusted * variance + (1 - trusted) * unadjusted.variance)
     return replace(
         adjusted,
         variance=np.where(usable, variance, unadjusted.variance),
         scale=unadjusted.scale,
-        variance_removed=np.where(usable, 1 - adjusted.plain_variance / unadjusted.plain_variance, np.nan),
+        variance_removed=np.where(usable, 1 - left, np.nan),
     )
+
+
+def _dominance(weights: means.Weighting, a: Moments, b: Moments, unadjusted: Contrast) -> Floats:
+    """Near 1 where one subject holds most of the total, and otherwise near 0.
+
+    Its own covariate would explain that subject away and spread its outcome over both means, so that any
+    difference looked like a lift of nothing. The signs are a mean no larger than its error, and a variance
+    that only one variant has.
+    """
+    both = a.outcome.join(b.outcome)
+    of_a, of_b = (
+        weights.own_variance(one.outcome, both) / weights.variance(one.outcome, 1) for one in (a, b)
+    )
+    unsure = unadjusted.plain_variance / (unadjusted.baseline + unadjusted.variant) ** 2
+    return np.fmin(unsure, 1) * divide(of_a - of_b, of_a + of_b) ** 2
 
 
 def _adjust(y: Sample, pair: Pair, centre: Floats, slope: Floats) -> Sample:

@@ -13,6 +13,9 @@ from allocator.stats.sequential import Contrast, Error
 LEAST_SCALE = 0.25
 FEW_EVENTS = 20  # subjects with one, in both variants together
 FEW_SUBJECTS = 10  # in either variant
+# How much faster than in proportion a variance may grow with its mean. For log-normal amounts it is exp(σ²),
+# which a small sample understates. This is the least whole number with which all simulated intervals held.
+HEAVY_TAIL = 4
 
 
 class Weighting(NamedTuple):
@@ -44,7 +47,9 @@ class Weighting(NamedTuple):
         return self.average(divide(self.each * unit_variance, cells.n)) / self.total
 
     def own_variance(self, cells: Sample, both: Sample) -> Floats:
-        return self.variance(cells, np.where(cells.n > 1, cells.variance, both.variance))
+        """A subject alone in its cell has no spread, so its distance from the other variant stands in."""
+        alone = np.maximum(both.variance, divide((cells.mean - both.mean) * both.n, both.n - 1) ** 2)
+        return self.variance(cells, np.where(cells.n > 1, cells.variance, alone))
 
 
 def cautious_variance(pooled: Floats, of_a: Floats, of_b: Floats, mean_a: Floats, mean_b: Floats) -> Floats:
@@ -71,7 +76,10 @@ def of_samples(a: Sample, b: Sample, conversions: Floats) -> Contrast:
     scale = np.maximum(np.abs(mean_a + mean_b) / 2, LEAST_SCALE * typical_size(weights, both, conversions))
     # A larger mean of counts or amounts comes with a larger variance, about in proportion.
     growth = both.variance * np.sign(mean_a + mean_b) / scale
-    errors = Error(of_a, weights.variance(a, growth)), Error(of_b, weights.variance(b, growth))
+    errors = (
+        Error(of_a, weights.variance(a, growth), steepest=HEAVY_TAIL),
+        Error(of_b, weights.variance(b, growth), steepest=HEAVY_TAIL),
+    )
     found = Contrast(mean_a, mean_b, weights.total, variance, of_a + of_b, scale, errors=errors)
     return guarded(found, both.n, weights.shared(conversions))
 

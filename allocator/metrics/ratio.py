@@ -35,17 +35,39 @@ def contrast(a: Moments, b: Moments) -> Contrast:
 
     of_a = weights.own_variance(residuals(a.outcome, a.pair, ratio_a), both) / x_a**2
     of_b = weights.own_variance(residuals(b.outcome, b.pair, ratio_b), both) / x_b**2
+    plain_variance = of_a + of_b
+    h_a, h_b = _concentration(weights, a.pair.x, x_a), _concentration(weights, b.pair.x, x_b)
+    of_a, of_b = of_a * _leverage(h_a), of_b * _leverage(h_b)
     # Under the null, a variant's ratio is as exact as the denominator that it happened to collect is large.
     null_a = weights.variance(a.outcome, both.variance) / (x_a * x)
     null_b = weights.variance(b.outcome, both.variance) / (x_b * x)
     variance = means.cautious_variance(null_a + null_b, of_a, of_b, ratio_a, ratio_b)
+    # A ratio that is one subject's own says nothing of its variant, so all of the difference is in doubt.
+    variance += (np.maximum(h_a, h_b) * (ratio_b - ratio_a)) ** 2
     variance *= weights.doubt(a.outcome, b.outcome)
     typical = means.typical_size(weights, y, a.conversions + b.conversions) / x
     scale = np.maximum(np.abs(ratio), means.LEAST_SCALE * typical)
-    growth = 2 * np.sign(ratio) / scale  # the variance goes about as the square of the ratio
-    errors = Error(of_a, null_a * growth), Error(of_b, null_b * growth)
-    found = Contrast(ratio_a, ratio_b, weights.total, variance, of_a + of_b, scale, errors=errors)
+    # The variance goes about as the square of the ratio, which allows for half of a heavy tail already.
+    growth = 2 * np.sign(ratio) / scale
+    errors = (
+        Error(of_a, null_a * growth, steepest=means.HEAVY_TAIL / 2),
+        Error(of_b, null_b * growth, steepest=means.HEAVY_TAIL / 2),
+    )
+    found = Contrast(ratio_a, ratio_b, weights.total, variance, plain_variance, scale, errors=errors)
     return means.guarded(found, y.n, weights.shared(a.conversions + b.conversions))
+
+
+def _concentration(weights: means.Weighting, x: Sample, mean: Floats) -> Floats:
+    """h = Σx² / (Σx)² of a variant's denominators: 1 / k if k subjects share them equally."""
+    return np.minimum(weights.variance(x, x.mean**2 + divide(x.spread, x.n)) / mean**2, 1)
+
+
+def _leverage(h: Floats) -> Floats:
+    """A factor on the variance. A subject with most of the denominator sets the ratio and has no residual.
+
+    For it the factor is 1 / (1 − its share)², as if the ratio were fitted without it. Otherwise it is near 1.
+    """
+    return ((1 + h) / np.maximum(1 - h, 1e-6)) ** 2
 
 
 def _positive(denominator: Floats) -> Floats:

@@ -19,11 +19,18 @@ PLAIN_SLACK, SKEW_SLACK = 1.02, 1.1
 
 
 class Error(NamedTuple):
-    """The variance of one variant's mean, were the truth x above it: variance + slope · x − bend · x²."""
+    """The variance of one variant's mean, were the truth x above it: variance + slope · x − bend · x².
+
+    Large values that have yet to turn up may make the slope steeper, by up to `steepest` times.
+    """
 
     variance: Floats
     slope: Floats
     bend: Floats | float = 0
+    steepest: float = 1
+
+    def at_worst(self) -> "Error":
+        return self._replace(slope=self.slope * self.steepest)
 
     def reach(self, z: Floats) -> Floats:
         """From the mean to the two ends of Wilson's score interval, along a new first axis."""
@@ -145,9 +152,11 @@ class Design:
             # The test's variance suits a difference of zero. Far from it each variant has its own, which a
             # few events understate just when its mean is furthest off. Hence Newcombe's score interval.
             z = reach / np.sqrt(variance)
-            a, b = (error.reach(z) for error in contrast.errors)
+            a, b = (error.at_worst().reach(z) for error in contrast.errors)
             plain = z * np.sqrt(sum(error.variance for error in contrast.errors))
             own = np.maximum(plain / PLAIN_SLACK, np.hypot(b, a[::-1]) / SKEW_SLACK)
+            # Missing large values shrink both means alike, which harms their difference but not their ratio.
+            a, b = (error.reach(z) for error in contrast.errors)
             log_own = (
                 np.hypot(np.log1p(b / contrast.variant), np.log1p(a[::-1] / contrast.baseline)) / SKEW_SLACK
             )

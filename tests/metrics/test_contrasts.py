@@ -106,3 +106,15 @@ def test_peeking_under_drift_and_shifting_weights_keeps_alpha(world):
 def test_a_lucky_conversion_in_a_tiny_variant_is_no_evidence():
     found = contrast(experiment(), rates([19_800, 200], m=[40, 4]))
     assert not Design(0.05, 0.5).read(found).significant
+
+
+@pytest.mark.parametrize("variant", [0, 1])
+def test_a_margin_is_met_by_a_variant_with_nothing_to_take_a_lift_of(variant):
+    """One variant has 100 refunds and the other has none."""
+    definition, group = experiment(metrics=[VALUE]), np.arange(4000) % 2
+    refunded = (np.arange(4000) < 200) * (group != variant) * np.random.default_rng(1).gamma(2, 10, 4000)
+    found = contrast(definition, rows(definition, group, m=refunded))
+    reading = Design(0.05, 0.1).read(found)
+    assert np.isnan(found.lift)
+    assert reading.rules_out(1, 0.1, found.baseline) == (variant == 1)
+    assert reading.rules_out(-1, 0.1, found.baseline) == (variant == 0)

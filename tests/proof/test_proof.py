@@ -92,6 +92,9 @@ def test_peeking_fools_a_z_test_but_not_ours(tested):
         case("balanced", lift=0.2, runs=200),
         case("few failures in a small control", weights=(1, 99), mean=0.9, lift=0.1, runs=200),
         case("a small variant varies more", weights=(99, 1), lift=2, analysis={"mde": 1}, runs=200),
+        case("doubled", metric="very skewed revenue", lift=1, analysis=cases.COARSE, runs=200, **SMALL),
+        case("trebled", weights=(9, 1), metric="count", lift=2, analysis=cases.COARSE, runs=200, **SMALL),
+        case("trebled", metric="ratio", lift=2, analysis=cases.COARSE, runs=200, **SMALL),
     ],
     ids=names,
 )
