@@ -1,8 +1,15 @@
-"""When to close an epoch. Few epochs keep the counters small, and tiny ones would cost the test its power."""
+"""When to close an epoch. Few epochs keep the counters small, and tiny ones would cost the test its power.
+
+Epochs with different weights can never be merged, since variants are compared only within them, and refunds
+and erasures still change the old ones. So an experiment that has grown large is given longer epochs instead.
+"""
+
+import numpy as np
 
 from allocator.model.counts import Counts
 from allocator.model.experiment import Experiment
 from allocator.model.fields import seconds
+from allocator.model.moments import Floats
 from allocator.stats.sequential import PLAN_OVERRUN
 
 FEWEST_SUBJECTS = 100
@@ -11,18 +18,34 @@ PLANNED_SHARE = 0.01
 LONGEST = 86_400
 EPOCHS_A_HALF_LIFE = 4
 
+# Sizes are in counters. At ROOM, Redis holds up to 300 MB and a reader about 100 MB (see docs/sizing.md).
+ROOM = 2_000_000
+DOUBLING = 250_000  # beyond ROOM, epochs grow twice as long with each such step
+COPIES = 16  # the store keeps a counter once in each shard that has one of its subjects
+TABLE_CELL = 3  # what a cell of everyone's tables costs a reader, even an empty one
+
 
 def epoch_due(experiment: Experiment, counts: Counts, epoch: int, opened: float, now: float) -> bool:
     by_row = counts.subjects.sum(axis=1)
     new, age = float(by_row[counts.epochs.number == epoch].sum()), now - opened
-    if new >= epoch_size(experiment, float(by_row.sum()) - new):
-        return True
-    return new > 0 and age >= (longest_epoch(experiment) if new >= FEWEST_SUBJECTS else LONGEST)
+    before = float(by_row.sum()) - new
+    # With less than one subject for each variant and group, an epoch would compare almost nothing.
+    fewest = max(FEWEST_SUBJECTS, len(experiment.variants) * len(np.unique(counts.epochs.group)))
+    longest = longest_epoch(experiment) if new >= fewest else LONGEST
+
+    def is_due(stretch: float) -> bool:
+        too_old = age >= _stretched(longest, stretch, opened - counts.epochs.opened[0])
+        return new >= epoch_size(experiment, before, fewest, stretch) or (new > 0 and bool(too_old))
+
+    return is_due(1) and is_due(_stretch(experiment, counts))  # the second costs more
 
 
-def epoch_size(experiment: Experiment, before: float) -> float:
+def epoch_size(
+    experiment: Experiment, before: float, fewest: int = FEWEST_SUBJECTS, stretch: float = 1
+) -> float:
     """The subjects that fill an epoch, after so many in earlier ones."""
-    size, planned = max(FEWEST_SUBJECTS, GROWTH * before), experiment.analysis.planned_subjects
+    size = _stretched(max(fewest, GROWTH * before), stretch, before)
+    planned = experiment.analysis.planned_subjects
     if planned and before < PLAN_OVERRUN * planned:
         # Verdicts are read as epochs mature, and a planned boundary is easiest to cross just before it ends.
         # A fixed split is one stratum however small its epochs are.
@@ -33,3 +56,46 @@ def epoch_size(experiment: Experiment, before: float) -> float:
 def longest_epoch(experiment: Experiment) -> float:
     half_life = experiment.policy.half_life
     return min(LONGEST, seconds(half_life) / EPOCHS_A_HALF_LIFE) if half_life else LONGEST
+
+
+def half_life_in_force(experiment: Experiment, counts: Counts, now: float) -> float | None:
+    """In seconds. It grows with stretched epochs, or all would be forgotten by the time that one closes."""
+    if not experiment.policy.half_life:
+        return None
+    length = _stretched(
+        longest_epoch(experiment), _stretch(experiment, counts), now - counts.epochs.opened[0]
+    )
+    return max(seconds(experiment.policy.half_life), EPOCHS_A_HALF_LIFE * length)
+
+
+def _stretched(usual: float, stretch: float, so_far: float) -> float:
+    """Never beyond all earlier epochs together, so that a bandit goes on learning."""
+    return max(usual, min(usual * stretch, float(so_far)))
+
+
+def _stretch(experiment: Experiment, counts: Counts) -> float:
+    doublings = (stored_counters(experiment, counts) + TABLE_CELL * _table_cells(counts) - ROOM) / DOUBLING
+    return float(2 ** np.clip(doublings, 0, 64))
+
+
+def _table_cells(counts: Counts) -> int:
+    return counts.subjects.size * (1 + len(counts.metrics))
+
+
+def stored_counters(experiment: Experiment, counts: Counts) -> float:
+    """An estimate from everyone's cells, as if subjects fell evenly on shards and on segments' values."""
+    attributes = [segment.attribute for segment in counts.segments]
+    # A row holds one value of the attribute that the policy goes by.
+    values = [
+        1 if key == experiment.policy.by else attributes.count(key) for key in dict.fromkeys(attributes)
+    ]
+
+    def counters(subjects: Floats) -> float:
+        filled = subjects[subjects > 0]
+        return sum(float(-COPIES * n * np.expm1(-filled / (COPIES * n)).sum()) for n in values)
+
+    counted = (
+        np.maximum(cells.conversions, cells.pair.x.n) if cells.pair else cells.conversions
+        for cells in counts.metrics.values()
+    )
+    return counters(counts.subjects) + sum(map(counters, counted))
