@@ -21,14 +21,14 @@ ACTION_STYLES: dict[Action, str] = {
 }
 
 
-def status_view(status: Status) -> RenderableType:
+def status_view(status: Status, segment_metric: str | None = None) -> RenderableType:
     parts: list[RenderableType] = [heading(status), verdict(status.decision)]
     parts += [plain(f"Warning: {warning}", "yellow") for warning in status.health.warnings]
     parts += ["", _allocation(status)]
     for metric in status.metrics:
         parts += ["", *_metric(metric)]
     if status.segments:
-        parts += ["", *_segments(status)]
+        parts += ["", *_segments(status, segment_metric)]
     return Group(*parts)
 
 
@@ -104,18 +104,19 @@ def _metric(metric: MetricResult) -> Iterator[RenderableType]:
         yield plain(f"Events not counted: {', '.join(missed)}", "dim")
 
 
-def _segments(status: Status) -> Iterator[RenderableType]:
-    primary = status.metrics[0]
-    yield Text.assemble(plain(f"{primary.key} by segment", "bold"), ("  exploratory", "dim"))
-    average = "Rate" if primary.type == "conversion" else "Mean"
+def _segments(status: Status, key: str | None) -> Iterator[RenderableType]:
+    key = key or status.segments[0].metrics[0].key
+    metric = next(one for one in status.metrics if one.key == key)
+    yield Text.assemble(plain(f"{metric.key} by segment", "bold"), ("  exploratory", "dim"))
+    average = "Rate" if metric.type == "conversion" else "Mean"
     rows = table("Segment", "Variant", "Subjects", average, "Lift", "Interval", "p", left=(0, 1))
     for segment in status.segments:
         name = f"{segment.attribute}: {'(other)' if segment.value is None else segment.value}"
-        results = segment.metrics[0]
+        results = next(one for one in segment.metrics if one.key == key)
         for variant in results.variants if segment.subjects else ():
-            effect = _effect(primary, results.comparisons, variant.key)
+            effect = _effect(metric, results.comparisons, variant.key)
             rows.add_row(
-                plain(name), plain(variant.key), f"{variant.subjects:,}", mean(primary, variant), *effect
+                plain(name), plain(variant.key), f"{variant.subjects:,}", mean(metric, variant), *effect
             )
             name = ""
     yield rows

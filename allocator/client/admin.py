@@ -55,9 +55,13 @@ class Admin(Backend):
                 return found
 
     @operation
-    def status(self, key: str, *, compare_all: bool = False) -> Steps[Status]:
-        """The results so far. Events still in this client's buffer are not in them: `flush` first."""
-        path = f"{experiment_path(key)}/status{'?compare=all' if compare_all else ''}"
+    def status(self, key: str, *, compare_all: bool = False, metric: str | None = None) -> Steps[Status]:
+        """The results so far. Events still in this client's buffer are not in them: `flush` first.
+
+        A very large experiment gives only one metric by segment: `metric`, or else the primary one.
+        """
+        query = urlencode(given(compare="all" if compare_all else None, metric=metric))
+        path = f"{experiment_path(key)}/status{query and '?'}{query}"
         return read((yield self._server.request("GET", path)), Status)
 
     @operation

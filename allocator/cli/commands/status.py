@@ -23,10 +23,11 @@ WATCH_INTERVAL = 1.0
 
 @click.command()
 @click.argument("key", required=False)
+@click.option("--metric", metavar="KEY", help="The metric to give by segment.  [default: the primary one]")
 @click.option("--watch", is_flag=True, help="Keep it up to date until Ctrl-C.")
 @click.option("--json", "as_json", is_flag=True, help="Write one JSON document.")
 @with_client
-def status(client: Client, key: str | None, watch: bool, as_json: bool) -> None:
+def status(client: Client, key: str | None, metric: str | None, watch: bool, as_json: bool) -> None:
     """Show an experiment's results, or list all experiments."""
     import msgspec
 
@@ -36,12 +37,16 @@ def status(client: Client, key: str | None, watch: bool, as_json: bool) -> None:
     if as_json and watch:
         raise click.UsageError("--json writes one document, so it cannot go with --watch.")
     if as_json:
-        document: Any = {"experiments": client.list_experiments()} if key is None else client.status(key)
+        document: Any = (
+            {"experiments": client.list_experiments()} if key is None else client.status(key, metric=metric)
+        )
         click.echo(msgspec.json.format(msgspec.json.encode(document)))
         return
 
     def view() -> RenderableType:
-        return list_view(client.list_experiments()) if key is None else status_view(client.status(key))
+        if key is None:
+            return list_view(client.list_experiments())
+        return status_view(client.status(key, metric=metric), metric)
 
     if watch:
         with suppress(KeyboardInterrupt):

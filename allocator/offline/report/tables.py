@@ -132,7 +132,10 @@ def segments(status: Status, level: str) -> Html | None:
     if not filled:
         return None
     shown = [0, *sorted(likeliest(status.metrics[0])[: MOST_DRAWN - 1])]
-    metrics = status.metrics[: max(1, MOST_SEGMENT_ROWS // (len(filled) * len(shown)))]
+    by_key = {metric.key: metric for metric in status.metrics}
+    metrics = [by_key[one.key] for one in filled[0].metrics][
+        : max(1, MOST_SEGMENT_ROWS // (len(filled) * len(shown)))
+    ]
     tables = []
     for number, metric in enumerate(metrics):
         results = [segment.metrics[number] for segment in filled]

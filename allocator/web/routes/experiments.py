@@ -29,6 +29,7 @@ class Listing(Document):
 
 class Comparing(Document):
     compare: Literal["control", "all"] = "control"
+    metric: Key | None = None  # the one to give by segment, if there are too many to give them all
 
 
 class Preview(msgspec.Struct):
@@ -100,8 +101,10 @@ async def archive(services: Wired, key: FromPath[str]) -> Response[bytes]:
 @get(f"{ONE}/status", opt=spec(query=Comparing, answer=Status))
 async def status(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
     """Counts, posteriors, tests and the decision, including every acknowledged write."""
-    compare_all = query_of(request, Comparing).compare == "all"
-    return json_response(await services.analyst.run(jobs.status_json, key, compare_all))
+    query = query_of(request, Comparing)
+    return json_response(
+        await services.analyst.run(jobs.status_json, key, query.compare == "all", query.metric)
+    )
 
 
 @get(f"{ONE}/log", opt=spec(answer=list[Change]))

@@ -69,8 +69,10 @@ async def stream(request: Request, services: Wired, key: FromPath[str]) -> Strea
     """The status as server-sent events: at once, and whenever it changes."""
     query, run = query_of(request, Watching), await services.registry.get(key)
     focus = Focus(query.metric, query.baseline, query.variant)
-    choose(run.experiment, focus)
-    topics = [Topic("", STATUS_PAUSE, views.status_update, key)]
+    chosen = choose(run.experiment, focus)
+    # Without segments the status is the same for every metric, and all its viewers share one.
+    metric = chosen.metric.key if run.experiment.segments else None
+    topics = [Topic("", STATUS_PAUSE, views.status_update, key, (metric,))]
     keep_alive = b": keep-alive\n\n"
     if query.charts:
         # A page never sees a comment, so it could not tell when they stop coming.

@@ -22,6 +22,9 @@ export function segments({ status, metric, focus, keys, experiment }) {
   if (!status.segments.length) return null;
   const at = keys.indexOf(focus.variant) || keys.indexOf(focus.baseline);
   const resultOf = (segment) => segment.metrics.find(({ key }) => key === metric.key);
+  const title = [`${metric.key} by segment`, badge("plain", "Exploratory")];
+  // A very large experiment's status has one metric by segment, and the stream is yet to bring this one.
+  if (!resultOf(status.segments[0])) return cardHead(title, "Loading…");
   const scale = scaleOf(status.segments.map((segment) => resultOf(segment).comparisons[at - 1]));
   const { by } = experiment.policy;
 
@@ -45,7 +48,7 @@ export function segments({ status, metric, focus, keys, experiment }) {
   }
 
   return [
-    cardHead([`${metric.key} by segment`, badge("plain", "Exploratory")], TERMS.segments),
+    cardHead(title, TERMS.segments),
     h(
       "table.stacking",
       h(
