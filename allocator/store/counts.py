@@ -124,8 +124,13 @@ def uncounted(run: Run, names: Names, sums: Floats) -> dict[str, dict[str, int]]
         zip(names[missed, 5].tolist(), sums[missed, : len(MISSED_REASONS), 0].tolist(), strict=True)
     )
     none = [0] * len(MISSED_REASONS)
+    # A refund leaves its tally when its order comes. If a backup fell in between, it may leave twice.
     return {
-        metric.key: dict(zip(MISSED_REASONS, map(int, tallies.get(number, none)), strict=True))
+        metric.key: {
+            reason: max(0, int(events))
+            for reason, events in zip(MISSED_REASONS, tallies.get(number, none), strict=True)
+            if events > 0 or reason in ALWAYS_LISTED
+        }
         for number, metric in enumerate(run.experiment.metrics, 1)
         if metric.type != "ratio"
     }
