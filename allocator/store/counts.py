@@ -15,6 +15,8 @@ from allocator.store.twofold import centred
 
 NO_COUNTER = -256  # as a name, with any part added
 
+ALWAYS_LISTED = MISSED_REASONS[:5]  # the rarer reasons appear once they have occurred
+
 
 def _cells(names: Names) -> Ints:
     cells: Ints = names[:, :3].astype(np.intp) @ np.array([65536, 256, 1])
