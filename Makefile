@@ -31,10 +31,10 @@ lint: .venv/dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Resolved for the oldest Python we support, whose versions also install on the newer ones.
+# For every Python and system at once: one version of a package does not always have wheels for them all.
 constraints: | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check uv
-	$(BIN)/uv pip compile pyproject.toml --all-extras --python-version 3.11 --upgrade \
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --upgrade \
 		--quiet --no-header --no-annotate --output-file constraints.txt
 
 redis: .venv/installed

@@ -12,10 +12,12 @@ from typing import Any
 import httpx
 from msgspec import Struct, json
 
-from allocator.model.errors import Unavailable
+from allocator.client.tls import tls_context
+from allocator.model.errors import Invalid, Unavailable
 from allocator.model.experiment import Webhook
 from allocator.model.run import Run
 from allocator.service.catalog import Catalog
+from allocator.service.proxies import proxy_for
 
 RETRY_SECONDS = (1, 5, 30, 300, 1800, 7200, 18_000, 36_000, 86_400)
 TIMEOUT = 15
@@ -74,7 +76,6 @@ class Courier:
             await self._outbox.remove(name)
 
     async def _post(self, name: str, message: Message) -> str | None:
-        """What went wrong, if anything, without the URL: that is often a secret."""
         # A retry goes where the experiment points now, so that mending a wrong URL mends the delivery.
         live = self._catalog.runs.get(message.experiment)
         webhook = (live and live.run.experiment.webhook) or message.webhook
@@ -88,12 +89,20 @@ class Courier:
             "webhook-timestamp": timestamp,
             "webhook-signature": f"v1,{b64encode(signature).decode()}",
         }
-        try:
-            async with (
-                asyncio.timeout(TIMEOUT),
-                httpx.AsyncClient(timeout=None) as client,
-                client.stream("POST", webhook.url, content=message.body, headers=headers) as response,
-            ):
-                return None if response.is_success else f"status {response.status_code}"
-        except Exception as error:  # whatever it was, it must use up an attempt
-            return type(error).__name__
+        return await post(webhook.url, message.body, headers)
+
+
+async def post(url: str, body: str, headers: dict[str, str]) -> str | None:
+    """What went wrong, if anything, without the URL: that is often a secret."""
+    try:
+        proxy = proxy_for(httpx.URL(url))
+        async with (
+            asyncio.timeout(TIMEOUT),
+            httpx.AsyncClient(timeout=None, trust_env=False, proxy=proxy, verify=tls_context()) as client,
+            client.stream("POST", url, content=body, headers=headers) as response,
+        ):
+            return None if response.is_success else f"status {response.status_code}"
+    except Invalid as error:
+        return str(error)
+    except Exception as error:  # whatever it was, it must use up an attempt
+        return type(error).__name__
