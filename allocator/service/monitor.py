@@ -11,6 +11,7 @@ from time import monotonic, process_time
 
 from allocator.model.errors import NotFound, Unavailable
 from allocator.model.listing import Outlook
+from allocator.model.run import Run
 from allocator.model.settings import Settings
 from allocator.service.catalog import Catalog
 from allocator.service.live import Live
@@ -19,6 +20,7 @@ from allocator.service.registry import Registry
 from allocator.service.review import next_review, outlook_of, review, reweighted
 from allocator.service.startup import serving_store
 from allocator.service.webhooks import Courier
+from allocator.store.clock import JUMP_SECONDS, TOLERANCE
 from allocator.store.store import Store
 
 TICK = 0.1
@@ -28,6 +30,7 @@ REVIEW_SECONDS = 0.5  # between two statuses of one run
 CHORE_SECONDS = 0.5
 LEASE_SECONDS = 3  # only to save work: each write is a compare-and-set, so two monitors do no harm
 RETRY_SECONDS = 30
+FUTURE_SECONDS = 60  # a snapshot's `now` is a little older than its counts, but never by this much
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +54,8 @@ class Monitor:
         self._courier = Courier(self._catalog)
         self._watches: dict[str, Watch] = {}
         self._leading, self._chores_due = False, 0.0
+        self._time_confirmed = False  # as of before the snapshots that are being reviewed
+        self._last_time = self._correction = 0.0
 
     async def run(self, stop: asyncio.Event) -> None:
         while not stop.is_set():
@@ -70,6 +75,7 @@ class Monitor:
         if not self._leading:
             return
         await self._catalog.refresh()
+        self._mind_the_clock()
         lives = {live.run.id: live for live in self._catalog.runs.values()}
         self._watches = {run_id: self._watches.get(run_id) or Watch() for run_id in lives}
         progress = await self._store.shards.progress(
@@ -84,11 +90,26 @@ class Monitor:
                 if monotonic() > deadline:
                     break
 
+    def _mind_the_clock(self) -> None:
+        clock = self._store.clock
+        if clock.now() < self._last_time - TOLERANCE:
+            self._watches.clear()  # their times are now in the future
+        if clock.correction and abs(clock.correction - self._correction) > TOLERANCE:
+            log.warning(
+                "Redis's clock has jumped by %+.0f s. That is ignored, unless it lasts for %d s.",
+                -clock.correction,
+                JUMP_SECONDS,
+            )
+        self._last_time, self._correction = clock.now(), clock.correction
+        self._time_confirmed = clock.confirmed
+
     async def _chores(self) -> None:
-        self._leading = await self._store.runs.lease(self._name, LEASE_SECONDS)
+        clock = self._store.clock
+        await self._catalog.refresh()  # a monitor that does not lead keeps time too, in case it must
+        self._leading = await self._store.runs.lease(self._name, LEASE_SECONDS, clock.checkpoint())
         if self._leading:
-            await self._catalog.refresh()
-            await self._courier.dispatch()  # first, because the rest needs every node of a cluster
+            if clock.confirmed:
+                await self._courier.dispatch()  # first, because the rest needs every node of a cluster
             await self._registry.confirm()  # for a server that died in the middle of a change
             await self._registry.sweep(SLICE)
 
@@ -112,7 +133,9 @@ class Monitor:
     async def _act(self, live: Live, snapshot: Snapshot, watch: Watch) -> None:
         now = snapshot.standing.now
         watch.wake = watch.reviewed + REVIEW_SECONDS
-        if now >= watch.wake:
+        if not self._time_confirmed:  # a verdict, a stop or an archive cannot be taken back
+            watch.wake = now + REVIEW_SECONDS
+        elif now >= watch.wake:
             status = snapshot.status(by_segment=False)
             if (outlook := outlook_of(status)) != watch.outlook:
                 await self._store.runs.set_outlook(live.run.id, outlook)
@@ -122,8 +145,20 @@ class Monitor:
                 watch.wake = now
                 await self._registry.write(live, found.run, ". ".join(found.notes), messages=found.messages)
                 return
-        if run := reweighted(snapshot):
+        if run := _after_misdated_epoch(snapshot) or reweighted(snapshot):
             await self._registry.write(live, run, fence=False)
+
+
+def _after_misdated_epoch(snapshot: Snapshot) -> Run | None:
+    """The run with a new epoch, if the clock has gone back since the open one began or last enrolled.
+
+    That epoch will be late to close and to mature, and must not hold up the subjects who come now.
+    """
+    run, epochs, now = snapshot.run, snapshot.counts.epochs, snapshot.standing.now
+    latest = epochs.last_enrolment[epochs.number == run.epoch.number].max(initial=run.epoch.opened)
+    if run.state == "running" and run.sealed_at is None and latest > now + FUTURE_SECONDS:
+        return run.next_epoch(run.weights(), now)
+    return None
 
 
 def run_monitor(settings: Settings) -> None:
