@@ -17,7 +17,7 @@ MIB = 2**20
 @pytest.fixture
 def own(start_redis, start_server):
     redis = start_redis(appendfsync="no")
-    return redis.client, start_server("--redis-url", redis.url)
+    return redis.client, start_server("--redis-url", redis.url, "--allow-volatile-redis")
 
 
 def held(redis):

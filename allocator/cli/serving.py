@@ -15,12 +15,14 @@ from pathlib import Path
 from typing import NoReturn
 
 import click
+import msgspec
 
 from allocator.cli.commands.serve import ServeOptions
 from allocator.cli.listening import listen, local_url
 from allocator.cli.supervisor import STOP_SIGNALS, Supervisor
 from allocator.client.local import LocalServer, announce, default_data_dir, find_server
 from allocator.model.errors import Unavailable
+from allocator.model.probe import Probe
 from allocator.model.settings import Settings
 from allocator.model.sign_in import LINK_SECONDS, SignInLink
 from allocator.store.embedded import embedded_redis
@@ -126,9 +128,13 @@ def _start(stack: ExitStack, options: ServeOptions, demo: bool) -> RunningServer
 
 def _how_to_sign_in(url: str, settings: Settings, admin_token: str) -> str:
     """A sign-in link grants everything, and many people can read a log, so only a terminal gets one."""
+    later = "To sign in to the dashboard, run `allocator dashboard` on this machine: it prints a link."
     if not sys.stdout.isatty():
-        return "To sign in to the dashboard, run `allocator dashboard` on this machine: it prints a link."
-    link = asyncio.run(_sign_in_link(settings, admin_token)).under(url)
+        return later
+    try:
+        link = asyncio.run(_sign_in_link(settings, admin_token)).under(url)
+    except Unavailable:  # A full disk cannot store one, and there is still much to serve.
+        return later
     return (
         f"Open the dashboard: {link}\n"
         f"That link works once, within {LINK_SECONDS // 60} minutes. `allocator dashboard` prints another."
@@ -153,14 +159,16 @@ def _monitor(settings: Settings) -> None:
 
 
 def _wait_until_ready(url: str, supervisor: Supervisor) -> None:
+    """Until a worker has reached Redis. /readyz would wait for room too, and only a server can make some."""
     deadline = time.monotonic() + READY_SECONDS
     while time.monotonic() < deadline:
         if dead := supervisor.dead():
             raise Unavailable(f"{dead[0]} ended while the server was starting.")
         connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=1)
         with closing(connection), suppress(OSError, http.client.HTTPException):
-            connection.request("GET", "/readyz")
-            if connection.getresponse().status == 200:
+            connection.request("GET", "/healthz")
+            answer = connection.getresponse()
+            if answer.status == 200 and msgspec.json.decode(answer.read(), type=Probe).time is not None:
                 return
         time.sleep(0.02)
-    raise Unavailable(f"{url}/readyz did not answer 200 within {READY_SECONDS} s.")
+    raise Unavailable(f"The server at {url} was not ready within {READY_SECONDS} s.")

@@ -24,6 +24,9 @@ class Child(Protocol):
 
     def start(self) -> None: ...
 
+    def tend(self) -> None:
+        """Called several times a second while it runs."""
+
     def stop(self) -> int: ...
 
 
@@ -56,6 +59,9 @@ class Fork:
     @property
     def running(self) -> bool:
         return self._process.is_alive()
+
+    def tend(self) -> None:
+        """A fork looks after itself."""
 
     def ask_to_stop(self) -> None:
         if self._deadline is None:
@@ -110,13 +116,15 @@ class Supervisor:
         return [name for name, child in self._children.items() if not child.running]
 
     def revive(self) -> None:
-        for name in self.dead():
-            if time.monotonic() >= self._next_restart.get(name, 0):
+        for name, child in self._children.items():
+            if child.running:
+                child.tend()
+            elif time.monotonic() >= self._next_restart.get(name, 0):
                 self._next_restart[name] = time.monotonic() + RESTART_SECONDS
-                status = self._children[name].stop()
+                status = child.stop()
                 log.warning("%s ended with status %s; starting it again", name, status)
                 try:
-                    self._children[name].start()
+                    child.start()
                 except OSError as error:  # No memory or disk now: the others go on, and its turn comes again.
                     log.error("%s could not be started: %s", name, error)
 

@@ -20,11 +20,17 @@ from allocator.store.node import TIMEOUT, Argument, Command, Node, Refused, Unco
 from allocator.store.scripts import Script
 from allocator.store.topology import Topology
 
-__all__ = ["TIMEOUT", "Argument", "Connection", "ScriptCall", "in_full"]
+__all__ = ["TIMEOUT", "Argument", "Connection", "ScriptCall", "in_full", "is_full"]
 
 RETRY_SECONDS = 0.01
 MIGRATION_SECONDS = 0.5  # that calls wait for a slot which is half moved; after that they fail at once
 REPORT_SECONDS = 10  # between two log lines that say the same
+# At its limit, Redis takes small writes and refuses large ones. It counts as full this long after a refusal.
+FULL_SECONDS = 3
+
+MEMORY_FULL = "Redis is unavailable: its memory is full"
+DISK_FULL = "Redis is unavailable: its disk is full, or cannot be written"
+WRITABLE = Script("writable")
 
 NOT_RUN = (
     Refused,
@@ -45,16 +51,25 @@ def in_full(error: Unavailable) -> str:
     return " ".join([str(error), *(f"({note})" for note in getattr(error, "__notes__", ()))])
 
 
+def is_full(error: Unavailable) -> bool:
+    """Whether Redis refused a write for want of room. It still answers reads."""
+    return str(error) in (MEMORY_FULL, DISK_FULL)
+
+
 def _evalsha(script: Script, keys: Sequence[bytes], arguments: Sequence[Argument]) -> Command:
     return (b"EVALSHA", script.sha, len(keys), *keys, *arguments)
 
 
-def _unavailable(error: Exception) -> Unavailable:
+def _unavailable(error: Exception, embedded: bool) -> Unavailable:
     cause: BaseException | None = error
     if isinstance(error, Refused | Unconfirmed):
         message, cause = str(error), error.__cause__
     elif isinstance(error, exceptions.OutOfMemoryError):
-        message = "Redis is unavailable: its memory is full"
+        message = MEMORY_FULL
+    elif isinstance(error, exceptions.ResponseError) and error.status_code == "MISCONF":
+        message = DISK_FULL
+    elif isinstance(error, exceptions.ResponseError) and error.status_code == "NOREPLICAS" and embedded:
+        message, cause = DISK_FULL, None  # see disk_room.py
     elif isinstance(error, exceptions.ResponseError):
         message = f"Redis is unavailable: it answered {error.status_code or 'with an error'}"
     elif isinstance(error, TimeoutError | exceptions.TimeoutError):
@@ -74,6 +89,8 @@ class Connection:
         self._migrations: dict[int, tuple[float, float]] = {}  # by slot: when first and last seen
         self._strict = False
         self._reported: dict[str, float] | None = None
+        self._full_until = -inf
+        self._trial: asyncio.Task[Any] | None = None
 
     def serve(self, *, allow_volatile: bool) -> None:
         """From now on, log failures, and refuse to write where a crash would lose the write."""
@@ -138,6 +155,14 @@ class Connection:
         node = self._topology.owner(key_slot(key))
         if node and node.durability.replicated:
             await self.call(key, "EXISTS", key, writes=True)
+
+    async def check_writable(self, key: bytes) -> None:
+        """Raises unless the node that holds `key` takes writes. Concurrent callers share one trial."""
+        if monotonic() < self._full_until:
+            raise Unavailable(MEMORY_FULL)
+        if self._trial is None or self._trial.done():
+            self._trial = asyncio.create_task(self.run(WRITABLE, [key]))
+        await asyncio.shield(self._trial)
 
     def lineage(self, key: bytes) -> str | None:
         """Changes when the node last asked about `key` is another, or has restarted or been promoted."""
@@ -212,7 +237,10 @@ class Connection:
             # If the whole cluster is out of reach, whoever waits behind this call must not wait again.
             for node in self._topology.primaries():
                 node.suspect()
-        failure, reported = _unavailable(error), self._reported
+        embedded = any(node.durability.embedded for node in self._topology.primaries())
+        failure, reported = _unavailable(error, embedded), self._reported
+        if str(failure) == MEMORY_FULL:
+            self._full_until = monotonic() + FULL_SECONDS
         if reported is not None and monotonic() - reported.get(str(failure), -inf) > REPORT_SECONDS:
             reported[str(failure)] = monotonic()
             log.warning("%s", in_full(failure))

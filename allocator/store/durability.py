@@ -53,11 +53,24 @@ class Durability:
         if missing and not self.replicated:
             # If it has been promoted, this node will throw away what it stores, append-only file or not.
             self.doubt = "Redis has lost touch with its replica, which may be taking over"
-        if not self.replicated and info.get("aof_enabled") != "1":
+        if self.replicated:
+            return
+        if info.get("aof_enabled") != "1":
             self.weakness = (
                 "Redis has neither an append-only file nor a replica, so a restart would lose counts: "
                 "set `appendonly yes` and `appendfsync always`, or pass --allow-volatile-redis"
             )
+        # With `min-replicas-to-write`, which this field shows, Redis refuses the writes itself.
+        elif self.lazy_sync and "min_slaves_good_slaves" not in info:
+            self.weakness = (
+                f"Redis has `{'` and `'.join(self.lazy_sync)}` and no replica, so a crash would lose counts: "
+                "set `appendfsync always` and `no-appendfsync-on-rewrite no`, or pass --allow-volatile-redis"
+            )
+
+    @property
+    def embedded(self) -> bool:
+        """Without a port, it can have no replica."""
+        return self.info.get("tcp_port") == "0"
 
     @property
     def loading(self) -> bool:

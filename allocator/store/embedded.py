@@ -5,18 +5,22 @@ import logging
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
+from math import inf
 from pathlib import Path
 from urllib.parse import quote
 
 import redis
 
 from allocator.model.errors import Conflict, Unavailable
+from allocator.store.disk_room import READ_ONLY, WRITABLE, why_no_room
 from allocator.store.memory_limit import default_memory_limit
 from allocator.store.tether import Tethered
 from allocator.store.torn_file import drop_torn_transaction
@@ -24,6 +28,7 @@ from allocator.store.torn_file import drop_torn_transaction
 OLDEST_MAJOR_VERSION = 7
 LONGEST_SOCKET_PATH = 100  # bytes
 PREDECESSOR_SECONDS = 30
+ROOM_SECONDS = 1  # between two looks at a full disk
 
 DURABLE = {
     "appendonly": "yes",
@@ -59,7 +64,11 @@ def find_program() -> str:
 
 
 def redis_command(config: dict[str, str]) -> list[str]:
-    return [find_program(), *(word for name, value in config.items() for word in (f"--{name}", value))]
+    return [find_program(), *_options(config)]
+
+
+def _options(config: dict[str, str]) -> list[str]:
+    return [word for name, value in config.items() for word in (f"--{name}", value)]
 
 
 def redis_environment() -> dict[str, str]:
@@ -83,12 +92,32 @@ class EmbeddedRedis:
     def start(self) -> None:
         drop_torn_transaction(self._folder)
         self._log_start = self.log.stat().st_size if self.log.exists() else 0
+        command, self._next_look = self._command, inf
+        if reason := why_no_room(self._folder):
+            log.error(
+                "The disk of %s is full (%s). Nothing is stored until it has room.", self._folder, reason
+            )
+            command, self._next_look = command + _options(READ_ONLY), time.monotonic() + ROOM_SECONDS
         self._child = Tethered(
-            self._command, self.log, cwd=self._folder, env=redis_environment(), pass_fds=[self._files_lock]
+            command, self.log, cwd=self._folder, env=redis_environment(), pass_fds=[self._files_lock]
         )
 
+    def tend(self) -> None:
+        """Let a Redis that was started on a full disk write again, once there is room."""
+        if time.monotonic() < self._next_look:
+            return
+        self._next_look = time.monotonic() + ROOM_SECONDS
+        if not why_no_room(self._folder):
+            with suppress(redis.RedisError), redis.Redis.from_url(self.url, socket_timeout=1) as client:
+                client.config_set(*chain.from_iterable(WRITABLE.items()))  # both, or neither
+                self._next_look = inf
+                log.warning("The disk of %s has room again", self._folder)
+
     def stop(self) -> int:
-        return self._child.stop()
+        status = self._child.stop()
+        if status == -signal.SIGXFSZ or (status and "Can't recover from AOF write error" in self._said()):
+            log.error("Redis could not write to the disk of %s", self._folder)
+        return status
 
     @property
     def running(self) -> bool:
@@ -99,7 +128,7 @@ class EmbeddedRedis:
         with redis.Redis.from_url(self.url, socket_timeout=5) as client:
             while self.running:
                 try:
-                    client.ping()
+                    client.dbsize()  # a Redis with a full disk refuses PING
                     if self._snapshots():
                         self._rewrite_as_commands(client)
                     return
@@ -126,10 +155,15 @@ class EmbeddedRedis:
                 self.log,
             )
 
-    def _why_it_ended(self) -> str:
-        with self.log.open("rb") as file:
+    def _said(self) -> str:
+        """Its log, since it was last started."""
+        with suppress(OSError), self.log.open("rb") as file:
             file.seek(self._log_start)
-            said = file.read().decode(errors="replace").strip()
+            return file.read().decode(errors="replace").strip()
+        return ""
+
+    def _why_it_ended(self) -> str:
+        said = self._said()
         # Redis calls another program's snapshot a bad file, and advises a repair that would empty it.
         foreign = re.search(r"Can't handle RDB format version|Bad file format .*\.base\.rdb", said)
         if foreign and (writer := _writer_of(self._snapshots()[0])):
@@ -138,6 +172,8 @@ class EmbeddedRedis:
                 f"cannot read. It needs no repair. Start Allocator once with {writer} or later, and it "
                 "rewrites the data in a form that every Redis and Valkey opens."
             )
+        if reason := why_no_room(self._folder):
+            return f"Redis did not start: the disk of {self._folder} is full ({reason})"
         last_words = said.rpartition("\n")[2]
         return f"Redis did not start. {self.log} ends with: {last_words}"
 

@@ -66,16 +66,22 @@ class Node:
         self._turns = asyncio.Semaphore(CONNECTIONS)
         self._probe: asyncio.Task[None] | None = None
         self._next_look = -inf
+        self._hides_config = False  # as managed hosts do
         self.durability = Durability()
 
     async def describe(self, deadline: float) -> Durability:
         self._next_look = -inf
-        async with self._connected(deadline) as connection:
-            [flat] = await exchange(connection, ("CONFIG", "GET", *SYNC))
-        words = [word.decode() for word in flat] if isinstance(flat, list) else []  # managed hosts won't say
-        settings = zip(words[::2], words[1::2], strict=True)
+        async with self._connected(deadline):
+            return self.durability
+
+    async def _read_sync(self, connection: AbstractConnection) -> None:
+        if self._hides_config:
+            return
+        [flat] = await exchange(connection, ("CONFIG", "GET", *SYNC))
+        self._hides_config = not isinstance(flat, list)
+        words = [] if self._hides_config else [word.decode() for word in flat]
+        settings = sorted(zip(words[::2], words[1::2], strict=True))
         self.durability.lazy_sync = [f"{name} {value}" for name, value in settings if value != SYNC[name]]
-        return self.durability
 
     async def send(
         self,
@@ -104,7 +110,7 @@ class Node:
             if wrote and (reason := durability.objection(strict)):
                 self._next_look = min(self._next_look, monotonic() + LOOK_SECONDS / 10)
                 raise Refused(reason)
-            if not wrote or durability.info.get("tcp_port") == "0":  # without a port, there is no replica
+            if not wrote or durability.embedded:
                 return (await exchange(connection, *ask, *commands))[asking:]
 
             # WAIT covers only this connection's writes, and a reply such as "returning" rests on another's.
@@ -185,6 +191,7 @@ class Node:
             # This list leaves out replicas that the cluster agrees are dead, and those with no data yet.
             me, spans = map(checked, await exchange(connection, ("CLUSTER", "MYID"), ("CLUSTER", "SLOTS")))
             promotable = any(rest for _, _, primary, *rest in spans if primary[2] == me)
+        await self._read_sync(connection)
         self.durability.update(info, promotable)
         self._next_look = -inf if self.durability.loading else monotonic() + LOOK_SECONDS
 

@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -80,24 +79,18 @@ class Embedded(Single):
         self.server.start()
 
     def fill_disk(self) -> None:
-        """The file cannot grow: Redis dies in the middle of a write, and so does its first successor."""
+        """The file cannot grow: Redis dies in the middle of a write, and its successor only reads."""
         redis, supervisor = self.redis_process(), psutil.Process(self.server.process.pid)
-        before = soft, hard = supervisor.rlimit(psutil.RLIMIT_FSIZE)
+        before = _, hard = supervisor.rlimit(psutil.RLIMIT_FSIZE)
         size = max(self._append_only_file().stat().st_size, 10 * len(self.server.log)) + 1000
-        deaths = self.server.log.count("Redis ended")
+        reports = self.server.log.count("File too large")
         for process in (supervisor, redis):
             process.rlimit(psutil.RLIMIT_CORE, (0, 0))
             process.rlimit(psutil.RLIMIT_FSIZE, (size, hard))
-        self.until(lambda: self.server.log.count("Redis ended") >= deaths + 2)
-        supervisor.rlimit(psutil.RLIMIT_FSIZE, before)
-
-        def relieved() -> bool:
-            with suppress(psutil.NoSuchProcess):
-                self.redis_process().rlimit(psutil.RLIMIT_FSIZE, (soft, hard))
-                return True
-            return False
-
-        self.until(relieved)
+        self.until(lambda: self.server.log.count("File too large") > reports)
+        self.await_failure("disk is full")
+        for process in (self.redis_process(), supervisor):
+            process.rlimit(psutil.RLIMIT_FSIZE, before)
 
     def tear_file(self) -> None:
         """A power cut in the middle of a write. What it left may show only at the restart after next."""

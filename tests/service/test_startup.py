@@ -9,7 +9,7 @@ from allocator.model.settings import Settings
 from allocator.service.startup import check_redis, prepare
 from allocator.store import keys
 from allocator.store.durability import Durability
-from tests.support.trial import Trial, people
+from tests.support.trial import Trial, people, refused
 
 PASSWORD = "hunter2/@?#"
 ENCODED = "hunter2%2F%40%3F%23"
@@ -25,10 +25,10 @@ def start(url, **settings):
 
 
 def refusal(url, **settings):
-    with pytest.raises(AllocatorError) as refused:
+    with pytest.raises(AllocatorError) as raised:
         start(url, **settings)
-    assert "hunter2" not in str(refused.value)
-    return str(refused.value)
+    assert "hunter2" not in str(raised.value)
+    return str(raised.value)
 
 
 @pytest.fixture
@@ -48,13 +48,31 @@ def test_a_redis_that_a_restart_would_empty_needs_the_option(start_redis):
 
 
 @pytest.mark.parametrize("setting", ["appendfsync everysec", "no-appendfsync-on-rewrite yes"])
-def test_a_file_that_is_synced_late_gets_one_warning(start_redis, caplog, setting):
+def test_a_file_that_is_synced_late_needs_a_replica_or_the_option(start_redis, wait_for, caplog, setting):
     redis = start_redis()
-    start(redis.url)
     redis.client.config_set(*setting.split())
-    start(redis.url)
+    assert f"`{setting}` and no replica" in refusal(redis.url)
+    assert redis.client.dbsize() == 0
+    assert start(redis.url, allow_volatile_redis=True).admin
+
+    start_redis(replicaof=f"127.0.0.1 {redis.port}")
+    wait_for(redis.has_replica)
+    caplog.clear()
+    assert start(redis.url).admin
     [warning] = caplog.messages
     assert f"`{setting}`, so a crash can lose" in warning
+
+
+def test_a_file_that_comes_to_be_synced_late_stops_writes(start_redis, start_server, wait_for):
+    redis = start_redis()
+    server = start_server("--redis-url", redis.url)
+    trial = Trial(server)
+    redis.client.config_set("appendfsync", "everysec")
+    wait_for(lambda: server.anyone.get("/readyz").status_code == 503)
+    answer = server.backend.post("/v1/assign", json={"experiment": trial.key, "subject": "ann"})
+    refused(answer, 503, "`appendfsync everysec` and no replica")
+    redis.client.config_set("appendfsync", "always")
+    wait_for(lambda: server.anyone.get("/readyz").is_success)
 
 
 def test_a_replica_stands_in_for_the_file_but_is_no_place_to_start(start_redis, wait_for):

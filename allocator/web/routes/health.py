@@ -5,6 +5,7 @@ from litestar import Response, get
 from allocator.model.errors import Unavailable
 from allocator.model.probe import Probe
 from allocator.service.caller import Role
+from allocator.store.keys import STATE
 from allocator.web import openapi
 from allocator.web.routing import Request, Wired, json_response, spec
 
@@ -21,8 +22,9 @@ async def alive(services: Wired) -> Response[bytes]:
 
 @get("/readyz", opt=spec(Role.ANYONE, answer=Probe))
 async def ready(services: Wired) -> Response[bytes]:
-    """Whether Redis answers too."""
+    """Whether Redis answers too, and takes writes."""
     await services.catalog.refresh()
+    await services.store.redis.check_writable(STATE)
     return json_response(Probe("ok", services.catalog.now()))
 
 
