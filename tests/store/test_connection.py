@@ -114,7 +114,9 @@ def test_a_restart_while_idle_costs_no_call_and_shows_in_the_lineage(start_redis
 
 
 def test_a_redis_that_is_loading_is_not_taken_for_one_without_a_file(start_redis, connect):
-    redis = start_redis(key_load_delay=2000, loading_process_events_interval_bytes=1024)
+    redis = start_redis(
+        aof_use_rdb_preamble="yes", key_load_delay=2000, loading_process_events_interval_bytes=1024
+    )
     redis.client.mset({number: random.Random(number).randbytes(500) for number in range(400)})
     redis.client.bgrewriteaof()
     wait_for(lambda: not redis.client.info("persistence")["aof_rewrite_in_progress"])
