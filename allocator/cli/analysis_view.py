@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.rule import Rule
 from rich.text import Text
 
-from allocator.cli.screen import plain, table
+from allocator.cli.screen import TONE_STYLES, plain, table
 from allocator.cli.status_view import mean, status_view
 from allocator.model import figures
 from allocator.model.classical import Findings, Outcome, TestedComparison, TestedMetric
@@ -87,8 +87,8 @@ def _lead(findings: Findings, metric: TestedMetric, comparison: TestedComparison
     if lead is None:
         yield plain(f"{name}: too few subjects to test.")
         return
-    better = ((comparison.difference or 0) > 0) == (metric.goal == "increase")
-    word, style = ("better", "bold green") if better else ("worse", "bold red")
+    tone, word = figures.direction(metric, comparison)
+    style = f"bold {TONE_STYLES[tone]}"
     if not lead.significant:
         word, style = (
             "no significant difference" if findings.sides == 2 else "not significantly better",

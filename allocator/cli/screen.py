@@ -14,6 +14,8 @@ from allocator.cli.text import printable
 
 BAR_WIDTH = 12
 
+TONE_STYLES = {"good": "green", "bad": "red", "plain": ""}
+
 
 def console() -> Console:
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from allocator.cli.screen import plain, share_bar, table
+from allocator.cli.screen import TONE_STYLES, plain, share_bar, table
 from allocator.model import figures
 from allocator.model.listing import Summary
 from allocator.model.standing import Action
@@ -47,6 +47,8 @@ def list_view(experiments: Sequence[Summary]) -> RenderableType:
 
 def heading(status: Status) -> Text:
     state = f"{status.state}, serving {status.winner}" if status.winner else status.state
+    if status.enrolment_ended_at and status.state in ("running", "paused"):
+        state = "enrolment ended"
     facts = f"  {state} · {status.policy} · {figures.subjects(status.subjects)}"
     return Text.assemble(plain(status.experiment, "bold"), plain(facts, "dim"))
 
@@ -56,9 +58,7 @@ def action(name: Action) -> Text:
 
 
 def verdict(decision: Decision) -> Text:
-    return Text.assemble(
-        action("investigate" if decision.doubted else decision.action), "  ", plain(decision.summary)
-    )
+    return Text.assemble(action(decision.action), "  ", plain(decision.summary))
 
 
 def mean(metric: MetricResult, observed: Observed) -> str:
@@ -80,7 +80,7 @@ def _effect(metric: MetricResult, effects: Sequence[Effect], variant: str) -> li
         return [Text()] * 3
     test, style = effect.sequential, ""
     if test.significant and effect.difference:
-        style = "green" if (effect.difference > 0) == (metric.goal == "increase") else "red"
+        style = TONE_STYLES[figures.direction(metric, effect)[0]]
     cells = figures.lift(effect.lift), figures.lifts(test.lift_interval), figures.p_value(test.p_value)
     return [Text(cell, style) for cell in cells]
 
@@ -89,7 +89,7 @@ def _metric(metric: MetricResult) -> Iterator[RenderableType]:
     notes = [
         metric.type,
         *["guardrail"] * metric.guardrail,
-        *["lower is better"] * (metric.goal == "decrease"),
+        *[figures.GOALS[metric.goal]] * (metric.goal != "increase"),
     ]
     yield Text.assemble(plain(metric.key, "bold"), ("  " + " · ".join(notes), "dim"))
     amounts = ("Converted", "Rate") if metric.type == "conversion" else ("Total", "Mean")

@@ -10,6 +10,7 @@ import msgspec
 
 from allocator.model import errors
 from allocator.model.errors import AllocatorError, Invalid, Unavailable
+from allocator.model.formats import decode_answer
 from allocator.model.messages import LARGEST_OPEN_BATCH
 
 T = TypeVar("T")
@@ -124,6 +125,6 @@ def checked(request: httpx.Request, response: httpx.Response) -> httpx.Response:
 
 def read(response: httpx.Response, shape: type[T]) -> T:
     try:
-        return msgspec.json.decode(response.content, type=shape)
+        return decode_answer(response.content, shape)
     except ValueError as error:
         raise Unavailable(f"the answer is not that of an Allocator server: {error}") from None

@@ -109,7 +109,7 @@ class Method(Struct, frozen=True):
     compare_all: bool = False
 
 
-class Findings(Status):
+class Findings(Status, kw_only=True):
     metrics: list[TestedMetric]  # type: ignore[assignment]
     source: Source
     method: Method

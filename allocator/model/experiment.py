@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from msgspec import Meta, field, json
+from msgspec import UNSET, Meta, UnsetType, field, json
 
 from allocator.model.errors import Invalid
 from allocator.model.fields import (
@@ -22,6 +22,7 @@ from allocator.model.targeting import Rule
 MOST_SEGMENT_VALUES = 20
 LARGEST_PAYLOAD = 16_384
 DEEPEST_PAYLOAD = 32
+DEFAULT_MDE = 0.1
 
 State = Literal["running", "paused", "stopped", "archived"]
 PolicyType = Literal["fixed", "epsilon_greedy", "thompson", "top_two"]
@@ -77,9 +78,21 @@ class Policy(Document, omit_defaults=False):
 
 class Analysis(Document, omit_defaults=False):
     alpha: Annotated[float, Meta(ge=1e-6, le=0.5)] = 0.05
-    mde: Annotated[float, Meta(ge=1e-4, le=100)] = 0.1
+    mde: Annotated[float, Meta(ge=1e-4, le=100)] | UnsetType = UNSET  # only a stated one is a threshold
     sides: Literal[1, 2] = 2
     planned_subjects: Annotated[int, Meta(ge=2, le=10**12)] | None = None
+    grace: Duration | UnsetType | None = UNSET
+
+    @property
+    def target_lift(self) -> float:
+        """The relative effect that the test is tuned to."""
+        return self.mde or DEFAULT_MDE
+
+    def __post_init__(self) -> None:
+        if self.grace is None:
+            self.grace = UNSET
+        if self.grace is not UNSET:
+            seconds(self.grace, "grace", may_be_zero=True)
 
 
 class Layer(Document):
@@ -141,11 +154,15 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
     def metric(self, key: str | None) -> Metric:
         return next(metric for metric in self.metrics if metric.key == key)
 
+    def parts(self, metric: Metric) -> list[Metric]:
+        """The metrics whose events make up this one: itself, or a ratio's numerator and denominator."""
+        if metric.type == "ratio":
+            return [self.metric(metric.numerator), self.metric(metric.denominator)]
+        return [metric]
+
     def window(self, metric: Metric) -> float:
         """Seconds from enrolment until a subject's value of the metric is final."""
-        if metric.type == "ratio":
-            return max(seconds(self.metric(key).window) for key in (metric.numerator, metric.denominator))
-        return seconds(metric.window)
+        return max(seconds(part.window) for part in self.parts(metric))
 
     def starting_weights(self) -> list[float]:
         """A fixed split's weights; for a bandit, an equal split of the variants whose weight is not 0."""
@@ -173,7 +190,9 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
     def _check_metrics(self) -> None:
         if self.metrics[0].guardrail:
             raise Invalid("the first of the `metrics` is the primary one, and cannot be a `guardrail`")
-        if self.metrics[0].goal == "decrease" and self.analysis.mde >= 1:
+        if self.metrics[0].goal == "none":
+            raise Invalid("the first of the `metrics` is the primary one, and its `goal` cannot be none")
+        if self.metrics[0].goal == "decrease" and self.analysis.target_lift >= 1:
             raise Invalid("`analysis.mde` must be below 1 for a `goal` to decrease: 1 is a fall of 100%")
         for metric in self.metrics:
             if metric.goal == "increase" and (metric.margin or 0) >= 1:

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from allocator.model.experiment import Experiment
-from allocator.model.fields import Document
 from allocator.model.segments import SegmentValue
 from allocator.model.standing import Verdict
 
@@ -77,21 +76,23 @@ class ExportedEpoch(Struct, omit_defaults=True):
     groups: list[GroupWeights] = []  # a value of `by` that is not here was served `weights`
 
 
-class Sidecar(Document, omit_defaults=False):
+class Sidecar(Struct):
     """All that a status rests on besides the rows. Times other than `exported_at` are Unix seconds."""
 
-    format: Literal[1]
+    format: int
     exported_at: datetime
     experiment: Experiment
     subjects: int
     last_enrolment: float
     stopped_at: float | None
-    verdict: Verdict | None
+    announced: list[Verdict]
     since: dict[str, int]  # the first epoch of each appended metric
     segments: list[SegmentValue]
     uncounted: dict[str, dict[str, int]]
     split_links: int
     epochs: list[ExportedEpoch]
+    enrolment_ended_at: float | None = None
+    delays: dict[str, float] = {}  # by metric: the seconds within which nearly all events were reported
 
 
 class Salt(Struct):

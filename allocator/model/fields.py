@@ -31,7 +31,7 @@ class Document(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 @lru_cache(maxsize=1024)
-def seconds(duration: str, field: str = "duration") -> float:
+def seconds(duration: str, field: str = "duration", *, may_be_zero: bool = False) -> float:
     """The length of an ISO 8601 duration. Months and years have no fixed length, and are refused."""
     days = re.sub(r"^P(\d{1,4})W$", lambda weeks: f"P{7 * int(weeks[1])}D", duration)
     try:
@@ -41,8 +41,9 @@ def seconds(duration: str, field: str = "duration") -> float:
             f"`{field}` must be an ISO 8601 duration in weeks, days, hours, minutes or seconds, "
             f"such as P7D or PT30M, not {duration!r}"
         ) from None
-    if not timedelta(milliseconds=1) <= length <= LONGEST_DURATION:
-        raise Invalid(f"`{field}` must be above zero and at most {LONGEST_DURATION.days} days")
+    if not timedelta(milliseconds=0 if may_be_zero else 1) <= length <= LONGEST_DURATION:
+        least = "at least zero" if may_be_zero else "above zero"
+        raise Invalid(f"`{field}` must be {least} and at most {LONGEST_DURATION.days} days")
     return length.total_seconds()
 
 

@@ -2,9 +2,10 @@
 
 import math
 
-from allocator.model.status import Interval
+from allocator.model.status import Effect, Interval, MetricResult
 
 UNDEFINED = "-"
+GOALS = {"increase": "higher is better", "decrease": "lower is better", "none": "for information only"}
 TESTS = {
     "z": "z-test",
     "chi_square": "Chi-square",
@@ -54,6 +55,14 @@ def lift(value: float | None) -> str:
 
 def lifts(interval: Interval | None) -> str:
     return UNDEFINED if interval is None else f"{lift(interval[0])} to {lift(interval[1])}"
+
+
+def direction(metric: MetricResult, effect: Effect) -> tuple[str, str]:
+    """A tone and a word. Nothing is better or worse without a goal, or where the split is broken."""
+    higher = (effect.difference or 0) > 0
+    if metric.goal == "none" or not metric.trusted:
+        return "plain", "higher" if higher else "lower"
+    return ("good", "better") if higher == (metric.goal == "increase") else ("bad", "worse")
 
 
 def p_value(value: float) -> str:

@@ -8,6 +8,7 @@ from allocator.model.errors import Invalid
 from allocator.model.fields import Document, Duration, Key, Name, Number, Positive, require_printable, seconds
 
 MetricType = Literal["conversion", "count", "value", "ratio"]
+Goal = Literal["increase", "decrease", "none"]  # none: for information, so no direction is harm
 
 
 class Prior(Document):
@@ -34,7 +35,7 @@ class Metric(Document, omit_defaults=False):
     prior: Prior | None = None
     model: Literal["normal", "lognormal"] = "normal"
     cap: Positive | None = None
-    goal: Literal["increase", "decrease"] | None = None
+    goal: Goal | None = None
     guardrail: bool = False
     margin: Annotated[float, Meta(gt=0, le=10)] | None = None
     server_only: bool | None = None
@@ -57,7 +58,7 @@ class Metric(Document, omit_defaults=False):
     def __post_init__(self) -> None:
         seconds(self.window, "window")
         require_printable("event", self.event_name)
-        if self.guardrail and self.goal is None:
+        if self.guardrail and self.goal in (None, "none"):
             raise Invalid("a guardrail must state its `goal`: increase or decrease")
         if self.margin is not None and not self.guardrail:
             raise Invalid("`margin` applies only to a guardrail")

@@ -3,13 +3,13 @@
 from msgspec import json
 from msgspec.structs import replace
 
-from allocator.model.experiment import Experiment
+from allocator.model.experiment import Analysis, Experiment
 from allocator.model.fields import seconds
 from allocator.model.metric import Metric, Prior
 
 
 def _meaning(metric: Metric) -> tuple[object, ...]:
-    """Equal for two metrics that differ only in spelling, such as a default that is written out."""
+    """Equal for two metrics that differ only in `goal`, or in spelling, such as a default written out."""
     flat = metric.type == "conversion" and metric.prior == Prior(alpha=1, beta=1)
     rest = replace(metric, event=None, window="P7D", prior=None, goal="increase", server_only=None)
     return (
@@ -17,9 +17,12 @@ def _meaning(metric: Metric) -> tuple[object, ...]:
         metric.event_name,
         seconds(metric.window),
         metric.needs_token,
-        metric.sign,
         (not flat and metric.prior) or None,
     )
+
+
+def _test(analysis: Analysis) -> Analysis:
+    return replace(analysis, mde=analysis.target_lift, grace=None)
 
 
 def frozen_change(old: Experiment, new: Experiment) -> str | None:
@@ -30,13 +33,31 @@ def frozen_change(old: Experiment, new: Experiment) -> str | None:
         )
     if list(map(_meaning, old.metrics)) != list(map(_meaning, new.metrics[: len(old.metrics)])):
         return "`metrics` cannot be changed, removed or reordered (a new one may be appended)"
-    if old.analysis != new.analysis:
-        return "`analysis` cannot change"
+    if old.metrics[0].sign != new.metrics[0].sign:
+        return "the `goal` of the first of the `metrics` cannot change"
+    if _test(old.analysis) != _test(new.analysis):
+        return "`analysis` cannot change (but for its `grace`)"
     if old.declared_segments != new.declared_segments:
         return "`segments` cannot change"
     if old.analysis.planned_subjects and old.starting_weights() != new.starting_weights():
         return "the `weight`s of a planned test cannot change"
     return None
+
+
+def change_to_results(old: Experiment, new: Experiment) -> str | None:
+    """The first change that would alter a figure or the verdict, with the counts as they are."""
+
+    def bearing(experiment: Experiment) -> dict[str, object]:
+        return {
+            "`metrics`": [(_meaning(metric), metric.goal or "increase") for metric in experiment.metrics],
+            "`analysis`": _test(experiment.analysis),
+            "`analysis.grace`": experiment.analysis.grace,
+            "`policy`": experiment.policy,
+            "the `weight`s of the `variants`": experiment.starting_weights(),
+        }
+
+    before, after = bearing(old), bearing(new)
+    return next((name for name in before if before[name] != after[name]), None)
 
 
 def changed_fields(old: Experiment, new: Experiment) -> list[str]:

@@ -1,11 +1,13 @@
 """A run: one life of an experiment's key, from its creation to its deletion, as it is stored."""
 
 from hashlib import sha256
+from math import inf
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from allocator.model.experiment import MOST_SEGMENT_VALUES, Experiment, State
+from allocator.model.fields import seconds
 from allocator.model.segments import EVERYONE, SegmentValue
 from allocator.model.standing import Verdict, Weights
 
@@ -23,6 +25,7 @@ class Epoch(Struct, frozen=True, omit_defaults=True):
 class Run(Struct, kw_only=True, omit_defaults=True):
     """Times are Unix seconds on Redis's clock."""
 
+    format: int
     key: str
     id: str
     salt: str
@@ -39,9 +42,11 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     layer_spans: list[Span] = []
     sealed_at: float | None = None  # enrols nobody while its definition is replaced
     started_at: float | None = None
+    enrolment_ended_at: float | None = None  # by `ends_after`, while a fixed split waits for its windows
     stopped_at: float | None = None
+    archived_at: float | None = None
     winner: str | None = None
-    verdict: Verdict | None = None
+    announced: list[Verdict] = []  # oldest first
     alarms: list[str] = []  # already announced
 
     @property
@@ -51,6 +56,15 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     @property
     def preview_key(self) -> str:
         return sha256(f"preview{self.salt}".encode()).hexdigest()[:24]
+
+    @property
+    def ends_at(self) -> float:
+        after = self.experiment.ends_after
+        return self.started_at + seconds(after) if after and self.started_at else inf
+
+    @property
+    def verdict_in_force(self) -> Verdict | None:
+        return next((one for one in self.announced[-1:] if one.withdrawn_at is None), None)
 
     def document(self) -> Experiment:
         return replace(

@@ -14,12 +14,13 @@ Action = Literal["wait", "leading", "ship", "keep_control", "investigate"]
 Weights = dict[SegmentValue, list[float]]
 
 
-class Verdict(Struct, frozen=True):
-    """A `ship` or `keep_control`, recorded when first reached so that it does not flicker."""
+class Verdict(Struct, frozen=True, omit_defaults=True):
+    """A `ship` or `keep_control` that was announced. Whether it still holds is for today's counts to say."""
 
     action: Action
-    variant: str | None
+    variant: str  # the control, if it was kept
     at: float
+    withdrawn_at: float | None = None
 
 
 class Standing(Struct, kw_only=True):
@@ -30,8 +31,10 @@ class Standing(Struct, kw_only=True):
     weights: Weights
     state: State = "running"
     epoch: int = 0
+    enrolment_ended_at: float | None = None
     stopped_at: float | None = None
     winner: str | None = None
-    verdict: Verdict | None = None
+    announced: list[Verdict] = []  # oldest first
+    delays: dict[str, float] = {}  # by metric: the seconds within which nearly all events were reported
     uncounted: dict[str, dict[str, int]] = {}  # metric, then reason: events that did not count
     split_links: int = 0  # linked pairs that were already in different variants

@@ -1,11 +1,9 @@
 """The status document. A number that is undefined is None, never NaN."""
 
-from typing import Literal
-
 from msgspec import Struct
 
 from allocator.model.experiment import PolicyType, State
-from allocator.model.metric import MetricType
+from allocator.model.metric import Goal, MetricType
 from allocator.model.standing import Action
 
 Interval = tuple[float, float]
@@ -81,19 +79,23 @@ class Comparison(Effect):
     guardrail: GuardrailCheck | None = None
 
 
-class MetricResult(Struct):
+class MetricResult(Struct, omit_defaults=True):
     key: str
     type: MetricType
-    goal: Literal["increase", "decrease"]
+    goal: Goal
     guardrail: bool
     variants: list[VariantResult]
     comparisons: list[Comparison]
     uncounted: dict[str, int]
+    grace: float = 0.0  # seconds that a verdict waits after a window has closed
+    trusted: bool = True  # not under the sample-ratio alarm
 
 
-class SampleRatio(Struct):
+class SampleRatio(Struct, omit_defaults=True):
     p_value: float
     alarm: bool
+    expected: list[float] = []  # each variant's share of the subjects, by the weights that they met
+    seen: list[float] = []
 
 
 class Outlier(Struct):
@@ -115,9 +117,11 @@ class Decision(Struct):
     variant: str | None
     summary: str
     decided_at: float | None = None
-    doubted: bool = False  # a recorded verdict that later data, or a new guardrail, speak against
+    doubted: bool = False  # a verdict was announced that does not hold now
     subjects_needed: int | None = None
     seconds_needed: float | None = None
+    reason: str = ""  # the rule that decided; any text, so that a later release may add rules
+    explanation: str = ""  # the summary without the advice that it opens with
 
 
 class BanditGain(Struct):
@@ -142,7 +146,7 @@ class SegmentResult(Struct):
     exploratory: bool = True
 
 
-class Status(Struct):
+class Status(Struct, omit_defaults=True):
     experiment: str
     state: State
     policy: PolicyType
@@ -155,3 +159,4 @@ class Status(Struct):
     decision: Decision
     bandit: BanditGain | None
     segments: list[SegmentResult]
+    enrolment_ended_at: float | None = None

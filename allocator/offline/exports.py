@@ -11,6 +11,7 @@ from allocator.model.classical import Source
 from allocator.model.counts import Epochs
 from allocator.model.errors import Invalid
 from allocator.model.export import EXPORTED_AT, Columns, ExportedEpoch, Sidecar, escaped
+from allocator.model.formats import convert_stored
 from allocator.model.moments import Floats, Ints
 from allocator.model.segments import EVERYONE, SegmentValue
 from allocator.model.standing import Standing, Weights
@@ -27,9 +28,9 @@ UNKNOWN = "is not in the sidecar, which is older than these rows or of another e
 def read_sidecar(given: Any) -> Sidecar:
     """From a path, or from the document itself."""
     try:
-        if not isinstance(given, str | PathLike):
-            return msgspec.convert(given, Sidecar)
-        return msgspec.json.decode(Path(given).expanduser().read_text("utf-8-sig"), type=Sidecar)
+        if isinstance(given, str | PathLike):
+            given = msgspec.json.decode(Path(given).expanduser().read_text("utf-8-sig"))
+        return convert_stored(given, Sidecar, "the sidecar")
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Invalid(f"--experiment must be the sidecar of an export: {error}") from None
 
@@ -78,9 +79,11 @@ def study_of_export(
         weights=_weights(sidecar.epochs[-1]),
         state="running" if (sidecar.stopped_at or 0) > now else experiment.state or "running",
         epoch=sidecar.epochs[-1].number,
+        enrolment_ended_at=sidecar.enrolment_ended_at,
         stopped_at=sidecar.stopped_at,
         winner=experiment.winner,
-        verdict=sidecar.verdict if sidecar.verdict and sidecar.verdict.at <= now else None,
+        announced=[one for one in sidecar.announced if one.at <= now],
+        delays=sidecar.delays,
         uncounted=sidecar.uncounted,
         split_links=sidecar.split_links,
     )

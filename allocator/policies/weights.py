@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from allocator.metrics import kinds
+from allocator.metrics.outliers import without_outliers
 from allocator.metrics.strata import Strata, stratify
 from allocator.model.counts import Counts
 from allocator.model.experiment import Experiment
@@ -56,12 +57,15 @@ def _belief(metric: Metric, cells: Moments, live: list[int]) -> Belief:
 
 
 def _remembered(experiment: Experiment, counts: Counts, strata: Strata, now: float) -> Moments:
-    """The primary metric by stratum, with each epoch faded by its age under a half-life."""
+    """The primary metric by stratum, with each epoch faded by its age under a half-life.
+
+    One subject with thousands of events must not decide what everyone else is shown.
+    """
     epochs, half_life, memory = counts.epochs, experiment.policy.half_life, None
     if half_life:
         age = np.maximum(now - (epochs.opened + epochs.last_enrolment) / 2, 0) / seconds(half_life)
         memory = np.where(age < FORGOTTEN_AFTER, 0.5 ** np.minimum(age, FORGOTTEN_AFTER), 0)
-    return strata.pool(counts.metrics[experiment.metrics[0].key], memory)
+    return strata.pool(without_outliers(experiment, counts, experiment.metrics[0]), memory)
 
 
 def _published(experiment: Experiment, belief: Belief, live: list[int]) -> list[float]:

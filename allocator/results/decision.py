@@ -1,131 +1,192 @@
-"""What to do now, in one sentence."""
+"""A ruling in words. Every sentence is made from a reason code, and nothing reads one back."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from allocator.model.metric import Metric
 from allocator.model.status import Decision, SampleRatio
-from allocator.results import outlook
-from allocator.results.evidence import Cohort, Evidence
-from allocator.results.verdict import contenders, futile, harms, open_margins, supported, winners, worthwhile
+from allocator.results import outlook, proof
+from allocator.results.evidence import Evidence
+from allocator.results.health import misplaced_share, silent_guardrails
+from allocator.results.verdict import Ruling, objection_to, open_margins, rule, served
 from allocator.results.wording import duration, effect, percent
 
-DOUBT = "Check before you"
+
+class Words(NamedTuple):
+    advice: str  # such as "Ship green"; empty where there is none to give
+    explanation: str  # starts with a word of ours, so that it may take a capital
 
 
 def decision(evidence: Evidence, sample_ratio: SampleRatio) -> Decision:
-    keys = evidence.experiment.variant_keys
-    if sample_ratio.alarm:
-        return Decision(
-            "investigate",
-            None,
-            "Do not trust these results yet: the variants did not get the shares of subjects that they "
-            "should have, which usually means a fault in how subjects are assigned or recorded.",
-        )
-    if harmed := harms(evidence):
-        metric, variant = harmed[0]
-        harm = effect(evidence.open(metric), variant)
-        summary = f"Investigate before shipping: {keys[variant]} harms a guardrail, as it {harm}."
-        return Decision("investigate", keys[variant], summary)
-    if final := evidence.standing.verdict or supported(evidence):
-        winner = final.variant if final.action == "ship" else None
-        summary = _ship(evidence, keys.index(winner)) if winner else _keep(evidence)
-        return Decision(final.action, final.variant, summary, final.at, summary.startswith(DOUBT))
-    for cohort in (*evidence.looks(matured=True), *evidence.looks(matured=False)):
-        if ahead := winners(cohort):
-            return _leading(evidence, cohort, next(iter(ahead)))
-    return _wait(evidence)
+    ruling, standing = rule(evidence, sample_ratio.alarm), evidence.standing
+    key = None if ruling.variant is None else evidence.experiment.variant_keys[ruling.variant]
+    found = Decision(ruling.action, key, "", reason=ruling.reason)
+    # Only a verdict names a variant that was announced: the control if it was kept, else the winner.
+    fallen = [one for one in standing.announced if not (ruling.is_verdict and one.variant == key)]
+    found.doubted = bool(fallen)
+    if ruling.is_verdict:
+        in_force = [one.at for one in standing.announced if one not in fallen and one.withdrawn_at is None]
+        found.decided_at = in_force[-1] if in_force else standing.now
 
-
-def _ship(evidence: Evidence, variant: int) -> str:
-    """A verdict stands once it is recorded, so its sentence must own up to what has happened since."""
-    keys, latest = evidence.experiment.variant_keys, evidence.matured(evidence.experiment.metrics[0])
-    then = f"it beat {keys[0]} on {latest.metric.key} when the test was decided"
-    shown = [cohort for cohort in evidence.looks(matured=True) if cohort.better[variant - 1]]
-    if latest.behind[variant - 1]:
-        return f"{DOUBT} ship {keys[variant]}: {then}, but by now it {effect(latest, variant)}."
-    if margins := open_margins(evidence, variant):
-        return f"{DOUBT} ship {keys[variant]}: {then}, but {_doubt(evidence, margins[0])}."
-    if not shown:
-        return f"Ship {keys[variant]}: {then}, though the data since then are less clear."
-    return f"Ship {keys[variant]}: it {effect(shown[-1], variant)}, which is more than chance explains."
-
-
-def _keep(evidence: Evidence) -> str:
-    experiment = evidence.experiment
-    keys, latest = experiment.variant_keys, evidence.matured(experiment.metrics[0])
-    lift, mde = float(worthwhile(experiment, latest.contrast.baseline).max()), experiment.analysis.mde
-    amount = f"{latest.metric.key} by as much as {percent(lift)}"
-    if lift < mde:
-        amount += f" ({percent(mde)} of those who do not convert)"
-    if any(futile(experiment, cohort.contrast, cohort.reading) for cohort in evidence.looks(matured=True)):
-        return f"Keep {keys[0]}: no variant improves {amount}."
-    then = f"no variant seemed to improve {amount} when the test was decided"
-    if (variant := next(iter(winners(latest)), None)) is not None:
-        return f"{DOUBT} keep {keys[0]}: {then}, but by now {keys[variant]} {effect(latest, variant)}."
-    return f"Keep {keys[0]}: {then}, though the data since then are less clear."
-
-
-def _leading(evidence: Evidence, cohort: Cohort, variant: int) -> Decision:
-    key, margins = evidence.experiment.variant_keys[variant], open_margins(evidence, variant)
-    lead = f"So far {key} {effect(cohort, variant)}"
-    if _over(evidence):
-        return Decision("leading", key, f"{lead}, but the experiment stopped before that could be confirmed.")
-    needs = {one.key: outlook.subjects_to_clear(evidence, one, variant) for one in margins}
-    subjects = None if None in needs.values() else max((need or 0 for need in needs.values()), default=0)
-    if margins:
-        doubt = _doubt(evidence, next((one for one in margins if needs[one.key] is None), margins[0]))
+    if ruling.action in ("wait", "leading"):
+        advice, explanation = _pending(evidence, ruling)
+        explanation += _forecast(evidence, ruling, found)
+    elif ruling.is_verdict:
+        advice, explanation = _verdict(evidence, ruling)
     else:
-        doubt = "recent subjects may still act, and it may only be making them act sooner"
-    return _forecast(evidence, Decision("leading", key, f"{lead}, but {doubt}"), subjects, margins)
+        advice, explanation = _alarm(evidence, ruling, sample_ratio)
+    if fallen and ruling.reason != "withdrawn":
+        explanation += f". The earlier verdict, to {_announced(evidence, fallen[-1].variant)}, is withdrawn"
+    if standing.winner and standing.winner in (one.variant for one in fallen if one.action == "ship"):
+        explanation += f". Everyone still gets {standing.winner}: stop again without it to roll back"
+    found.explanation = f"{explanation[0].upper()}{explanation[1:]}."
+    found.summary = f"{advice}: {explanation}." if advice else found.explanation
+    return found
 
 
-def _doubt(evidence: Evidence, guardrail: Metric) -> str:
-    if not evidence.open(guardrail).strata.conversions[:, 0].any():
-        control = evidence.experiment.variant_keys[0]
-        return f"the margin on {guardrail.key} cannot be judged while {control} has no such event"
-    return f"harm of {percent(guardrail.margin or 0)} to {guardrail.key} is not ruled out yet"
+def _announced(evidence: Evidence, key: str) -> str:
+    return f"{'keep' if key == evidence.experiment.variant_keys[0] else 'ship'} {key}"
 
 
-def _wait(evidence: Evidence) -> Decision:
-    experiment = evidence.experiment
-    keys, primary, tried = (
-        experiment.variant_keys,
-        evidence.open(experiment.metrics[0]),
-        contenders(experiment),
+def _verdict(evidence: Evidence, ruling: Ruling) -> Words:
+    experiment, matured = evidence.experiment, evidence.matured(evidence.primary)
+    keys = experiment.variant_keys
+    if ruling.variant:
+        text = f"it {effect(matured, ruling.variant)}, which is more than chance explains"
+        if silent := silent_guardrails(experiment, evidence.counts):
+            text += f". No event has come for the guardrail {silent[0].key}, so check that it is being sent"
+        return Words(f"Ship {keys[ruling.variant]}", text)
+    if ruling.reason == "worse" and (worst := _worst(evidence)):
+        others = ", and every other variant is worse too" if served(experiment).sum() > 1 else ""
+        return Words(f"Keep {keys[0]}", f"the variant {keys[worst[0]]} is worse, as it {worst[1]}{others}")
+    lift = float(np.nanmax(proof.worthwhile(experiment, matured.contrast.baseline)))
+    text = f"no variant improves {evidence.primary.key} by as much as {percent(lift)}"
+    if lift < experiment.analysis.target_lift:
+        text += f" ({percent(experiment.analysis.target_lift)} of those who do not convert)"
+    if worst := _worst(evidence):
+        text += f", and {keys[worst[0]]} {worst[1]}"
+    return Words(f"Keep {keys[0]}", text)
+
+
+def _alarm(evidence: Evidence, ruling: Ruling, sample_ratio: SampleRatio) -> Words:
+    keys, variant, metric = evidence.experiment.variant_keys, ruling.variant, ruling.metric
+    if variant is None:
+        return Words(
+            "Do not trust these results yet",
+            f"the split is uneven, as {misplaced_share(keys, sample_ratio)}. "
+            "That usually means a fault in how subjects are assigned or recorded",
+        )
+    if metric is None:
+        was = f"the verdict to {_announced(evidence, keys[variant])} no longer holds"
+        return Words("Withdrawn", f"{was}, because {_why_withdrawn(evidence, variant)}")
+    name, harm = f"the variant {keys[variant]}", effect(evidence.open(metric), variant)
+    if ruling.reason == "guardrail_harm":
+        return Words("Investigate before shipping", f"{name} harms a guardrail, as it {harm}")
+    gain = effect(evidence.matured(evidence.primary), variant)
+    if ruling.reason == "trade_off":
+        return Words(
+            "Weigh a trade-off",
+            f"{name} {gain}, but it {harm}. If that is no harm, change the `goal` of {metric.key}",
+        )
+    return Words(
+        "Judge a guardrail yourself",
+        f"{name} {gain}, but it {harm}, and a margin relative to no events cannot be tested",
     )
-    losing = ""
-    if (behind := primary.behind & tried).any():
-        worst = 1 + int(np.where(behind, np.abs(primary.contrast.difference), 0).argmax())
-        losing = f"So far {keys[worst]} {effect(primary, worst)}"
+
+
+def _why_withdrawn(evidence: Evidence, variant: int) -> str:
+    experiment, primary = evidence.experiment, evidence.primary
+    keys, rows = experiment.variant_keys, evidence.matured_rows(primary)
+    for metric in experiment.metrics:
+        if variant and metric.guardrail and proof.worse(evidence, metric)[variant - 1]:
+            return f"it {effect(evidence.open(metric), variant)}"
+    if variant and not served(experiment)[variant - 1]:
+        return "its weight is 0"
+    proven = variant and proof.better(evidence, rows)[variant - 1]
+    objection = objection_to(evidence, variant) if proven else None
+    if objection and objection.rival:
+        return f"{keys[objection.rival]} is now clearly ahead of it"
+    if objection and objection.metric:
+        return _doubt(evidence, objection)
+    waiting = _awaiting_reports(evidence)
+    if not variant:
+        return f"today's counts do not rule out a worthwhile improvement of {primary.key}{waiting}"
+    if waiting and proof.better(evidence, evidence.all_rows)[variant - 1]:
+        return f"its lead may not last{waiting}"
+    if not abs(evidence.open(primary).contrast.difference[variant - 1]) > 0:
+        return f"on today's counts it is not ahead of {keys[0]}{waiting}"
+    return f"on today's counts it {effect(evidence.open(primary), variant)}, which proves no gain{waiting}"
+
+
+def _awaiting_reports(evidence: Evidence) -> str:
+    """A clause, if some windows have closed and only the grace keeps them from counting."""
+    grace, now = evidence.grace(evidence.primary), evidence.standing.now
+    matures = evidence.matures_at(evidence.primary)
+    if not ((matures >= now) & (matures - grace < now)).any():
+        return ""
+    return f", and events may still be reported up to {duration(grace)} late"
+
+
+def _doubt(evidence: Evidence, ruling: Ruling) -> str:
+    metric = ruling.metric
+    if metric is None or ruling.variant is None:
+        sooner = "recent subjects may still act, and it may only be making them act sooner"
+        return sooner + _awaiting_reports(evidence)
+    if ruling.reason == "margin_open":
+        return f"harm of {percent(metric.margin or 0)} to {metric.key} is not ruled out yet"
+    return f"it may do harm: so far it {effect(evidence.open(metric), ruling.variant)}"
+
+
+def _worst(evidence: Evidence) -> tuple[int, str] | None:
+    """The variant that is proven worst on the primary metric, and what it does. Served ones come first."""
+    primary, live = evidence.open(evidence.primary), served(evidence.experiment)
+    behind = proof.worse(evidence, evidence.primary) & (live | ~live.any())
+    variant = 1 + int(np.where(behind, np.abs(primary.contrast.difference), 0).argmax())
+    return (variant, effect(primary, variant)) if behind.any() else None
+
+
+def _pending(evidence: Evidence, ruling: Ruling) -> Words:
+    keys, primary = evidence.experiment.variant_keys, evidence.open(evidence.primary)
+    if ruling.variant:
+        lead = f"so far {keys[ruling.variant]} {effect(primary, ruling.variant)}"
+        if _over(evidence) and ruling.reason == "windows_open":
+            return Words("", f"{lead}, but the experiment stopped before that could be confirmed")
+        return Words("", f"{lead}, but {_doubt(evidence, ruling)}")
+    worst = _worst(evidence)
+    losing = worst and f"so far {keys[worst[0]]} {worst[1]}"
     if _over(evidence):
-        if losing:
-            return Decision("wait", None, f"{losing}, and the experiment stopped before a verdict.")
-        return Decision("wait", None, "The experiment stopped before it showed which variant is better.")
-    if not primary.subjects:
-        return Decision("wait", None, "No subjects have been enrolled yet.")
-    if not tried.any():
-        return Decision(
-            "wait", None, f"There is nothing to decide while only {keys[0]} has a weight above 0."
-        )
-    if losing and (behind == tried).all():
-        summary = f"{losing}, and no variant is ahead"
+        unshown = "the experiment stopped before it showed which variant is better"
+        return Words("", f"{losing}, and the experiment stopped before a verdict" if losing else unshown)
+    if ruling.reason == "no_subjects":
+        return Words("", "no subjects have been enrolled yet")
+    if ruling.reason == "retired":
+        return Words("", f"there is nothing to decide while only {keys[0]} has a weight above 0")
+    undecided = f"no variant is clearly better than {keys[0]} on {primary.metric.key}"
+    return Words("", f"{losing}, and {undecided}") if losing else Words("Too early to call", undecided)
+
+
+def _forecast(evidence: Evidence, ruling: Ruling, pending: Decision) -> str:
+    """Sets what is still needed, and gives the clause that says so."""
+    standing, margins = evidence.standing, list[Metric]()
+    if standing.state == "archived" or ruling.reason in ("no_subjects", "retired", "possible_trade_off"):
+        return ""
+    if ruling.variant:
+        margins = open_margins(evidence, ruling.variant)
+        needs = [outlook.subjects_to_clear(evidence, one, ruling.variant) for one in margins]
+        subjects = None if None in needs else max((need or 0 for need in needs), default=0)
     else:
-        opening = f"{losing}, and it is too early to call the rest" if losing else "Too early to call"
-        summary = f"{opening}: no variant is clearly better than {keys[0]} on {primary.metric.key}"
-    return _forecast(evidence, Decision("wait", None, summary), outlook.subjects_to_decide(evidence), [])
-
-
-def _forecast(evidence: Evidence, pending: Decision, subjects: int | None, margins: list[Metric]) -> Decision:
-    """Add what is still needed, and end the sentence."""
-    needs = [f"{subjects:,} more subjects"] if subjects else []
-    if subjects is not None:
-        metrics = [evidence.experiment.metrics[0], *margins]
-        pending.subjects_needed = subjects
-        pending.seconds_needed = outlook.seconds_to_decide(evidence, subjects, metrics)
-    if pending.seconds_needed:
-        needs.append(duration(pending.seconds_needed))
-    pending.summary += f"; expect an answer after about {' and '.join(needs)}." if needs else "."
-    return pending
+        subjects = outlook.subjects_to_decide(evidence)
+    if standing.enrolment_ended_at and not _over(evidence):
+        left = outlook.last_maturity(evidence) - standing.now
+        return f"; enrolment has ended, and the experiment stops in about {duration(max(left, 0))}"
+    if subjects is None or _over(evidence):
+        return ""
+    pending.subjects_needed = subjects
+    pending.seconds_needed = outlook.seconds_to_decide(evidence, subjects, [evidence.primary, *margins])
+    parts = [f"{subjects:,} more subjects"] if subjects else []
+    parts += [duration(pending.seconds_needed)] if pending.seconds_needed else []
+    return f"; expect an answer after about {' and '.join(parts)}" if parts else ""
 
 
 def _over(evidence: Evidence) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,15 +10,18 @@ from allocator.metrics import kinds
 from allocator.metrics.strata import Strata, stratify
 from allocator.model.counts import Counts
 from allocator.model.experiment import Experiment
+from allocator.model.fields import seconds
 from allocator.model.metric import Metric
 from allocator.model.moments import Floats, Ints, Moments
 from allocator.model.standing import Standing
 from allocator.stats.arrays import Bools
 from allocator.stats.distributions import Distribution
-from allocator.stats.sequential import PLAN_OVERRUN, Contrast, Design, Reading
+from allocator.stats.sequential import Contrast, Design, Reading
 
 # Guardrails are often rare events. Tuned to a small `mde`, a test would overlook them trebling.
 GROSS_HARM = 0.5
+# A replay costs rows times looks. Up to 500 rows it takes every look, and beyond that fewer.
+MOST_REPLAYED, FEWEST_LOOKS = 250_000, 8
 
 
 @dataclass(frozen=True)
@@ -54,20 +58,14 @@ class Cohort:
             return Design(analysis.alpha, GROSS_HARM, comparisons * guardrails)
         direction = self.metric.sign if analysis.sides == 1 else 0
         progress = subjects / analysis.planned_subjects if analysis.planned_subjects else None
-        return Design(analysis.alpha, analysis.mde, comparisons, direction, progress)
+        return Design(analysis.alpha, analysis.target_lift, comparisons, direction, progress)
 
-    @property
-    def better(self) -> Bools:
-        return self.reading.significant & (self.metric.sign * self.contrast.difference > 0)
 
-    @property
-    def worse(self) -> Bools:
-        return self.reading.significant & (self.metric.sign * self.contrast.difference < 0)
+class Looks(NamedTuple):
+    """One variant against the control, as the test stood after each epoch. Arrays are [look, 1]."""
 
-    @property
-    def behind(self) -> Bools:
-        """Worse by its interval, which also shows under a one-sided test."""
-        return np.asarray((self.metric.sign * self.reading.difference_interval < 0).all(axis=0))
+    contrast: Contrast
+    subjects: Floats
 
 
 @dataclass(frozen=True)
@@ -79,9 +77,17 @@ class Evidence:
     standing: Standing
     pairs: tuple[Ints, Ints] | None = None  # baselines, variants
 
+    @property
+    def primary(self) -> Metric:
+        return self.experiment.metrics[0]
+
     @cached_property
     def strata(self) -> Strata:
         return stratify(self.counts.epochs)
+
+    @cached_property
+    def all_rows(self) -> Bools:
+        return np.ones(len(self.counts.subjects), dtype=bool)
 
     @cached_property
     def _cohorts(self) -> dict[tuple[str, bytes], Cohort]:
@@ -89,31 +95,36 @@ class Evidence:
 
     def open(self, metric: Metric) -> Cohort:
         """Every subject, whether or not its window has closed."""
-        return self._cohort(metric, np.ones(len(self.counts.subjects), dtype=bool))
+        return self.cohort(metric, self.all_rows)
 
     def matured(self, metric: Metric) -> Cohort:
-        """The epochs in which every window closed, both before now and before the stop."""
-        return self._cohort(metric, self._matured_rows(metric))
+        return self.cohort(metric, self.matured_rows(metric))
 
-    def looks(self, *, matured: bool) -> list[Cohort]:
-        """The cohorts of the primary metric that may decide, the latest last. None of them is empty.
+    def grace(self, metric: Metric) -> float:
+        """The seconds after a window closes in which its events may still be on their way."""
+        if stated := self.experiment.analysis.grace:
+            return seconds(stated, may_be_zero=True)
+        return max(self.standing.delays.get(part.key, 0.0) for part in self.experiment.parts(metric))
 
-        What a planned boundary showed just before it ended still counts once more subjects have come.
-        """
-        metric, planned = self.experiment.metrics[0], self.experiment.analysis.planned_subjects
-        by_row = self.counts.subjects.sum(axis=1)
-        rows = self._matured_rows(metric) if matured else np.ones(len(by_row), dtype=bool)
-        cohorts = [self._cohort(metric, rows)]
-        if planned and cohorts[0].subjects > PLAN_OVERRUN * planned:
-            cohorts.insert(0, self._cohort(metric, rows & (by_row.cumsum() <= PLAN_OVERRUN * planned)))
-        return [cohort for cohort in cohorts if cohort.subjects]
+    def matures_at(self, metric: Metric) -> Floats:
+        """When each row's figures are complete. Never, if the stop cut one of its windows short."""
+        closes, stop = (
+            self.counts.epochs.last_enrolment + self.experiment.window(metric),
+            self.standing.stopped_at,
+        )
+        return np.where(closes < (np.inf if stop is None else stop), closes + self.grace(metric), np.inf)
 
-    def _matured_rows(self, metric: Metric) -> Bools:
-        now, stopped_at = self.standing.now, self.standing.stopped_at
-        horizon = now if stopped_at is None else min(now, stopped_at)
-        return self.counts.epochs.last_enrolment + self.experiment.window(metric) < horizon
+    def matured_rows(self, metric: Metric) -> Bools:
+        return self.matures_at(metric) < self.standing.now
 
-    def _cohort(self, metric: Metric, rows: Bools) -> Cohort:
+    def next_maturity(self) -> float:
+        """When the results will next change with nothing written."""
+        if self.standing.state == "archived":
+            return np.inf
+        times = np.concatenate([self.matures_at(metric) for metric in self.experiment.metrics])
+        return float(times[times >= self.standing.now].min(initial=np.inf))
+
+    def cohort(self, metric: Metric, rows: Bools) -> Cohort:
         key = metric.key, rows.tobytes()
         if key not in self._cohorts:
             others = np.arange(1, len(self.experiment.variants))
@@ -123,3 +134,20 @@ class Evidence:
                 self.experiment, metric, strata, *(self.pairs or (0 * others, others))
             )
         return self._cohorts[key]
+
+    def looks(self, metric: Metric, rows: Bools, variant: int) -> Looks:
+        """The test replayed on today's counts, epoch by epoch. The same rows give the same looks."""
+        numbers, cells = self.counts.epochs.number, self.counts.metrics[metric.key]
+        ends = _thinned(np.unique(numbers[rows]), max(FEWEST_LOOKS, MOST_REPLAYED // len(numbers)))
+        covered = (rows[:, None] & (numbers[:, None] <= ends)).astype(np.float64)  # [row, look]
+        pair = cells[:, None, [0, variant]].map(lambda array: array * covered[..., None])
+        contrast = kinds.contrast(metric, self.strata.pool(pair), np.array([0]), np.array([1]))
+        return Looks(contrast, (cells.outcome.n.sum(axis=1) @ covered)[:, None])
+
+
+def _thinned(numbers: Ints, most: int) -> Ints:
+    """About `most` of them: the latest, and every 2nd, 4th or 8th, so that a look is seldom dropped later."""
+    if len(numbers) <= most:
+        return numbers
+    stride = 1 << (2 * len(numbers) // most).bit_length()
+    return np.union1d(numbers[::stride], numbers[-most // 2 :])

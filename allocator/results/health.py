@@ -2,33 +2,44 @@
 
 import numpy as np
 
+from allocator.metrics.outliers import FEWEST_TO_COMPARE, OUTSIZED, standouts
 from allocator.model.counts import Counts
 from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
-from allocator.model.moments import Moments, divide
+from allocator.model.moments import Floats, Ints, divide
 from allocator.model.standing import Standing
 from allocator.model.status import Health, Outlier, SampleRatio
+from allocator.model.tally import Subjects, outcomes
 from allocator.stats.sample_ratio import ALARM_BELOW, sample_ratio_p
 
-# One subject dominates when it holds this share of a variant's total, and is this many times the usual size.
-DOMINANT_SHARE, DOMINANT_SIZE = 0.1, 5
-FEWEST_TO_COMPARE = 10
+DOMINANT_SHARE = 0.1  # of a variant's total
+EXPECT_EVENTS_AFTER = 100  # subjects
 
 
-def health(experiment: Experiment, counts: Counts, standing: Standing, ratio: SampleRatio) -> Health:
+def health(
+    experiment: Experiment, counts: Counts, standing: Standing, ratio: SampleRatio, rows: Subjects | None
+) -> Health:
+    keys = experiment.variant_keys
     outliers = [
         outlier
         for metric in experiment.metrics
-        if metric.type == "value"
-        for outlier in _outliers(metric, counts.metrics[metric.key], experiment.variant_keys)
+        if metric.type in ("count", "value")
+        for outlier in _outliers(metric, keys, counts, rows)
     ]
-    warnings = [
+    warnings = []
+    if ratio.alarm:
+        warnings.append(f"Subjects are not arriving as the weights promise: {misplaced_share(keys, ratio)}.")
+    warnings += [
         f"One subject seems to make up about {one.share:.0%} of {one.metric} in {one.variant}. "
         "Check that value; a cap on the metric prevents this."
         for one in outliers
     ]
-    if ratio.alarm:
-        warnings.insert(0, "Subjects are not arriving in the proportions that the weights promise.")
+    if counts.subjects.sum() >= EXPECT_EVENTS_AFTER:
+        warnings += [
+            f"No event has come for the guardrail {metric.key}, so it guards nothing yet. "
+            "Check that it is being sent."
+            for metric in silent_guardrails(experiment, counts)
+        ]
     if standing.split_links:
         warnings.append(
             f"Linked ids were already in different variants in {standing.split_links:,} "
@@ -37,33 +48,49 @@ def health(experiment: Experiment, counts: Counts, standing: Standing, ratio: Sa
     return Health(ratio, outliers, standing.split_links, warnings)
 
 
-def sample_ratio(counts: Counts) -> SampleRatio:
-    return ratio_check(float(sample_ratio_p(counts.subjects[:, None], counts.epochs.weights)[0]))
+def silent_guardrails(experiment: Experiment, counts: Counts) -> list[Metric]:
+    guardrails = (metric for metric in experiment.metrics if metric.guardrail)
+    return [metric for metric in guardrails if not counts.metrics[metric.key].conversions.any()]
+
+
+def sample_ratio(counts: Counts, p_value: float | None = None) -> SampleRatio:
+    """`p_value` replaces that of the sequential test, for data that is looked at only once."""
+    subjects, weights = counts.subjects, counts.epochs.weights
+    found = ratio_check(float(sample_ratio_p(subjects[:, None], weights)[0]) if p_value is None else p_value)
+    if total := subjects.sum():
+        found.expected = (subjects.sum(axis=1) @ weights / total).tolist()
+        found.seen = (subjects.sum(axis=0) / total).tolist()
+    return found
 
 
 def ratio_check(p_value: float) -> SampleRatio:
     return SampleRatio(min(p_value, 1.0), p_value < ALARM_BELOW)
 
 
-def _outliers(metric: Metric, cells: Moments, keys: list[str]) -> list[Outlier]:
-    """No maximum is stored, so the largest value of each cell [epoch, variant] is judged from its squares.
+def misplaced_share(keys: list[str], ratio: SampleRatio) -> str:
+    """Names the variant that lacks the most subjects, as a fault usually loses them."""
+    expected, seen = np.array(ratio.expected), np.array(ratio.seen)
+    at = int(divide(seen - expected, np.sqrt(expected)).argmin())
+    return f"{keys[at]} has {seen[at]:.1%} of the subjects where {expected[at]:.1%} were expected"
 
-    It is at least Σy²/Σy if no value is negative, and about the root of the squares that the cell has
-    beyond what its subjects would have in any other cell. The second is taken if it leaves
-    the others their usual size, and else the smaller.
-    """
-    values, active = cells.outcome, cells.conversions
-    squares = values.spread + values.total * values.mean
-    others = active.sum() - active
-    usual = divide(np.maximum(squares.sum() - squares, 0), others)
-    excess = np.sqrt(np.maximum(squares - (active - 1) * usual, 0))
-    largest = np.minimum(excess, squares / np.maximum(np.abs(values.total), 1e-100))
-    stands_out = (others >= FEWEST_TO_COMPARE) & (largest**2 > DOMINANT_SIZE**2 * usual)
-    stands_out &= excess**2 > 0.75 * squares  # or it may be the noise in a sum of many squares
-    rest_is_usual = (np.abs(values.total) - excess) ** 2 <= 2 * usual * (active - 1) ** 2
-    value = (np.where(rest_is_usual, excess, largest) * stands_out).max(axis=0)
-    share = np.minimum(divide(value, np.abs(values.total).sum(axis=0)), 1)
+
+def _outliers(metric: Metric, keys: list[str], counts: Counts, rows: Subjects | None) -> list[Outlier]:
+    cells = counts.metrics[metric.key]
+    if rows is None:
+        value = standouts(cells).size.max(axis=0)
+    else:
+        value = _largest(np.abs(outcomes(metric, rows.totals[metric.key])), rows.variant, len(keys))
+    share = np.minimum(divide(value, np.abs(cells.outcome.total).sum(axis=0)), 1)
     return [
         Outlier(metric.key, keys[at], float(value[at]), float(share[at]))
         for at in np.flatnonzero(share >= DOMINANT_SHARE)
     ]
+
+
+def _largest(sizes: Floats, variant: Ints, variants: int) -> Floats:
+    """Each variant's largest value where it stands out from those that are no variant's largest, else 0."""
+    largest = np.zeros(variants)
+    np.maximum.at(largest, variant, sizes)
+    others = np.count_nonzero(sizes) - np.count_nonzero(largest)
+    usual_square = max(float(sizes @ sizes - largest @ largest), 0) / max(int(others), 1)
+    return np.where((others >= FEWEST_TO_COMPARE) & (largest**2 > OUTSIZED**2 * usual_square), largest, 0)

@@ -22,7 +22,7 @@ from allocator.model.status import (
 )
 from allocator.results.evidence import Cohort, Evidence
 from allocator.results.numbers import intervals, plain, whole
-from allocator.results.verdict import margin_met
+from allocator.results.proof import margin_met, worse
 from allocator.stats.arrays import quietly
 from allocator.stats.best import rank
 from allocator.stats.distributions import Beta, Gamma
@@ -34,8 +34,8 @@ def metric_result(evidence: Evidence, metric: Metric, among: Evidence | None) ->
     """`among` has further pairs. Those against the control keep their own, milder correction."""
     found = comparisons(evidence, metric)
     if metric.guardrail:
-        met = margin_met(evidence, metric)
-        for at, harmed in enumerate(evidence.open(metric).worse.tolist()):
+        met = margin_met(evidence, metric) if metric.margin else None
+        for at, harmed in enumerate(worse(evidence, metric).tolist()):
             found[at].guardrail = GuardrailCheck(harmed, None if met is None else bool(met[at]))
     if among:
         found += comparisons(among, metric)[len(found) :]
@@ -47,6 +47,7 @@ def metric_result(evidence: Evidence, metric: Metric, among: Evidence | None) ->
         variants=_variants(evidence.open(metric)),
         comparisons=found,
         uncounted=evidence.standing.uncounted.get(metric.key, {}),
+        grace=evidence.grace(metric),
     )
 
 

@@ -7,13 +7,14 @@ import numpy as np
 from msgspec import structs
 
 from allocator.metrics.means import FEW_EVENTS
+from allocator.model.counts import Counts
 from allocator.model.metric import Metric
 from allocator.model.moments import Floats, divide
 from allocator.model.segments import EVERYONE
-from allocator.results.evidence import Evidence
-from allocator.results.verdict import contenders, futile, supported, within_margin
+from allocator.results import proof
+from allocator.results.evidence import Evidence, Looks
+from allocator.results.verdict import rule, served
 from allocator.stats.arrays import Bools, quietly
-from allocator.stats.sequential import Contrast
 
 GROWTH = np.append(0, np.geomspace(0.01, 1e7, 180))[:, None]  # further subjects, over those so far
 RECENT_SHARE = 0.3  # of all subjects: the latest, whose pace is taken to continue
@@ -21,38 +22,62 @@ RECENT_SHARE = 0.3  # of all subjects: the latest, whose pace is taken to contin
 
 def subjects_to_decide(evidence: Evidence) -> int | None:
     """Until a variant is significantly better, or an improvement of `mde` is ruled out for all of them."""
-    experiment, primary = evidence.experiment, evidence.open(evidence.experiment.metrics[0])
+    primary, live = evidence.open(evidence.primary), served(evidence.experiment)
     if primary.strata.conversions.sum() < FEW_EVENTS:
         return None
-    if any(futile(experiment, cohort.contrast, cohort.reading) for cohort in evidence.looks(matured=False)):
+    if proof.futile(evidence, evidence.all_rows, live):
         return 0
-    extra, contrast = _project(evidence, primary.metric)
-    reading = primary.design(primary.subjects + extra[:, None]).read(contrast)
-    better = reading.significant & (primary.metric.sign * contrast.difference > 0) & contenders(experiment)
-    return _first(extra, better.any(axis=1) | futile(experiment, contrast, reading))
+    extra, later = _project(evidence, primary.metric)
+    better, futile = proof.beats_control(evidence)(later), proof.not_worthwhile(evidence)(later)
+    return _first(extra, np.asarray(better[:, live].any(axis=1) | futile[:, live].all(axis=1)))
 
 
 def subjects_to_clear(evidence: Evidence, guardrail: Metric, variant: int) -> int | None:
-    extra, contrast = _project(evidence, guardrail)
-    return _first(extra, within_margin(evidence.open(guardrail), contrast)[:, variant - 1])
+    extra, later = _project(evidence, guardrail)
+    return _first(extra, proof.within_margin(evidence, guardrail)(later)[:, variant - 1])
+
+
+def served_weights(evidence: Evidence) -> Floats:
+    """Each variant's chance of the next subject. Under `policy.by` that depends on who has come lately."""
+    counts, weights = evidence.counts, evidence.standing.weights
+    # Rows from before `by` was set have group 0, and say nothing of the mix.
+    arrivals = counts.subjects.sum(axis=1) * (_recent(counts) & (counts.epochs.group > 0))
+    if len(weights) == 1 or not arrivals.any():
+        return np.array(weights[EVERYONE])
+    by_segment = np.array([weights.get(segment, weights[EVERYONE]) for segment in counts.segments])
+    mixed: Floats = np.bincount(counts.epochs.group, arrivals, len(by_segment)) @ by_segment / arrivals.sum()
+    return mixed
+
+
+def _recent(counts: Counts) -> Bools:
+    by_row, numbers = counts.subjects.sum(axis=1), counts.epochs.number
+    recent: Bools = numbers >= numbers[np.searchsorted(by_row.cumsum(), (1 - RECENT_SHARE) * by_row.sum())]
+    return recent
+
+
+def last_maturity(evidence: Evidence) -> float:
+    """When every subject's figures will be complete, on all the metrics that bear on the verdict."""
+    enrolled = evidence.counts.subjects.any(axis=1)
+    metrics = [metric for metric in evidence.experiment.metrics if metric.goal != "none"]
+    return max(float(evidence.matures_at(metric)[enrolled].max(initial=-np.inf)) for metric in metrics)
 
 
 @quietly
-def _project(evidence: Evidence, metric: Metric) -> tuple[Floats, Contrast]:
+def _project(evidence: Evidence, metric: Metric) -> tuple[Floats, Looks]:
     """Each number of further subjects at today's weights, with the contrast that is expected by then."""
     cohort = evidence.open(metric)
     seen, extra = cohort.contrast, cohort.subjects * GROWTH
-    weights = np.array(evidence.standing.weights[EVERYONE])
+    weights = served_weights(evidence)
     weight_a_subject = divide(weights[0] * weights[1:], weights[0] + weights[1:])
     present = seen.weight / (seen.weight + extra * weight_a_subject)
     # An early difference is partly noise, so expect later subjects to show it shrunk: as the mixture
     # has it or, where it is far larger than the mixture expects, by no more than its noise explains.
     tuned = np.maximum(
-        (evidence.experiment.analysis.mde * seen.scale) ** 2, seen.difference**2 - seen.variance
+        (evidence.experiment.analysis.target_lift * seen.scale) ** 2, seen.difference**2 - seen.variance
     )
     difference = seen.difference * (present + (1 - present) * tuned / (tuned + seen.variance))
     later = replace(seen, variant=seen.baseline + difference, variance=seen.variance * present, errors=None)
-    return extra[:, 0], later
+    return extra[:, 0], Looks(later, cohort.subjects + extra)
 
 
 def _first(extra: Floats, enough: Bools) -> int | None:
@@ -63,12 +88,11 @@ def _first(extra: Floats, enough: Bools) -> int | None:
 def seconds_to_decide(evidence: Evidence, subjects: int, metrics: list[Metric]) -> float | None:
     """The time to enrol that many more, and for their windows on these metrics to close."""
     epochs, now = evidence.counts.epochs, evidence.standing.now
-    window = max(map(evidence.experiment.window, metrics))
+    window = max(evidence.experiment.window(metric) + evidence.grace(metric) for metric in metrics)
     by_row = evidence.counts.subjects.sum(axis=1)
     if not subjects:
         return _until_matured(evidence, metrics)
-    first = epochs.number[np.searchsorted(by_row.cumsum(), (1 - RECENT_SHARE) * by_row.sum())]
-    recent = epochs.number >= first
+    recent = _recent(evidence.counts)
     elapsed = now - float(epochs.opened[recent].min())
     if evidence.standing.state != "running" or not 0 < elapsed < np.inf:
         return None
@@ -78,12 +102,11 @@ def seconds_to_decide(evidence: Evidence, subjects: int, metrics: list[Metric]) 
 def _until_matured(evidence: Evidence, metrics: list[Metric]) -> float:
     """Until enough of the subjects who are here already have matured. The latest ones may not be needed."""
     experiment, counts, standing = evidence.experiment, evidence.counts, evidence.standing
-    enrolled = counts.epochs.last_enrolment[counts.subjects.any(axis=1)]
-    closes = np.add.outer(enrolled, [experiment.window(metric) for metric in metrics])
+    closes = np.array([evidence.matures_at(metric)[counts.subjects.any(axis=1)] for metric in metrics])
     times: list[float] = np.unique(closes[closes >= standing.now]).tolist() or [standing.now]
 
     def decided(time: float) -> bool:
         then = structs.replace(standing, now=time + 1e-3)
-        return supported(Evidence(experiment, counts, then)) is not None
+        return rule(Evidence(experiment, counts, then), uneven_split=False).is_verdict
 
     return times[bisect_left(times, True, hi=len(times) - 1, key=decided)] - standing.now

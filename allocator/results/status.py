@@ -6,14 +6,15 @@ from allocator.model.counts import Counts
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment
 from allocator.model.moments import Floats, Sample, divide
-from allocator.model.segments import EVERYONE
 from allocator.model.standing import Standing
-from allocator.model.status import Allocation, BanditGain, SampleRatio, Status
+from allocator.model.status import Allocation, BanditGain, Status
+from allocator.model.tally import Subjects
 from allocator.results.decision import decision
 from allocator.results.evidence import Evidence
 from allocator.results.health import health, sample_ratio
 from allocator.results.metric import metric_result
 from allocator.results.numbers import whole
+from allocator.results.outlook import served_weights
 from allocator.results.segments import segment_results
 
 MOST_COMPARISONS = 5000
@@ -26,13 +27,17 @@ def status(
     *,
     compare_all: bool = False,
     by_segment: bool = True,
-    ratio: SampleRatio | None = None,
+    split_p: float | None = None,
+    rows: Subjects | None = None,
 ) -> Status:
-    """`ratio` replaces the sequential check of the split, for data that is looked at only once."""
+    """A finished file gives the p-value of its one look at the split, and `rows` for exact outliers."""
     evidence = Evidence(experiment, counts, standing)
     among = _every_pair(evidence) if compare_all else None
     subjects = whole(counts.subjects.sum(axis=0))
-    checks = health(experiment, counts, standing, ratio or sample_ratio(counts))
+    checks = health(experiment, counts, standing, sample_ratio(counts, split_p), rows)
+    metrics = [metric_result(evidence, metric, among) for metric in experiment.metrics]
+    for result in metrics:
+        result.trusted = not checks.sample_ratio.alarm
     return Status(
         experiment=standing.key,
         state=standing.state,
@@ -40,12 +45,13 @@ def status(
         epoch=standing.epoch,
         subjects=sum(subjects),
         winner=standing.winner,
-        variants=list(map(Allocation, experiment.variant_keys, subjects, standing.weights[EVERYONE])),
-        metrics=[metric_result(evidence, metric, among) for metric in experiment.metrics],
+        variants=list(map(Allocation, experiment.variant_keys, subjects, served_weights(evidence).tolist())),
+        metrics=metrics,
         health=checks,
         decision=decision(evidence, checks.sample_ratio),
         bandit=None if experiment.policy.type == "fixed" else _gain(evidence),
         segments=segment_results(evidence) if by_segment else [],
+        enrolment_ended_at=standing.enrolment_ended_at,
     )
 
 

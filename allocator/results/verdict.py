@@ -1,102 +1,227 @@
-"""The rules for a final decision."""
+"""The rules that decide, for servers, simulations, files and exports alike.
 
-from dataclasses import replace
+A ruling is a function of the definition, today's counts and the time. What was announced earlier never
+makes a verdict: it only chooses among variants that could each be shipped, and marks a withdrawal.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from allocator.model.counts import Counts
+from allocator.metrics import kinds
 from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
-from allocator.model.standing import Standing, Verdict
-from allocator.results.evidence import Cohort, Evidence
+from allocator.model.standing import Action
+from allocator.results import proof
+from allocator.results.evidence import Cohort, Evidence, Looks
 from allocator.results.health import sample_ratio
-from allocator.stats.arrays import Bools, Floats, Ints, quietly
+from allocator.stats.arrays import Bools
 from allocator.stats.best import rank
-from allocator.stats.sequential import Contrast, Reading
 
-OUTCLASSED = 0.01  # a winner with less chance than this of being the best one waits for those that are
+# The one-sided level at which a variant is clearly behind another. At alpha, two equally good
+# variants would often take the verdict from each other.
+OUTCLASSED = 0.01
+
+Reason = Literal[
+    "sample_ratio",
+    "guardrail_harm",
+    "trade_off",
+    "margin_undefined",
+    "withdrawn",
+    "proven",
+    "worse",
+    "no_improvement",
+    "windows_open",
+    "margin_open",
+    "possible_trade_off",
+    "outclassed",
+    "faded",
+    "retired",
+    "too_early",
+    "no_subjects",
+]
+
+ACTIONS: dict[Reason, Action] = {
+    "sample_ratio": "investigate",
+    "guardrail_harm": "investigate",
+    "trade_off": "investigate",
+    "margin_undefined": "investigate",
+    "withdrawn": "investigate",
+    "proven": "ship",
+    "worse": "keep_control",
+    "no_improvement": "keep_control",
+    "windows_open": "leading",
+    "margin_open": "leading",
+    "possible_trade_off": "leading",
+    "outclassed": "wait",
+    "faded": "wait",
+    "retired": "wait",
+    "too_early": "wait",
+    "no_subjects": "wait",
+}
 
 
-def verdict(experiment: Experiment, counts: Counts, standing: Standing) -> Verdict | None:
-    """A `ship` or `keep_control` that the data support now. None under an alarm or a harmed guardrail."""
-    evidence = Evidence(experiment, counts, standing)
-    reached = supported(evidence)
-    if reached is None or sample_ratio(counts).alarm or harms(evidence):
-        return None
-    return reached
+class Ruling(NamedTuple):
+    """The rule that decided, and what it found. Variants are positions, and the control is 0."""
+
+    reason: Reason
+    variant: int | None = None
+    metric: Metric | None = None
+    rival: int | None = None
+
+    @property
+    def action(self) -> Action:
+        return ACTIONS[self.reason]
+
+    @property
+    def is_verdict(self) -> bool:
+        return self.action in ("ship", "keep_control")
 
 
-def supported(evidence: Evidence) -> Verdict | None:
-    """The verdict of the matured cohorts, before any alarm is heard."""
-    experiment, now = evidence.experiment, evidence.standing.now
-    for primary in evidence.looks(matured=True):
-        if ahead := winners(primary):
-            for variant, chance in ahead.items():
-                if chance >= OUTCLASSED and not open_margins(evidence, variant):
-                    return Verdict("ship", experiment.variants[variant].key, now)
-            return None
-        if futile(experiment, primary.contrast, primary.reading):
-            return Verdict("keep_control", experiment.variants[0].key, now)
-    return None
+def rule(evidence: Evidence, uneven_split: bool | None = None) -> Ruling:
+    """`uneven_split` replaces the sequential check of the split, for a caller that has made its own."""
+    if sample_ratio(evidence.counts).alarm if uneven_split is None else uneven_split:
+        return Ruling("sample_ratio")
+    if harmed := harms(evidence):
+        return harmed[0]
+    found = _verdict(evidence) or _progress(evidence)
+    if found.action in ("wait", "leading") and (announced := last_announced(evidence)) is not None:
+        return Ruling("withdrawn", announced)
+    return found
 
 
-def winners(cohort: Cohort) -> dict[int, float]:
-    """The contenders that beat the control, with their chances of being the best, highest first."""
-    ahead: Ints = cohort.variant[cohort.better & contenders(cohort.experiment)]
-    if len(ahead) < 2:
-        return dict.fromkeys(ahead.tolist(), 1.0)
-    chance = rank(cohort.posterior[ahead], cohort.metric.sign).probability_best
-    return {int(ahead[at]): float(chance[at]) for at in np.argsort(-chance, kind="stable")}
+def last_announced(evidence: Evidence) -> int | None:
+    announced = evidence.standing.announced
+    return evidence.experiment.variant_keys.index(announced[-1].variant) if announced else None
 
 
-def contenders(experiment: Experiment) -> Bools:
+def served(experiment: Experiment) -> Bools:
     """The variants after the control, less any that a weight of 0 has retired."""
     return np.array([variant.weight > 0 for variant in experiment.variants[1:]])
 
 
-def futile(experiment: Experiment, contrast: Contrast, reading: Reading) -> Bools:
-    """Whether a worthwhile improvement is ruled out for every contender. Pairs lie along the last axis."""
-    lift, tried = worthwhile(experiment, contrast.baseline), contenders(experiment)
-    ruled_out = reading.rules_out(experiment.metrics[0].sign, lift, contrast.baseline)
-    return np.asarray(ruled_out[..., tried].all(axis=-1) & tried.any())
+def harms(evidence: Evidence) -> list[Ruling]:
+    """Each guardrail that a variant harms while it is still served."""
+    return [
+        Ruling("guardrail_harm", variant, metric)
+        for metric in evidence.experiment.metrics
+        if metric.guardrail
+        for variant in _positions(proof.worse(evidence, metric) & served(evidence.experiment))
+    ]
 
 
-@quietly
-def worthwhile(experiment: Experiment, baseline: Floats) -> Floats:
-    """The size of the lift that `mde` stands for.
-
-    Above 50% it is relative to those who do not convert: 95% can never rise by a tenth, yet 97% matters.
-    """
-    room = np.fmin((1 - baseline) / baseline, 1) if experiment.metrics[0].type == "conversion" else 1
-    return experiment.analysis.mde * room * np.ones_like(baseline)
-
-
-def harms(evidence: Evidence) -> list[tuple[Metric, int]]:
-    """Each guardrail and variant with significant harm, windows closed or not.
-
-    Retiring the variant ends the matter, as long as another is left to decide on.
-    """
-    cohorts = [evidence.open(metric) for metric in evidence.experiment.metrics if metric.guardrail]
-    tried = contenders(evidence.experiment)
-    heard = tried | ~tried.any()
-    return [(cohort.metric, int(at)) for cohort in cohorts for at in cohort.variant[cohort.worse & heard]]
-
-
-def margin_met(evidence: Evidence, metric: Metric) -> Bools | None:
-    """On matured cohorts, because harm such as a refund comes late."""
-    if not metric.margin:
+def _verdict(evidence: Evidence) -> Ruling | None:
+    """What the matured cohorts show: a verdict, or what keeps the best proven variant from being one."""
+    rows, live = evidence.matured_rows(evidence.primary), served(evidence.experiment)
+    if not rows.any():
         return None
-    cohort = evidence.matured(metric)
-    return within_margin(cohort, cohort.contrast)
+    proven = _likeliest_first(evidence.matured(evidence.primary), proof.better(evidence, rows) & live)
+    objections = []
+    # Of variants that could each be shipped, the announced one stays, so that near-equals do not take turns.
+    for variant in sorted(proven, key=lambda one: one != last_announced(evidence)):
+        if not (objection := objection_to(evidence, variant)):
+            return Ruling("proven", variant)
+        objections.append(objection)
+    if proven:
+        return next((one for one in objections if one.action != "wait"), None)
+    # Retiring the variants that lost must not take back the verdict against them.
+    judged = live if live.any() else ~live
+    if proof.futile(evidence, rows, judged):
+        all_worse = proof.worse(evidence, evidence.primary)[judged].all()
+        return Ruling("worse" if all_worse else "no_improvement", 0)
+    return None
 
 
-def within_margin(cohort: Cohort, contrast: Contrast) -> Bools:
-    """By a test tuned to the margin, where the guardrail's own is tuned to gross harm."""
-    margin = cohort.metric.margin or 0
-    reading = replace(cohort.design(cohort.subjects), mde=margin).read(contrast)
-    return reading.rules_out(-cohort.metric.sign, margin, contrast.baseline)
+def objection_to(evidence: Evidence, variant: int) -> Ruling | None:
+    """What keeps a proven variant from being shipped."""
+    for rows in (evidence.matured_rows(evidence.primary), evidence.all_rows):
+        if not proof.plainly_ahead(evidence, rows)[variant - 1]:
+            return Ruling("faded", variant)
+        if rival := _clearly_ahead_of(evidence, rows, variant):
+            return Ruling("outclassed", variant, rival=rival)
+    return side_effect(evidence, variant) or _possible_trade_off(evidence, variant)
+
+
+def side_effect(evidence: Evidence, variant: int) -> Ruling | None:
+    """What the other metrics hold against a variant, short of harm to a guardrail."""
+    for metric in proof.secondaries(evidence.experiment):
+        if proof.worse(evidence, metric)[variant - 1]:
+            return Ruling("trade_off", variant, metric)
+    margins = open_margins(evidence, variant)
+    for metric in margins:
+        if (
+            proof.eventless(evidence, metric)[0]
+            and evidence.open(metric).strata.conversions[:, variant].any()
+        ):
+            return Ruling("margin_undefined", variant, metric)
+    return Ruling("margin_open", variant, margins[0]) if margins else None
 
 
 def open_margins(evidence: Evidence, variant: int) -> list[Metric]:
-    checks = ((metric, margin_met(evidence, metric)) for metric in evidence.experiment.metrics)
-    return [metric for metric, met in checks if met is not None and not met[variant - 1]]
+    guardrails = [metric for metric in evidence.experiment.metrics if metric.margin]
+    return [metric for metric in guardrails if not proof.margin_met(evidence, metric)[variant - 1]]
+
+
+def _clearly_ahead_of(evidence: Evidence, rows: Bools, variant: int) -> int | None:
+    rivals = np.setdiff1d(_positions(served(evidence.experiment)), variant).astype(np.intp)
+    if not len(rivals):
+        return None
+    metric = evidence.primary
+    contrast = kinds.contrast(metric, evidence.cohort(metric, rows).strata, 0 * rivals + variant, rivals)
+    leads = np.nan_to_num(proof.lead(metric, contrast))
+    return int(rivals[leads.argmax()]) if leads.max() > proof.plain_bound(OUTCLASSED) else None
+
+
+def _possible_trade_off(evidence: Evidence, variant: int) -> Ruling | None:
+    """A gain is often proven before a loss on a noisier metric is, and a stop then would hide the loss.
+
+    So the proof must come at a look at which no other metric is worse by a plain two-sided test.
+    """
+    experiment, rows = evidence.experiment, evidence.matured_rows(evidence.primary)
+    watched = [metric for metric in experiment.metrics[1:] if metric.goal != "none" and not metric.margin]
+    if not watched:
+        return None
+    bound = -proof.plain_bound(experiment.analysis.alpha / 2 / len(watched))
+
+    def clean_proof(primary: Cohort | Looks, others: Sequence[Cohort | Looks]) -> Bools:
+        behind = [
+            proof.lead(metric, one.contrast) < bound for metric, one in zip(watched, others, strict=True)
+        ]
+        clean: Bools = proof.beats_control(evidence)(primary) & ~np.any(behind, axis=0)
+        return clean
+
+    today = [evidence.cohort(metric, rows) for metric in watched]
+    if clean_proof(evidence.matured(evidence.primary), today)[variant - 1]:
+        return None
+    replayed = [evidence.looks(metric, rows, variant) for metric in watched]
+    if clean_proof(evidence.looks(evidence.primary, rows, variant), replayed).any():
+        return None
+    worst = min(today, key=lambda one: np.nan_to_num(proof.lead(one.metric, one.contrast))[variant - 1])
+    return Ruling("possible_trade_off", variant, worst.metric)
+
+
+def _progress(evidence: Evidence) -> Ruling:
+    """Without a verdict: whether a variant leads among all subjects, windows closed or not."""
+    primary, live = evidence.open(evidence.primary), served(evidence.experiment)
+    if ahead := _likeliest_first(primary, proof.better(evidence, evidence.all_rows) & live):
+        effect = side_effect(evidence, ahead[0])
+        if effect and effect.reason == "trade_off":
+            return effect._replace(reason="possible_trade_off")
+        return effect if effect and effect.action == "leading" else Ruling("windows_open", ahead[0])
+    if not primary.subjects:
+        return Ruling("no_subjects")
+    return Ruling("too_early" if live.any() else "retired")
+
+
+def _positions(chosen: Bools) -> list[int]:
+    positions: list[int] = (np.flatnonzero(chosen) + 1).tolist()
+    return positions
+
+
+def _likeliest_first(cohort: Cohort, chosen: Bools) -> list[int]:
+    variants = _positions(chosen)
+    if len(variants) < 2:
+        return variants
+    chance = rank(cohort.posterior[variants], cohort.metric.sign).probability_best
+    return [variants[at] for at in np.argsort(-chance, kind="stable")]

@@ -13,14 +13,15 @@ from typing import BinaryIO, NamedTuple
 from msgspec import json, structs
 
 from allocator.model.errors import Conflict, Invalid, NotFound
+from allocator.model.formats import FORMAT, too_new
 from allocator.model.run import Run
 from allocator.service.catalog import Catalog
 from allocator.service.startup import check_redis
 from allocator.store import backup_file, dumping
 from allocator.store.backup_file import Definition, End, Frame, Rows
-from allocator.store.keys import FORMAT
 from allocator.store.layout import Layout
 from allocator.store.loading import Loader
+from allocator.store.runs import decode_run
 from allocator.store.store import Store
 
 
@@ -40,7 +41,7 @@ def contents_of(file: BinaryIO) -> Contents:
             end = frame
         elif frame.kind == "records":
             records[frame.run] += len(frame.rows)
-    runs = [json.decode(definition.run, type=Run) for definition in found]
+    runs = [decode_run(definition.run) for definition in found]
     definitions = {run.id: (run, definition) for run, definition in zip(runs, found, strict=True)}
     subjects = sum(records[run.id] for run, definition in definitions.values() if definition.has_subjects)
     return Contents(definitions, subjects, end)
@@ -106,7 +107,7 @@ async def restore(store: Store, file: BinaryIO, contents: Contents, *, replace: 
         check_redis(node, allow_volatile=True)
     before = await dumping.read_state(store.redis)
     if int(before.get("format", FORMAT)) > FORMAT:
-        raise Invalid(f"the store has format {before['format']}, and this release writes {FORMAT}")
+        raise Invalid(too_new("the store", int(before["format"])))
 
     loader, layouts = Loader(store), {}
     await loader.begin(contents.end.state, replace=replace)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from allocator.model.errors import NotFound, Unavailable
 from allocator.model.subjects import draws, threshold
 from allocator.service.live import Live
-from allocator.store.keys import FORMAT, STATE
+from allocator.store.keys import STATE
 from allocator.store.runs import PAGE, Installation
 from allocator.store.store import Store
 
@@ -96,10 +96,6 @@ class Catalog:
             if installation is None:
                 await self.store.shards.fence(await self.store.runs.install())
                 continue
-            if installation.format > FORMAT:
-                raise Unavailable(
-                    f"the data has format {installation.format}, and this release reads {FORMAT}"
-                )
             if installation.restoring:
                 raise Unavailable("a restore is under way, or was cut short and must be run again")
             same = (installation.salt, redis.lineage(STATE)) == (salt, lineage)

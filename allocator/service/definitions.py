@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from allocator.model import layers
 from allocator.model.errors import Conflict, Invalid, Outdated
 from allocator.model.experiment import Experiment
-from allocator.model.revisions import changed_fields, describe, frozen_change
+from allocator.model.formats import FORMAT
+from allocator.model.revisions import change_to_results, changed_fields, describe, frozen_change
 from allocator.model.run import Epoch, Run, Span
 from allocator.model.segments import EVERYONE
 from allocator.service import jobs
@@ -78,6 +79,7 @@ class Definitions:
             raise Conflict(f"there are {MOST_EXPERIMENTS:,} experiments already: archive or delete some")
         now = self._catalog.now()
         return Run(
+            format=FORMAT,
             key=key,
             id=await self._catalog.store.runs.new_id(),
             salt=secrets.token_hex(8),
@@ -106,6 +108,17 @@ class Definitions:
 
         traffic = run.traffic if document.traffic is None else document.traffic
         new = replace(run, experiment=_bare(document), traffic=traffic, layer_spans=spans)
+        if run.state == "archived" and (change := change_to_results(run.experiment, new.experiment)):
+            raise Conflict(f"{change} cannot change once an experiment is archived: its results are final")
+        if run.state == "archived":
+            # The same test may be written with or without the default `mde`, and the two give up differently.
+            new = replace(new, experiment=replace(new.experiment, analysis=run.experiment.analysis))
+        if old.stopped and len(new.experiment.metrics) > len(run.experiment.metrics):
+            raise Conflict(
+                "`metrics` cannot be appended once an experiment is stopped: they would cover nobody"
+            )
+        if now < new.ends_at and not old.stopped:
+            new = replace(new, enrolment_ended_at=None)
         frozen = frozen_change(run.experiment, new.experiment)
         if buckets_for(document.expected_subjects) > run.buckets:
             frozen = frozen or "`expected_subjects` cannot grow"
@@ -117,6 +130,7 @@ class Definitions:
                 buckets=buckets_for(document.expected_subjects),
                 first_epoch=run.epoch.number + 1,
                 since={},
+                announced=[],
                 segment_values={},
                 sealed_at=None,
             ).next_epoch({EVERYONE: document.starting_weights()}, now)

@@ -47,7 +47,7 @@ class Live:
         experiment = run.experiment
         self.run, self.serial = run, serial
         self.stopped = run.stopped_at is not None
-        self.enrolling = run.state == "running" and run.sealed_at is None
+        self.enrolling = run.state == "running" and run.sealed_at is None and not run.enrolment_ended_at
         self.server_only = experiment.server_only
         self.screened = bool(experiment.targeting or experiment.layer)
         self.segments = experiment.declared_segments

@@ -8,10 +8,12 @@ from allocator.model.run import Epoch, Run
 from allocator.model.segments import segment_metrics
 from allocator.model.standing import Standing
 from allocator.model.status import Status
+from allocator.results.evidence import Evidence
 from allocator.results.status import status
 from allocator.service.catalog import Catalog
 from allocator.service.copies import Copies
 from allocator.store.counts import from_counters, uncounted
+from allocator.store.delays import learned_grace
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,10 @@ class Snapshot:
     epochs: list[Epoch]
     counts: Counts
     standing: Standing
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(self.run.experiment, self.counts, self.standing)
 
     def status(self, *, compare_all: bool = False, by_segment: bool = True) -> Status:
         return status(
@@ -68,13 +74,15 @@ class Reader:
         self._copies.make_room()
         standing = Standing(
             key=key,
-            now=now,
+            now=run.archived_at or now,  # no event can come after that, so time stands still
             weights=run.weights(),
             state=run.state,
             epoch=run.epoch.number,
+            enrolment_ended_at=run.enrolment_ended_at,
             stopped_at=run.stopped_at,
             winner=run.winner,
-            verdict=run.verdict,
+            announced=run.announced,
+            delays=learned_grace(run, counts, *tallies),
             uncounted=uncounted(run, *tallies),
             split_links=await self.store.runs.split_links(run.id) if self.catalog.installation.linked else 0,
         )

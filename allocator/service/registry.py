@@ -12,6 +12,7 @@ from allocator.model.run import Run
 from allocator.model.segments import SegmentValue
 from allocator.service.catalog import Catalog
 from allocator.service.live import Live
+from allocator.service.webhooks import announcement
 from allocator.store.layout import CELLS
 
 SWEEP_SECONDS = 1.0  # what a request frees itself; the monitor does the rest
@@ -35,6 +36,18 @@ def stopped(run: Run, winner: str | None, now: float) -> Run:
     if run.stopped_at is not None:
         return replace(run, winner=winner)
     return replace(run, state="stopped", winner=winner, stopped_at=now, layer_spans=[], sealed_at=None)
+
+
+def archived(run: Run, now: float) -> Run:
+    if run.stopped_at is None:
+        raise Conflict(f"{run.key!r} is {run.state}: stop it before archiving")
+    return run if run.state == "archived" else replace(run, state="archived", archived_at=now)
+
+
+def stop_message(run: Run, stopped_by: str, now: float) -> dict[str, str]:
+    summary = f"{stop_text(run.winner)}."
+    data = {"winner": run.winner, "stopped_by": stopped_by, "summary": summary}
+    return announcement(run, f"stopped {run.revision}", "experiment.stopped", now, **data)
 
 
 def stop_text(winner: str | None) -> str:
@@ -115,7 +128,9 @@ class Registry:
                 await self.confirm()
                 return new
             new = replace(new, revision=new.revision + 1)
-            if await self.write(old, new, text):
+            stops = (new.stopped_at, new.winner) != (old.run.stopped_at, old.run.winner)
+            messages = stop_message(new, "operator", self._catalog.now()) if stops else None
+            if await self.write(old, new, text, messages=messages):
                 return new
 
     async def pause(self, key: str) -> Run:
@@ -128,11 +143,6 @@ class Registry:
         return await self._change(key, lambda run, now: stopped(run, winner, now), stop_text(winner))
 
     async def archive(self, key: str) -> Run:
-        def archived(run: Run, _: float) -> Run:
-            if run.stopped_at is None:
-                raise Conflict(f"{key!r} is {run.state}: stop it before archiving")
-            return replace(run, state="archived")
-
         run = await self._change(key, archived, "Archived")
         await self.sweep(SWEEP_SECONDS, run.id)
         return run

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from math import inf
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -9,24 +10,34 @@ from allocator.model.fields import seconds
 from allocator.model.listing import Outlook
 from allocator.model.run import Run
 from allocator.model.standing import Verdict
-from allocator.model.status import Status
+from allocator.model.status import Decision, Status
 from allocator.policies.epochs import epoch_due
 from allocator.policies.weights import likeliest_best, next_weights
-from allocator.results.evidence import Evidence
-from allocator.results.verdict import open_margins
+from allocator.results.outlook import last_maturity
+from allocator.results.verdict import side_effect
 from allocator.service.reader import Snapshot
-from allocator.service.registry import stop_text, stopped
+from allocator.service.registry import archived, stop_message, stop_text, stopped
 from allocator.service.webhooks import announcement
 
 SEAL_SECONDS = 10  # after this, whoever sealed a run is taken to have died
 NOTABLE_SHIFT = 0.05
+VERDICTS = ("ship", "keep_control")
 
 
 @dataclass
 class Review:
+    """The run as it should be, with the lines for its log and the webhooks to send."""
+
     run: Run
+    now: float
+    decision: Decision
     notes: list[str] = field(default_factory=list)
     messages: dict[str, str] = field(default_factory=dict)
+
+    def announce(self, note: str, kind: str, cause: str, **data: Any) -> None:
+        said = {name: getattr(self.decision, name) for name in ("action", "variant", "reason", "summary")}
+        self.notes.append(note)
+        self.messages |= announcement(self.run, cause, kind, self.now, **said, **data)
 
 
 def reweighted(snapshot: Snapshot) -> Run | None:
@@ -60,12 +71,85 @@ def outlook_of(status: Status) -> Outlook:
     known = any(variant.conversions for variant in primary) and best.probability_best
     decision = status.decision
     leader = decision.variant if decision.action in ("ship", "leading") else best.key if known else None
-    return Outlook(leader, "investigate" if decision.doubted else decision.action, tuple(alarms))
+    if decision.reason in ("trade_off", "margin_undefined"):
+        alarms.append(decision.reason)
+    return Outlook(leader, decision.action, tuple(alarms))
 
 
-def _ends_at(run: Run) -> float:
-    after = run.experiment.ends_after
-    return run.started_at + seconds(after) if after and run.started_at and run.stopped_at is None else inf
+def review(snapshot: Snapshot, status: Status) -> Review:
+    result = Review(snapshot.run, snapshot.standing.now, status.decision)
+    if result.now > (result.run.sealed_at or inf) + SEAL_SECONDS:
+        result.run = replace(result.run, sealed_at=None)
+    for alarm in outlook_of(status).alarms:
+        if alarm not in result.run.alarms:
+            result.run = replace(result.run, alarms=[*result.run.alarms, alarm])
+            result.announce(f"Alarm ({alarm})", "experiment.alarm", alarm, alarm=alarm)
+    _withdraw_verdict(result)
+    _announce_verdict(result)
+    if result.run.stopped_at is None:
+        _end(result, snapshot)
+    elif result.now >= _archives_at(result.run):
+        result.run = replace(archived(result.run, result.now), revision=result.run.revision + 1)
+        result.notes.append("Archived")
+    return result
+
+
+def _withdraw_verdict(result: Review) -> None:
+    verdict, decision = result.run.verdict_in_force, result.decision
+    if verdict and (verdict.action, verdict.variant) != (decision.action, decision.variant):
+        announced = [*result.run.announced[:-1], replace(verdict, withdrawn_at=result.now)]
+        result.run = replace(result.run, announced=announced)
+        # A verdict that takes this one's place gets a note of its own.
+        replaced = f"Withdrawn: the verdict for {verdict.variant}"
+        result.announce(
+            replaced if decision.action in VERDICTS else decision.summary.removesuffix("."),
+            "experiment.decision_withdrawn",
+            f"withdrawn {result.now}",
+            withdrawn={"action": verdict.action, "variant": verdict.variant},
+        )
+
+
+def _announce_verdict(result: Review) -> None:
+    run, decision = result.run, result.decision
+    if decision.action not in VERDICTS or not decision.variant or run.verdict_in_force:
+        return
+    others = [one for one in run.announced if one.variant != decision.variant]
+    run = replace(run, announced=[*others, Verdict(decision.action, decision.variant, result.now)])
+    # The proof may rest on the open epoch, which the next subject would make immature again.
+    result.run = run.next_epoch(run.weights(), result.now) if run.state == "running" else run
+    result.announce(decision.summary.removesuffix("."), "experiment.decision", f"decision {result.now}")
+
+
+def _end(result: Review, snapshot: Snapshot) -> None:
+    """`auto_stop` and `ends_after`. A fixed split first stops enrolling, and lets its windows close."""
+    run, now, decision = result.run, result.now, result.decision
+    shipped = decision.variant if decision.action == "ship" else None
+    if run.experiment.auto_stop and decision.action in VERDICTS:
+        _stop(result, shipped, "auto_stop")
+    elif now < run.ends_at:
+        return
+    elif run.experiment.policy.type != "fixed":
+        _stop(result, shipped or _safe_leader(snapshot, decision), "ends_after")
+    elif run.enrolment_ended_at is None:
+        result.run = replace(run, enrolment_ended_at=now)
+        result.notes.append("Enrolment ended. It stops once every window has closed")
+    elif now > last_maturity(snapshot.evidence):
+        _stop(result, shipped, "ends_after")
+
+
+def _stop(result: Review, winner: str | None, stopped_by: str) -> None:
+    result.run = replace(stopped(result.run, winner, result.now), revision=result.run.revision + 1)
+    result.notes.append(stop_text(winner))
+    result.messages |= stop_message(result.run, stopped_by, result.now)
+
+
+def _safe_leader(snapshot: Snapshot, decision: Decision) -> str | None:
+    """What a bandit serves when it ends without a variant to ship."""
+    if decision.action == "investigate":
+        return None
+    experiment, evidence = snapshot.run.experiment, snapshot.evidence
+    safe = [at for at in range(len(experiment.variants)) if at == 0 or not side_effect(evidence, at)]
+    return likeliest_best(experiment, snapshot.counts, snapshot.standing.now, safe)
 
 
 def _archives_at(run: Run) -> float:
@@ -73,57 +157,13 @@ def _archives_at(run: Run) -> float:
     return run.stopped_at + seconds(after) if after and run.stopped_at and run.state == "stopped" else inf
 
 
-def _winner(snapshot: Snapshot, status: Status) -> str | None:
-    """What is served after a stop that nobody asked for. A bandit serves its leader, if that is safe."""
-    experiment, decision = snapshot.run.experiment, status.decision
-    if decision.doubted or decision.action == "investigate":
-        return None
-    if decision.action == "ship":
-        return decision.variant
-    if experiment.policy.type == "fixed":
-        return None
-    evidence = Evidence(experiment, snapshot.counts, snapshot.standing)
-    safe = [at for at in range(len(experiment.variants)) if at == 0 or not open_margins(evidence, at)]
-    return likeliest_best(experiment, snapshot.counts, snapshot.standing.now, safe)
-
-
-def review(snapshot: Snapshot, status: Status) -> Review:
-    run, now = snapshot.run, snapshot.standing.now
-    result, decision, outlook = Review(run), status.decision, outlook_of(status)
-    final = decision.action in ("ship", "keep_control")
-    said = {"action": decision.action, "variant": decision.variant, "summary": decision.summary}
-
-    if run.sealed_at is not None and now > run.sealed_at + SEAL_SECONDS:
-        run = replace(run, sealed_at=None)
-    for alarm in outlook.alarms:
-        if alarm not in run.alarms:
-            run = replace(run, alarms=[*run.alarms, alarm])
-            result.notes.append(f"Alarm ({alarm})")
-            result.messages |= announcement(run, alarm, "experiment.alarm", now, alarm=alarm, **said)
-    if final and run.verdict is None:
-        run = replace(run, verdict=Verdict(decision.action, decision.variant, now))
-        result.notes.append(decision.summary.removesuffix("."))
-        result.messages |= announcement(run, "decision", "experiment.decision", now, **said)
-
-    decided = final and run.experiment.auto_stop and not decision.doubted
-    if run.stopped_at is None and (decided or now >= _ends_at(run)):
-        winner = None if decided and decision.action == "keep_control" else _winner(snapshot, status)
-        run = replace(stopped(run, winner, now), revision=run.revision + 1)
-        result.notes.append(stop_text(winner))
-    elif now >= _archives_at(run):
-        run = replace(run, state="archived", revision=run.revision + 1)
-        result.notes.append("Archived")
-    result.run = run
-    return result
-
-
 def next_review(snapshot: Snapshot) -> float:
     """When the mere passing of time may change something: a cohort matures, or a deadline comes."""
     run, now = snapshot.run, snapshot.standing.now
-    times = [_ends_at(run), _archives_at(run), (run.sealed_at or inf) + SEAL_SECONDS]
+    if run.state == "archived":
+        return inf
+    times = [snapshot.evidence.next_maturity(), _archives_at(run), (run.sealed_at or inf) + SEAL_SECONDS]
     if run.stopped_at is None:
         times.append(now + min(60, seconds(run.experiment.policy.half_life or "P1D") / 4))
-        for metric in run.experiment.metrics:
-            closes = snapshot.counts.epochs.last_enrolment + run.experiment.window(metric)
-            times.append(closes[closes >= now].min(initial=inf))
+        times.append(inf if run.enrolment_ended_at else run.ends_at)
     return min(times)

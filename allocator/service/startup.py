@@ -5,12 +5,12 @@ import logging
 from contextlib import suppress
 
 from allocator.model.errors import Invalid, Unavailable
+from allocator.model.formats import FORMAT, too_new
 from allocator.model.messages import Tokens
 from allocator.model.settings import Settings
 from allocator.service.catalog import Catalog
 from allocator.store.connection import in_full
 from allocator.store.durability import Durability
-from allocator.store.keys import FORMAT
 from allocator.store.runs import Installation
 from allocator.store.store import Store
 
@@ -74,8 +74,10 @@ async def _check(store: Store, settings: Settings) -> None:
         )
     stored = await store.runs.format() or FORMAT
     if stored > FORMAT:
-        raise Invalid(
-            f"the stored data has format {stored}, and this release reads {FORMAT}: upgrade Allocator"
-        )
+        raise Invalid(too_new("the stored data", stored))
     if forbidden := await store.runs.forbidden_commands():
         raise Invalid(f"the Redis user may not run {', '.join(forbidden)}: allow them in its ACL")
+    if stored < FORMAT:
+        # This one write is the whole migration. It makes older servers stop, and the rest is read as it is.
+        await store.runs.set_state(format=FORMAT)
+        log.info("The stored data now has format %d, which earlier releases cannot open", FORMAT)

@@ -8,7 +8,7 @@ from msgspec import json
 from allocator.model.history import Focus, choose
 
 if TYPE_CHECKING:
-    from allocator.service.reader import Reader, Snapshot
+    from allocator.service.reader import Reader
 
 
 class Update(NamedTuple):
@@ -17,26 +17,15 @@ class Update(NamedTuple):
 
 
 async def history_json(reader: "Reader", key: str, focus: Focus) -> bytes:
-    from allocator.results.evidence import Evidence
     from allocator.results.history import history
 
     snapshot = await reader.snapshot(key)
-    experiment = snapshot.run.experiment
-    evidence = Evidence(experiment, snapshot.counts, snapshot.standing)
-    return json.encode(history(evidence, choose(experiment, focus)))
-
-
-def _next_maturity(snapshot: "Snapshot") -> float:
-    if snapshot.run.stopped_at is not None:
-        return inf
-    experiment, enrolled = snapshot.run.experiment, snapshot.counts.epochs.last_enrolment
-    closes = [enrolled + experiment.window(metric) for metric in experiment.metrics]
-    return min(float(times[times >= snapshot.standing.now].min(initial=inf)) for times in closes)
+    return json.encode(history(snapshot.evidence, choose(snapshot.run.experiment, focus)))
 
 
 async def status_update(reader: "Reader", key: str, metric: str | None = None) -> Update:
     snapshot = await reader.snapshot(key, by_segment=True, metric=metric)
-    return Update(json.encode(snapshot.status()), _next_maturity(snapshot))
+    return Update(json.encode(snapshot.status()), snapshot.evidence.next_maturity())
 
 
 async def charts_update(reader: "Reader", key: str, focus: Focus) -> Update:
@@ -49,9 +38,9 @@ async def charts_update(reader: "Reader", key: str, focus: Focus) -> Update:
         run.experiment, snapshot.counts, snapshot.standing, focus.metric, focus.baseline, focus.variant
     )
     # It changes with whatever adds a line to the log, so that a page knows when to read that again.
-    revision = f"{run.id}-{run.revision}-{len(run.alarms)}-{run.verdict is not None:d}"
+    revision = f"{run.id} {run.revision} {len(run.alarms)} {run.announced[-1:]} {run.enrolment_ended_at}"
     chosen = choose(run.experiment, focus)
     # The status has the pairs against the control already.
     pair = comparison(run.experiment, snapshot.counts, snapshot.standing, chosen) if chosen.baseline else None
     document = json.encode({"revision": revision, "charts": drawn, "pair": pair})
-    return Update(document, _next_maturity(snapshot) if pair else inf)
+    return Update(document, snapshot.evidence.next_maturity() if pair else inf)

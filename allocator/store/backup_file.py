@@ -16,7 +16,7 @@ from typing import BinaryIO, Literal
 from msgspec import DecodeError, Struct, msgpack
 
 from allocator.model.errors import Conflict, Invalid
-from allocator.store.keys import FORMAT
+from allocator.model.formats import FORMAT, too_new
 
 OPENING = re.compile(rb"allocator backup (\d{1,9})\n")
 LARGEST_FRAME = 2**28
@@ -92,9 +92,7 @@ def frames(file: BinaryIO) -> Iterator[Frame]:
     if written_as is None:
         raise Invalid(f"{file.name} is not a backup made by `allocator backup`")
     if written_as > FORMAT:
-        raise Invalid(
-            f"{file.name} has format {written_as}, and this release reads {FORMAT}: upgrade Allocator"
-        )
+        raise Invalid(too_new(file.name, written_as))
     damaged = Invalid(f"{file.name} is cut short or damaged")
     try:
         with gzip.GzipFile(fileobj=file, mode="rb") as stream:

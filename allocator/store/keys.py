@@ -2,7 +2,6 @@
 
 from struct import Struct
 
-FORMAT = 1
 PREFIX = "al:"
 
 # Each tag's slot lies in the middle of its sixteenth of the slots, so that shards spread evenly over nodes.

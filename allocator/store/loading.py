@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec import json, msgpack
 
 from allocator.model.errors import Conflict
+from allocator.model.formats import FORMAT
 from allocator.model.run import Run
 from allocator.store import keys
 from allocator.store.backup_file import Rows
@@ -13,6 +14,7 @@ from allocator.store.connection import Argument
 from allocator.store.dumping import scan
 from allocator.store.keys import RunKeys
 from allocator.store.layout import Layout
+from allocator.store.runs import decode_run
 from allocator.store.scripts import Script
 from allocator.store.store import Store
 
@@ -49,7 +51,7 @@ class Loader:
 
     async def _empty(self) -> None:
         async for flat in scan(self._redis, "HSCAN", keys.RUNS):
-            for run in (json.decode(stored, type=Run) for stored in flat[1::2]):
+            for run in map(decode_run, flat[1::2]):
                 own = RunKeys(run.id)
                 await self._write("UNLINK", own.epochs, own.log, own.split_links)
                 await self._write("HSET", keys.GARBAGE, f"{run.id}:all", run.buckets)
@@ -102,7 +104,7 @@ class Loader:
             raise Conflict("Redis lost data during the restore: run it again")
 
     async def end(self, state: dict[str, str]) -> None:
-        flat = [part for pair in state.items() for part in pair]
+        flat = [part for pair in (state | {"format": str(FORMAT)}).items() for part in pair]
         version = await self._redis.run(END, [keys.STATE], self._name, *flat)
         if version is None:
             raise Conflict(OVERTAKEN)

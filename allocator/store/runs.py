@@ -8,6 +8,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct, json, msgpack
 
+from allocator.model.errors import Unavailable
+from allocator.model.formats import FORMAT, convert_stored, too_new
 from allocator.model.listing import Change, Outlook
 from allocator.model.run import Epoch, Run
 from allocator.store import keys
@@ -60,6 +62,10 @@ class Write(Struct, omit_defaults=True):
     fence: bool = False
 
 
+def decode_run(stored: bytes) -> Run:
+    return convert_stored(json.decode(stored), Run, "an experiment")
+
+
 class Runs:
     def __init__(self, redis: Connection, clock: Clock) -> None:
         self._redis, self._clock = redis, clock
@@ -67,7 +73,7 @@ class Runs:
     async def install(self) -> int:
         """Fill in whatever of the installation's state is missing. Returns the version."""
         state = {
-            "format": str(keys.FORMAT),
+            "format": str(FORMAT),
             "salt": secrets.token_hex(16),
             "admin_token": f"admin_{secrets.token_urlsafe(24)}",
             "server_token": f"server_{secrets.token_urlsafe(24)}",
@@ -102,8 +108,10 @@ class Runs:
         reading = int(seconds) + int(microseconds) // 1000 / 1000
         self._clock.observe(reading, asked_at, checkpoint and json.decode(checkpoint, type=Checkpoint))
         state = {name.decode(): value.decode() for name, value in zip(flat[::2], flat[1::2], strict=True)}
+        if (written_as := int(state.get("format", FORMAT))) > FORMAT:
+            raise Unavailable(too_new("the stored data", written_as))
         installation = msgspec.convert(state, Installation, strict=False) if "salt" in state else None
-        runs = [(serial, json.decode(run, type=Run)) for serial, run in page]
+        runs = [(serial, decode_run(run)) for serial, run in page]
         return Changes(installation, size, runs)
 
     async def experiment_keys(self) -> set[str]:

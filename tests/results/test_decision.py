@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from allocator.model.standing import Verdict
+from allocator.model import figures
+from allocator.results.evidence import Evidence
 from allocator.results.status import status
-from allocator.results.verdict import verdict
+from allocator.results.verdict import rule
 from tests.results.builders import DAY, LATER, experiment, rates, rows, standing
 from tests.results.traffic import play
 
@@ -12,13 +13,7 @@ WIN = rates(N, m=[2000, 2400])
 
 
 def decide(definition, counts, **fields):
-    """The decision, after checking that the monitor would record the same."""
-    where = standing(definition, **fields)
-    found, reached = status(definition, counts, where).decision, verdict(definition, counts, where)
-    if where.verdict is None:
-        final = found.action in ("ship", "keep_control")
-        assert reached == (Verdict(found.action, found.variant, where.now) if final else None)
-    return found
+    return status(definition, counts, standing(definition, **fields)).decision
 
 
 def guarded(**fields):
@@ -100,13 +95,12 @@ def test_a_variant_that_is_never_served_holds_nothing_up():
     assert decide(definition, rates([1e5, 1e5, 0], m=[1e4, 1e4, 0])).action == "keep_control"
 
 
-def test_a_recorded_verdict_stays_but_yields_to_an_alarm():
-    recorded = Verdict("ship", "v1", 5.0)
-    found = decide(experiment(), rates(N, m=[2000, 2000]), verdict=recorded)
-    assert (found.action, found.variant, found.decided_at) == ("ship", "v1", 5.0)
-    lopsided = rates([20_000, 22_000], [1, 1], m=[2000, 2900])
-    assert decide(experiment(), lopsided, verdict=recorded).action == "investigate"
-    assert decide(experiment(), lopsided).action == "investigate"
+def test_an_uneven_split_gives_the_shares_and_calls_nothing_better():
+    found = status(experiment(), rates([20_000, 22_000], [1, 1], m=[2000, 2900]), standing(experiment()))
+    assert (found.decision.action, found.decision.reason) == ("investigate", "sample_ratio")
+    assert "control has 47.6% of the subjects where 50.0% were expected" in found.decision.summary
+    assert found.health.sample_ratio.expected == [0.5, 0.5]
+    assert figures.direction(found.metrics[0], found.metrics[0].comparisons[0]) == ("plain", "higher")
 
 
 @pytest.mark.parametrize("now", [DAY, LATER])
@@ -139,6 +133,6 @@ def test_a_drifting_bandit_on_equal_variants_ships_nothing(policy):
     shipped = 0
     for _ in range(10):
         history = play(definition, [[0.05] * 2, [0.2] * 2], 10_000, rng, drift=lambda share: 1 + 2 * share)
-        reached = (verdict(definition, counts, standing(definition)) for counts, _ in history)
-        shipped += any(one and one.action == "ship" for one in reached)
+        reached = (rule(Evidence(definition, counts, standing(definition))) for counts, _ in history)
+        shipped += any(one.action == "ship" for one in reached)
     assert shipped <= 1

@@ -15,7 +15,6 @@ from allocator.model.status import Status
 from allocator.model.tally import Subjects, tally
 from allocator.policies.weights import next_weights
 from allocator.results.status import status
-from allocator.results.verdict import verdict
 from tests.results.builders import DAY, LATER, epochs, experiment, rates, rows, standing
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -56,8 +55,7 @@ def check(definition, counts, now=LATER):
     for weights in next_weights(definition, counts, now).values():
         assert sum(weights) == pytest.approx(1)
         assert min(weights) >= 0
-    reached = verdict(definition, counts, standing(definition, now))
-    assert (reached is not None) == (found.decision.action in ("ship", "keep_control"))
+    assert not {"nan", "nan%", "inf", "inf%"} & set(found.decision.summary.split())
     return found
 
 

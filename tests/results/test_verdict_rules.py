@@ -4,7 +4,6 @@ import msgspec
 import numpy as np
 import pytest
 
-from allocator.model.standing import Verdict
 from allocator.results.status import status
 from tests.results.builders import DAY, LATER, experiment, rates, rows, standing
 
@@ -39,11 +38,11 @@ def test_a_retired_variant_neither_delays_a_verdict_nor_wins_it(retired_converts
     assert decide(experiment(RETIRED), counts).action == "keep_control"
 
 
-def test_retiring_a_harmful_variant_ends_the_alarm_if_another_is_left():
+def test_retiring_a_harmful_variant_ends_the_alarm():
     counts = rates(THEN_RETIRED, m=[[100] * 3, [50_000, 60_000, 0]], g=[[20, 20, 200], [10_000, 10_000, 0]])
     assert decide(guarded(3), counts).action == "investigate"
     assert decide(guarded(RETIRED), counts).variant == "v1"
-    assert decide(guarded(RETIRED[::2]), rates([2000] * 2, m=[100] * 2, g=[20, 200])).action == "investigate"
+    assert decide(guarded(RETIRED[::2]), rates([2000] * 2, m=[100] * 2, g=[20, 200])).reason == "retired"
 
 
 @pytest.mark.parametrize(("second", "expected"), [(60_000, ("ship", "v2")), (53_000, ("leading", "v1"))])
@@ -53,10 +52,60 @@ def test_an_open_margin_gives_way_to_a_winner_that_may_be_as_good(second, expect
     assert (found.action, found.variant) == expected
 
 
-def test_a_margin_without_events_says_why_it_is_not_met():
-    found = decide(guarded(margin=0.1), rates([10**6] * 2, m=[50_000, 60_000], g=[0, 0]))
-    assert found.action == "leading"
-    assert "cannot be judged while control has no such event" in found.summary
+@pytest.mark.parametrize(
+    ("n", "events", "reason"),
+    [
+        (200, [0, 0], "margin_open"),
+        (2000, [0, 0], "proven"),
+        (2000, [1, 0], "proven"),
+        (2000, [0, 2], "margin_undefined"),
+    ],
+)
+def test_a_margin_without_events_does_not_block_for_ever(n, events, reason):
+    assert decide(guarded(margin=0.1), rates([n, n], m=[0.1 * n, 0.4 * n], g=events)).reason == reason
+
+
+def test_a_guardrail_whose_event_never_came_is_called_out():
+    found = status(guarded(), rates([2000] * 2, m=[200, 400], g=[0, 0]), standing(guarded()))
+    assert "No event has come for the guardrail g" in found.decision.summary
+    assert "guards nothing yet" in found.health.warnings[0]
+
+
+def test_harm_from_nothing_is_given_as_two_rates():
+    found = decide(guarded(), rates([2500] * 2, m=[250, 250], g=[0, 87]))
+    assert found.summary.endswith("as it raises g from 0% in control to 3.5%.")
+
+
+def test_a_worse_variant_and_an_equal_one_get_different_sentences():
+    worse, equal = (decide(experiment(), rates([50_000] * 2, m=[2500, m])) for m in (1250, 2500))
+    assert (worse.reason, equal.reason) == ("worse", "no_improvement")
+    assert worse.summary == "Keep control: the variant v1 is worse, as it lowers m by 50% against control."
+
+
+@pytest.mark.parametrize(("analysis", "action"), [({}, "wait"), ({"mde": 0.1}, "keep_control")])
+def test_only_a_stated_mde_gives_up_on_a_variant_that_looks_better(analysis, action):
+    assert decide(experiment(analysis=analysis), rates([200_000] * 2, m=[10_000, 10_200])).action == action
+
+
+@pytest.mark.parametrize(
+    ("goal", "second", "reason"),
+    [
+        (None, 600, "trade_off"),
+        (None, 900, "possible_trade_off"),
+        (None, 980, "proven"),
+        ("none", 600, "proven"),
+        ("decrease", 600, "proven"),
+        ("decrease", 1400, "trade_off"),
+    ],
+)
+def test_a_winner_that_costs_another_metric_is_for_a_person_to_weigh(goal, second, reason):
+    definition = experiment(metrics=[{"key": "m"}, {"key": "revenue", "goal": goal}])
+    assert decide(definition, rates([20_000] * 2, m=[2000, 2780], revenue=[1000, second])).reason == reason
+
+
+def test_noise_in_another_metric_does_not_undo_a_clean_proof():
+    counts = rates([[10_000] * 2] * 2, m=[[1000, 1390]] * 2, other=[[500, 500], [500, 400]])
+    assert decide(experiment(metrics=[{"key": "m"}, {"key": "other"}]), counts).reason == "proven"
 
 
 def test_a_high_rate_is_judged_by_those_who_do_not_convert():
@@ -72,22 +121,6 @@ def test_a_clearly_worse_variant_is_named(sides, state):
     found = decide(definition, rates([50_000] * 2, m=[2500, 1250]), DAY, state=state)
     assert found.action == "wait"
     assert found.summary.startswith("So far v1 lowers m by 50% against control")
-
-
-@pytest.mark.parametrize(
-    ("recorded", "converted", "words"),
-    [
-        (("ship", "v1"), 1250, "but by now it lowers m by 50%"),
-        (("ship", "v1"), 3250, "but harm of 1% to g is not ruled out yet"),
-        (("keep_control", "control"), 3250, "but by now v1 raises m by 30%"),
-        (("keep_control", "control"), 2650, "the data since then are less clear"),
-    ],
-)
-def test_a_recorded_verdict_owns_up_to_later_data(recorded, converted, words):
-    counts = rates([50_000] * 2, m=[2500, converted], g=[500, 500])
-    found = decide(guarded(margin=0.01), counts, verdict=Verdict(*recorded, DAY))
-    assert found.action == recorded[0]
-    assert words in found.summary
 
 
 @pytest.mark.parametrize("day", [1, 4, 7])

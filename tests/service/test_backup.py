@@ -280,7 +280,7 @@ def test_a_damaged_or_foreign_file_changes_nothing(source, start_redis, tmp_path
         for at in range(40, len(whole), 97)
     ]
     cases += [(b"", "not a backup"), (b"REDIS0011", "not a backup"), (whole + whole, "damaged")]
-    cases += [(whole.replace(b"backup 1", b"backup 2"), "upgrade")]
+    cases += [(whole.replace(b"backup 2", b"backup 3"), "upgrade")]
     for content, words in cases:
         path.write_bytes(content)
         with pytest.raises(Invalid, match=words):

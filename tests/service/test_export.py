@@ -106,14 +106,14 @@ def test_a_contextual_bandit_agrees_and_has_no_fixed_horizon_test(server, tmp_pa
     assert pd.read_csv(rows).groupby(["epoch", "variant"]).probability.nunique().max() > 1
 
 
-def test_a_recorded_verdict_survives_and_the_webhook_does_not(server, tmp_path, wait_for):
+def test_an_announced_verdict_survives_and_the_webhook_does_not(server, tmp_path, wait_for):
     trial = Trial(server, metrics=[{"key": "buy", "window": "PT1S"}], webhook=WEBHOOK)
     subjects = people(600)
     green = [one for one, key in zip(subjects, trial.variants(subjects), strict=True) if key == "green"]
     trial.track_all([*green[:200], *subjects[:60]])
 
     def recorded():
-        return ok(server.admin.get(f"{trial.path}/export/sidecar"))["verdict"]
+        return ok(server.admin.get(f"{trial.path}/export/sidecar"))["announced"]
 
     wait_for(recorded)
     running = analysed(*save(trial, tmp_path / "rows.csv"))
@@ -123,7 +123,7 @@ def test_a_recorded_verdict_survives_and_the_webhook_does_not(server, tmp_path, 
     found, live = analysed(rows, sidecar), trial.status()
     assert_agrees(found, live)
     assert found["decision"] == live["decision"]
-    assert found["decision"]["decided_at"] == recorded()["at"]
+    assert found["decision"]["decided_at"] == recorded()[0]["at"]
     assert found["metrics"][0]["comparisons"][0]["classical"]["z"]["p_value"] < 1e-6
     assert not re.search("private-path|whsec", sidecar.read_text())
 

@@ -101,14 +101,16 @@ def test_a_winner_ships_itself_and_is_announced_once(server, start_server, redis
     url, deliveries = receiver
     trial = Trial(server, metrics=SHORT, auto_stop=True, webhook=url)
     visit(trial, 1000, {"control": 0.1, "green": 0.5})
-    wait_for(lambda: len(deliveries) >= 2)
+    wait_for(lambda: len(deliveries) >= 3)
     time.sleep(1.5)
 
     verifier = Webhook(ok(server.admin.get("/v1/tokens"))["webhook_secret"])
-    first, retry = (verifier.verify(*delivery) for delivery in deliveries)
-    assert first == retry
-    assert len({headers["webhook-id"] for _, headers in deliveries}) == 1
-    assert first["type"] == "experiment.decision"
+    refused, other, retry = (verifier.verify(*delivery) for delivery in deliveries)
+    assert refused == retry
+    assert len({headers["webhook-id"] for _, headers in deliveries}) == 2
+    first, stop = sorted([refused, other], key=lambda message: message["type"])
+    assert (first["type"], stop["type"]) == ("experiment.decision", "experiment.stopped")
+    assert (stop["data"]["winner"], stop["data"]["stopped_by"]) == ("green", "auto_stop")
     assert (first["data"]["experiment"], first["data"]["action"]) == (trial.key, "ship")
     assert (document(trial)["state"], document(trial)["winner"]) == ("stopped", "green")
     assert trial.status()["decision"]["action"] == "ship"

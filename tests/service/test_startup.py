@@ -5,6 +5,7 @@ import pytest
 import trustme
 
 from allocator.model.errors import AllocatorError, Invalid
+from allocator.model.formats import FORMAT
 from allocator.model.settings import Settings
 from allocator.service.startup import check_redis, prepare
 from allocator.store import keys
@@ -97,7 +98,7 @@ def test_an_old_redis_is_refused():
 
 def test_a_newer_format_is_refused_and_left_alone(start_redis):
     redis = start_redis()
-    redis.client.hset(keys.STATE, "format", keys.FORMAT + 1)
+    redis.client.hset(keys.STATE, "format", FORMAT + 1)
     assert "upgrade Allocator" in refusal(redis.url)
     assert (redis.client.dbsize(), redis.client.hlen(keys.STATE)) == (1, 1)
 

@@ -151,9 +151,8 @@ def test_neither_a_likely_winner_nor_a_contradicted_verdict_looks_like_an_all_cl
     arrive(1500, control=10, green=3)
     wait_for(lambda: len(ok(server.admin.get(f"{trial.path}/log"))) > 1)  # the verdict is recorded
     arrive(3000, control=2, green=50)
-    expect(page.locator(".call.warn h2")).to_have_text("Check before you ship green")
-    press(page, "Ship it…")
-    expect(page.get_by_role("dialog")).to_contain_text("by now it lowers buy")
+    expect(page.locator(".call.warn h2")).to_have_text("Keep the control")
+    expect(page.locator(".call")).to_contain_text("The earlier verdict, to ship green, is withdrawn")
 
 
 def test_behind_nginx_an_update_keeps_zoom_scroll_and_focus(server, proxied, visit):

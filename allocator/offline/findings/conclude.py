@@ -13,7 +13,6 @@ from allocator.model.tally import outcomes
 from allocator.offline.findings.figures import extended, outcome
 from allocator.offline.findings.metrics import untested, with_tests
 from allocator.offline.study import Progress, Study, silent
-from allocator.results.health import ratio_check
 from allocator.results.numbers import plain
 from allocator.results.status import status
 from allocator.stats import fixed
@@ -21,7 +20,7 @@ from allocator.stats.corrections import corrected
 from allocator.stats.resampling import Resampler
 
 
-class Analyzed(Findings, dict=True):
+class Analyzed(Findings, dict=True, kw_only=True):
     """The findings, which keep the `study` that they came from. It is no part of the document."""
 
     if TYPE_CHECKING:
@@ -43,14 +42,16 @@ def conclude(study: Study, method: Method, progress: Progress = silent) -> Analy
     ended = study.standing.state == "stopped" and not experiment.auto_stop
     steady = ended and experiment.policy.type == "fixed" and len(set(strata.labels[filled])) == 1
 
-    split = ratio = None
+    split = None
     if steady:
         subjects = counts.subjects.sum(axis=0)
         split = outcome(fixed.goodness_of_fit(subjects, counts.epochs.weights[filled[0]]))
     # A finished file gets one look, so the chi-square may raise the alarm. An export keeps its server's.
-    if split and split.p_value is not None and experiment.key is None:
-        ratio = ratio_check(split.p_value)
-    live = status(experiment, counts, study.standing, compare_all=method.compare_all, ratio=ratio)
+    is_file = experiment.key is None
+    split_p, rows = split.p_value if split and is_file else None, study.subjects if is_file else None
+    live = status(
+        experiment, counts, study.standing, compare_all=method.compare_all, split_p=split_p, rows=rows
+    )
 
     resampler, metrics = Resampler(method.resamples, method.seed, method.replacement), []
     for at, result in enumerate(live.metrics):

@@ -6,7 +6,7 @@ from allocator.model import figures
 from allocator.model.classical import Findings, Lead, Outcome, TestedComparison
 from allocator.model.status import Comparison, MetricResult, Status
 from allocator.offline.report.markup import Html, badge, facts, h, term
-from allocator.offline.report.tables import direction, gap
+from allocator.offline.report.tables import gap
 
 
 def _reading(title: str, basis: str, headline: object, finding: object, *rest: object) -> Html:
@@ -14,7 +14,7 @@ def _reading(title: str, basis: str, headline: object, finding: object, *rest: o
 
 
 def _finding(metric: MetricResult, effect: Comparison, significant: bool) -> Html:
-    tone, word = direction(metric, effect)
+    tone, word = figures.direction(metric, effect)
     return badge(tone, f"significantly {word}") if significant else badge("plain", "not significant")
 
 
@@ -52,8 +52,9 @@ def _bayesian(metric: MetricResult, effect: Comparison, level: str) -> Html:
         ),
     )
     chance = [h("strong", figures.probability(belief.probability_better)), " chance that "]
+    word = "higher" if metric.goal == "none" else "better"
     basis = f"What to believe about {metric.key}, given the data and the prior."
-    return _reading("Bayesian", basis, chance, [h("bdi", effect.variant), " is better"], rows)
+    return _reading("Bayesian", basis, chance, [h("bdi", effect.variant), f" is {word}"], rows)
 
 
 def _risk(risk: float | None, gain: float | None) -> str:

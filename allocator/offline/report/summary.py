@@ -4,9 +4,8 @@ from datetime import UTC, datetime
 
 from allocator.model import figures
 from allocator.model.classical import Findings
-from allocator.model.status import Status
+from allocator.model.status import BanditGain, MetricResult, Status
 from allocator.offline.report.markup import Html, card_head, h, term
-from allocator.offline.report.tables import direction
 from allocator.results.evidence import Evidence
 
 TONES = {"wait": "plain", "leading": "accent", "ship": "good", "keep_control": "warn", "investigate": "bad"}
@@ -17,6 +16,7 @@ POLICIES = {
     "thompson": "Thompson sampling bandit",
     "top_two": "Top-two bandit",
 }
+ALARMS = {"withdrawn": "Verdict withdrawn", "trade_off": "Weigh a trade-off"}
 MOST_NAMED = 5
 
 
@@ -48,8 +48,8 @@ def heading(evidence: Evidence, status: Status) -> Html:
 
 def _headline(status: Status) -> object:
     over, name = status.state in ("stopped", "archived"), h("bdi", status.decision.variant)
-    if status.decision.doubted:
-        return "Check this verdict"
+    if status.decision.reason in ALARMS:
+        return ALARMS[status.decision.reason]
     return {
         "ship": [name, " won"] if over else ["Ship ", name],
         "leading": [name, " was leading" if over else " is leading"],
@@ -66,7 +66,7 @@ def _at_a_fixed_horizon(status: Status) -> Html | None:
     metric = status.metrics[0]
     tested = [one for one in metric.comparisons if one.lead]
     found = [
-        f"{one.variant} is {direction(metric, one)[1]} than {one.baseline}"
+        f"{one.variant} is {figures.direction(metric, one)[1]} than {one.baseline}"
         for one in tested
         if one.lead and one.lead.significant
     ]
@@ -79,17 +79,24 @@ def _figure(label: object, value: object, note: str) -> Html:
     return h(".figure", h("dt", label), h("dd.value", value), h("dd.muted", note))
 
 
+def _gain(bandit: BanditGain, primary: MetricResult) -> Html:
+    """Where lower is better, a gain is fewer events."""
+    sign = -1 if primary.goal == "decrease" else 1
+    amount = f"{abs(bandit.gain):,.1f} {'fewer' if sign * bandit.gain < 0 else 'more'}"
+    note = f"{bandit.metric}, {figures.lift(bandit.relative_gain and sign * bandit.relative_gain)}"
+    return _figure(term("bandit_gain", "Against an equal split"), amount, note)
+
+
 def verdict(evidence: Evidence, status: Status) -> Html:
     decision, primary, epochs = status.decision, status.metrics[0], evidence.counts.epochs
-    tone, text = "warn" if decision.doubted else TONES[decision.action], decision.summary
-    for opening in (f"Ship {decision.variant}: ", "Too early to call: "):
-        if text.startswith(opening):  # the headline has said it
-            text = text[len(opening)].upper() + text[len(opening) + 1 :]
+    tone = TONES[decision.action]
     final = decision.action in ("ship", "keep_control") and from_server(evidence)
     basis = final and h(
         "small", "A verdict goes by ", term("matured", "closed windows"), ". The tables have everyone."
     )
-    call = h("div", h("h2", _headline(status)), h("p", text), basis, _at_a_fixed_horizon(status))
+    call = h(
+        "div", h("h2", _headline(status)), h("p", decision.explanation), basis, _at_a_fixed_horizon(status)
+    )
 
     shown = [
         _figure(term("subjects", "Subjects"), f"{status.subjects:,}", f"in {len(status.variants)} variants")
@@ -99,10 +106,7 @@ def verdict(evidence: Evidence, status: Status) -> Html:
         chance = f"{figures.probability(best.probability_best)} chance, on {primary.key}"
         shown.append(_figure(term("probability_best", "Likeliest best"), h("bdi", best.key), chance))
     if status.bandit and status.subjects:
-        note = f"{status.bandit.metric}, {figures.lift(status.bandit.relative_gain)}"
-        shown.append(
-            _figure(term("bandit_gain", "Gain over an equal split"), f"{status.bandit.gain:+,.1f}", note)
-        )
+        shown.append(_gain(status.bandit, primary))
     if from_server(evidence) and status.subjects:
         first, last = _day(epochs.opened.min()), _day(epochs.last_enrolment.max())
         shown.append(_figure("Enrolled", first, "within the day" if first == last else f"to {last}"))
@@ -128,9 +132,11 @@ def health(status: Status) -> Html:
         guarded = [(one.variant, one.guardrail) for one in metric.comparisons if one.guardrail]
         if harmful := [key for key, check in guarded if check.harmed]:
             checks.append(_check("bad", f"The guardrail {metric.key} is harmed", "By " + ", ".join(harmful)))
+        elif guarded and not any(variant.conversions for variant in metric.variants):
+            checks.append(_check("plain", f"No event yet for the guardrail {metric.key}"))
         elif any(check.margin_met is False for _, check in guarded):
             checks.append(_check("plain", f"Harm to the guardrail {metric.key} is not ruled out yet"))
-        elif guarded and status.subjects:
+        elif guarded and metric.trusted:
             checks.append(_check("good", f"No clear harm to the guardrail {metric.key}"))
         if missed := [
             f"{count:,} {why.replace('_', ' ')}" for why, count in metric.uncounted.items() if count

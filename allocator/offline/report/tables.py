@@ -28,12 +28,6 @@ def gap(metric: MetricResult, *ends: float | None) -> str:
     return " to ".join(texts) + " points" * (metric.type == "conversion")
 
 
-def direction(metric: MetricResult, effect: Effect) -> tuple[str, str]:
-    """A tone and a word."""
-    better = ((effect.difference or 0) > 0) == (metric.goal == "increase")
-    return ("good", "better") if better else ("bad", "worse")
-
-
 def _scale(effects: Sequence[Effect]) -> Scale:
     """From a lift to its place, in percent of a bar."""
     ends = [one.sequential.lift_interval for one in effects if one.sequential.lift_interval]
@@ -59,7 +53,11 @@ def _effect(metric: MetricResult, effect: Effect) -> list[object]:
     size, ends = figures.lift(effect.lift), figures.lifts(test.lift_interval)
     if effect.lift is None:
         size, ends = gap(metric, effect.difference), gap(metric, *test.difference_interval or ())
-    return [h("strong", size), test.significant and badge(*direction(metric, effect)), h("small", ends)]
+    return [
+        h("strong", size),
+        test.significant and badge(*figures.direction(metric, effect)),
+        h("small", ends),
+    ]
 
 
 def _average(metric: MetricResult) -> str:
@@ -107,9 +105,7 @@ def metric_table(metric: MetricResult, primary: bool, level: str) -> Html:
         primary and badge("accent", "primary"),
         metric.guardrail and badge("plain", "guardrail"),
     ]
-    note = (
-        f"{metric.type.capitalize()} metric; {'lower' if metric.goal == 'decrease' else 'higher'} is better."
-    )
+    note = f"{metric.type.capitalize()} metric; {figures.GOALS[metric.goal]}."
     head = _head(metric, level, h("th.number", term("probability_best", "Chance best")))
 
     def table(shown: list[int]) -> Html:

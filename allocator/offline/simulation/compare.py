@@ -5,13 +5,16 @@ from collections.abc import Callable
 
 import numpy as np
 
+from allocator.model.counts import Counts
 from allocator.model.experiment import Policy
 from allocator.model.fields import seconds
 from allocator.model.standing import Verdict
 from allocator.offline.simulation.batch import Batch
 from allocator.offline.simulation.scenario import Performance, Scenario, Simulation
 from allocator.offline.simulation.world import DAY, World
-from allocator.results.verdict import verdict, worthwhile
+from allocator.results import proof
+from allocator.results.evidence import Evidence
+from allocator.results.verdict import rule
 
 RUNS_AT_ONCE = 20
 
@@ -35,13 +38,13 @@ def _perform(scenario: Scenario, policy: Policy, progress: Callable[[int], None]
         batch.settle()
         lost += batch.lost.tolist()
         for run in range(batch.runs):
-            verdicts.append(_first_verdict(batch, run))
+            verdicts.append(first_verdict(batch, run))
             progress(1)
 
     merit = experiment.metrics[0].sign * world.means
     shipped = merit[[int(one.variant or 0) for one in verdicts if one and one.action == "ship"]]
     kept = sum(one.action == "keep_control" for one in verdicts if one)
-    least = worthwhile(experiment, world.means[0]) * world.means[0] * (1 - 1e-9)
+    least = proof.worthwhile(experiment, world.means[0]) * world.means[0] * (1 - 1e-9)
     missed = merit[1:].max() - merit[0] >= max(least, 1e-12)
     median = sorted(one.at if one else math.inf for one in verdicts)[(scenario.runs - 1) // 2]
     return Performance(
@@ -70,10 +73,31 @@ def _world(scenario: Scenario) -> World:
     )
 
 
-def _first_verdict(batch: Batch, run: int) -> Verdict | None:
-    """A verdict reads only the epochs that have matured, whose counts are final, so it can be replayed."""
-    counts = batch.counts(run)
-    for matured in (counts.epochs.last_enrolment + batch.experiment.window(batch.metric) + 1e-3).tolist():
-        if reached := verdict(batch.experiment, counts, batch.standing(run, matured)):
-            return reached
+def first_verdict(batch: Batch, run: int) -> Verdict | None:
+    """The server's own rules, each time that an epoch matures, on the subjects enrolled by then."""
+    experiment, counts, metric = batch.experiment, batch.counts(run), batch.metric
+    in_the_end = Evidence(experiment, counts, batch.standing(run, math.inf))
+    times = np.unique(in_the_end.matures_at(metric)) + 1e-3
+    for now in times[_first_crossing(in_the_end) :].tolist():
+        enrolled = counts.epochs.opened < now
+        so_far = Counts(
+            counts.epochs,
+            counts.subjects * enrolled[:, None],
+            {metric.key: counts.metrics[metric.key].map(enrolled[:, None].__mul__)},
+        )
+        ruling = rule(Evidence(experiment, so_far, batch.standing(run, now)))
+        if ruling.is_verdict:
+            return Verdict(ruling.action, str(ruling.variant), now)
     return None
+
+
+def _first_crossing(evidence: Evidence) -> int:
+    """No verdict comes before this look. One replay finds it, where the rules would be run for each look."""
+    better, futile, looks = [], [], len(evidence.all_rows)
+    for variant in range(1, len(evidence.experiment.variants)):
+        replayed = evidence.looks(evidence.primary, evidence.all_rows, variant)
+        if len(replayed.subjects) < looks:  # thinned, so the first may be missing
+            return 0
+        better.append(np.append(proof.beats_control(evidence)(replayed), True).argmax())
+        futile.append(np.append(proof.not_worthwhile(evidence)(replayed), True).argmax())
+    return int(min(*better, max(futile)))

@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Analysis, Experiment, Policy, Variant
@@ -34,7 +35,7 @@ class Scenario(Document, kw_only=True, omit_defaults=False):
         """Variants are named by their position. A plan applies to the fixed policy alone."""
         analysis = self.analysis
         if policy.type != "fixed":
-            analysis = Analysis(analysis.alpha, analysis.mde, analysis.sides)
+            analysis = replace(analysis, planned_subjects=None)
         return Experiment(
             variants=[
                 Variant(str(at), weight) for at, weight in enumerate(self.weights or [1] * len(self.rates))

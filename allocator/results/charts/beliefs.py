@@ -80,9 +80,10 @@ def lift_density(view: View, lift: Lift | None) -> Chart:
         view.curve(variant, plain(lift.x), plain(density), hovertemplate="Lift %{x}<extra></extra>"),
     ]
     chance = "Over 99.9%" if lift.better > 0.999 else "Under 0.1%" if lift.better < 0.001 else None
+    word = "higher" if metric.goal == "none" else f"better ({'higher' if metric.sign > 0 else 'lower'})"
     caption = (
-        f"{chance or format(lift.better, '.1%')} chance that {view.keys[variant]} is better "
-        f"({'higher' if metric.sign > 0 else 'lower'}) than {view.keys[baseline]}."
+        f"{chance or format(lift.better, '.1%')} chance that {view.keys[variant]} is {word} "
+        f"than {view.keys[baseline]}."
     )
     figure = view.figure(data, LIFT_AXIS, DENSITY_AXIS, shapes=[zero_line("x")])
     return chart("lift_density", title, caption, figure=figure)

@@ -13,6 +13,7 @@ from allocator.model.standing import Standing
 from allocator.model.status import Comparison
 from allocator.results.evidence import Cohort, Evidence
 from allocator.results.metric import comparisons
+from allocator.stats.arrays import Bools
 from allocator.stats.sequential import Design
 
 
@@ -31,11 +32,8 @@ def _member(one: Cohort) -> Cohort:
 
 
 class _OnePair(Evidence):
-    def open(self, metric: Metric) -> Cohort:
-        return _member(super().open(metric))
-
-    def matured(self, metric: Metric) -> Cohort:
-        return _member(super().matured(metric))
+    def cohort(self, metric: Metric, rows: Bools) -> Cohort:
+        return _member(super().cohort(metric, rows))
 
 
 def comparison(experiment: Experiment, counts: Counts, standing: Standing, chosen: Chosen) -> Comparison:

@@ -7,6 +7,7 @@ from msgspec import json
 from msgspec.structs import replace
 
 from allocator.model.export import ExportedEpoch, GroupWeights, Sidecar
+from allocator.model.formats import FORMAT
 from allocator.service.export.writer import exportable
 
 if TYPE_CHECKING:
@@ -28,17 +29,19 @@ async def sidecar_json(reader: "Reader", key: str) -> bytes:
         for epoch in snapshot.epochs[run.first_epoch :]
     ]
     sidecar = Sidecar(
-        format=1,
+        format=FORMAT,
         exported_at=datetime.fromtimestamp(standing.now, UTC),
         experiment=replace(run.document(), webhook=None),  # its URL is a secret too
         subjects=round(counts.subjects.sum()),
         last_enrolment=float(counts.epochs.last_enrolment.max()),
         stopped_at=run.stopped_at,
-        verdict=run.verdict,
+        announced=run.announced,
         since=run.since,
         segments=counts.segments[1:],
         uncounted=standing.uncounted,
         split_links=standing.split_links,
         epochs=epochs,
+        enrolment_ended_at=run.enrolment_ended_at,
+        delays=standing.delays,
     )
     return json.format(json.encode(sidecar)) + b"\n"

@@ -24,7 +24,7 @@ export function stopDialog(view) {
     fill(
       caution,
       !supported && "The verdict is not to ship this variant, so it may be no better than the control.",
-      key === variant && status.decision.doubted && status.decision.summary,
+      key !== keys[0] && action === "investigate" && ` ${status.decision.summary}`,
     );
   }
 

@@ -28,16 +28,22 @@ export function bar(effect, scale, colour) {
   return h(".range", { style, role: "img", "aria-label": range(ends) }, h(`i.span.${open}`), h("i.point"));
 }
 
+// A tone and a word. Nothing is better or worse without a goal, or where the split is broken.
+function direction({ goal, trusted = true }, effect) {
+  const higher = effect.difference > 0;
+  if (goal === "none" || !trusted) return ["plain", higher ? "higher" : "lower"];
+  return higher === (goal === "increase") ? ["good", "better"] : ["bad", "worse"];
+}
+
 // Where there is no lift, as against a baseline of zero, the difference stands in.
 export function effectText(metric, effect) {
   if (effect.difference == null) return UNDEFINED;
   const { significant, lift_interval: lifts, difference_interval: differences } = effect.sequential;
   const absolute = (value) => difference(metric, value);
   const relative = effect.lift != null;
-  const better = effect.difference > 0 === (metric.goal === "increase");
   return [
     h("strong", relative ? lift(effect.lift) : absolute(effect.difference)),
-    significant && badge(better ? "good" : "bad", better ? "better" : "worse"),
+    significant && badge(...direction(metric, effect)),
     h("small", relative ? range(lifts) : range(differences, absolute)),
   ];
 }

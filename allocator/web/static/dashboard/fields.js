@@ -89,7 +89,7 @@ export function fieldsOf(object, path, { disabled: allDisabled = false } = {}) {
     duration(name, label, options = {}) {
       const total = seconds(object[name] ?? "");
       const fitting = Object.keys(UNITS).find((unit) => total % UNITS[unit] === 0) ?? "second";
-      const amount = h("input", { type: "number", step: "any", min: 0, value: total / UNITS[fitting] || "" });
+      const amount = h("input", { type: "number", step: "any", min: 0, value: object[name] ? total / UNITS[fitting] : "" });
       const units = Object.keys(UNITS);
       const unit = select(
         units.map((one) => [one, `${one}s`]),

@@ -21,6 +21,7 @@ const GOALS = [
   ["increase", "Higher"],
   ["decrease", "Lower"],
 ];
+const NEITHER = ["none", "Neither: for information"];
 const SENDERS = [
   [undefined, "Default for the type"],
   [true, "Only the backend"],
@@ -102,10 +103,14 @@ export function metricFields({ draft, lockedMetrics, redraw }) {
     }
 
     function guarded() {
-      if (metric.guardrail) metric.goal ??= "increase";
-      else delete metric.margin;
+      if (!metric.guardrail) delete metric.margin;
+      else if (metric.goal === "none") delete metric.goal;
       redraw();
     }
+
+    // Most guardrails are things to have less of, so a guess at the goal would hide their harm.
+    const unchosen = metric.guardrail && !metric.goal;
+    const goals = unchosen ? [[undefined, "Choose…"], ...GOALS] : at && !metric.guardrail ? [...GOALS, NEITHER] : GOALS;
 
     const more = h(
       "details",
@@ -131,7 +136,10 @@ export function metricFields({ draft, lockedMetrics, redraw }) {
         type === "ratio"
           ? [field.text("numerator", "Numerator", part), field.text("denominator", "Denominator", part)]
           : field.duration("window", "Counts for", { required: "" }),
-        field.choice("goal", "Better when", GOALS, { then: guarded }),
+        field.choice("goal", "Better when", goals, {
+          then: guarded,
+          disabled: disabled && (!at || draft.state === "archived"),
+        }),
         (at > 0 || metric.guardrail) &&
           field.tick("guardrail", "Guardrail", { then: guarded, help: "Clear harm blocks shipping." }),
         metric.guardrail &&

@@ -91,7 +91,10 @@ function analysis(form) {
   return [
     h(
       ".fields",
-      field.percent("mde", "Lift that matters", { placeholder: 10, help: "The smallest worth shipping." }),
+      field.percent("mde", "Lift that matters", {
+        placeholder: "Any",
+        help: "The smallest worth shipping.",
+      }),
       field.percent("alpha", "False alarms", {
         placeholder: 5,
         max: 50,
@@ -106,6 +109,11 @@ function analysis(form) {
         step: 1,
         placeholder: "No plan",
         help: "In all. A plan needs fewer.",
+      }),
+      field.duration("grace", "Events may be late by", {
+        disabled: form.draft.state === "archived",
+        placeholder: "Learned",
+        help: "A verdict waits for them.",
       }),
     ),
     planner(form),
@@ -149,7 +157,7 @@ function automation({ draft, webhook }) {
     field.tick("auto_stop", "Stop at the verdict, and serve the winner", { wide: true }),
     field.duration("ends_after", "End after", {
       placeholder: "Never",
-      help: "A bandit then serves its leader.",
+      help: "A bandit then serves its leader. A fixed split waits for its windows.",
     }),
     field.duration("archive_after", "Archive after", { placeholder: "Never", help: "From the stop." }),
     inWebhook.text("url", "Webhook", {

@@ -6,7 +6,7 @@ import { SECTIONS } from "./form-sections.js";
 import { explained, isOver, toast } from "./parts.js";
 
 const LOCKED =
-  "It has data, so what would change their meaning is locked: variants, existing metrics, analysis and segments.";
+  "It has data, so what would change their meaning is locked: variants, what existing metrics count, the test and segments.";
 const OUTDATED =
   "Someone else changed this experiment after you opened it, so nothing was saved. Reload to see their version.";
 
@@ -15,7 +15,7 @@ const blank = () => ({
   variants: [{ key: "control" }, { key: "treatment" }],
   metrics: [{ window: "P7D" }],
   policy: { type: "fixed" },
-  analysis: { mde: 0.1, alpha: 0.05 },
+  analysis: { alpha: 0.05 },
 });
 
 function showError(place, message) {

@@ -1,7 +1,7 @@
 // Whether the data can be trusted, and whether a variant does harm.
 
 import { h } from "./dom.js";
-import { count, lift, plural, pValue, range } from "./format.js";
+import { count, lift, plural, pValue, range, share } from "./format.js";
 import { cardHead, term } from "./parts.js";
 import { TERMS } from "./terms.js";
 
@@ -33,6 +33,14 @@ function uncounted({ key, uncounted: causes }) {
   );
 }
 
+// The variants that are furthest from their share.
+function shares(variants, { expected, seen }) {
+  const gap = (at) => Math.abs(seen[at] - expected[at]);
+  const row = (at) =>
+    h("p.split.muted", h("bdi", variants[at].key), `${share(seen[at])} seen, ${share(expected[at])} expected`);
+  return [...variants.keys()].sort((a, b) => gap(b) - gap(a)).slice(0, MOST_NAMED).map(row);
+}
+
 export function health({ status }) {
   const { sample_ratio: ratio, warnings } = status.health;
   const split = ratio.alarm
@@ -49,6 +57,7 @@ export function health({ status }) {
         ratio.alarm ? "bad" : status.subjects ? "good" : "plain",
         term("sample_ratio", split),
         status.subjects > 0 && h("p.muted", `Sample ratio test, p-value ${pValue(ratio.p_value)}`),
+        ratio.alarm && shares(status.variants, ratio),
       ),
       warnings.map((warning) => check("warn", warning)),
       missed.length ? missed : check("good", term("uncounted", "No event was left uncounted")),
@@ -56,7 +65,7 @@ export function health({ status }) {
   ];
 }
 
-function guardrail({ key, comparisons }) {
+function guardrail({ key, comparisons, variants, trusted = true }) {
   const harmed = comparisons.filter((one) => one.guardrail?.harmed);
   const open = comparisons.filter((one) => one.guardrail?.margin_met === false);
   const cleared = comparisons.every((one) => one.guardrail?.margin_met);
@@ -69,8 +78,10 @@ function guardrail({ key, comparisons }) {
     );
   if (named.length > MOST_NAMED) lines.push(h("p.muted", `and ${named.length - MOST_NAMED} more`));
   if (harmed.length) return check("bad", `${key} is harmed`, lines);
+  if (!variants.some(({ conversions }) => conversions)) return check("plain", `No ${key} event has come yet`);
   if (open.length) return check("plain", `Harm to ${key} is not ruled out yet`, lines);
   if (comparisons.every((one) => one.difference == null)) return check("plain", `No data on ${key} yet`);
+  if (!trusted) return check("plain", `The uneven split may hide harm to ${key}`, lines);
   return check("good", cleared ? `Harm to ${key} is within its margin` : `No clear harm to ${key}`, lines);
 }
 

@@ -8,6 +8,7 @@ import { badge, cell, explained, isOver, stateBadge, tabs, VERDICTS } from "./pa
 const REFRESH_MS = 1000;
 const MOST_ROWS = 200;
 const STATES = ["running", "paused", "stopped", "archived"];
+const ALARMS = { sample_ratio: "Uneven split", trade_off: "Trade-off", margin_undefined: "Margin not testable" };
 
 const STEPS = [
   ["Create an experiment", "Name two or more variants, and the event that means success."],
@@ -32,8 +33,7 @@ const firstSteps = () =>
 function verdict({ decision, state, subjects, alarms }) {
   const { tone, sign, label } = VERDICTS[decision];
   const waiting = isOver(state) ? "Undecided" : subjects ? label : "No data yet";
-  const alarm = (name) =>
-    name === "sample_ratio" ? "Uneven split" : `Harm to ${name.replace("guardrail:", "")}`;
+  const alarm = (name) => ALARMS[name] ?? `Harm to ${name.replace("guardrail:", "")}`;
   return [
     badge(tone, decision === "wait" ? waiting : `${sign} ${decision === "ship" && isOver(state) ? "Won" : label}`),
     alarms.map((name) => h("small.bad", alarm(name))),

@@ -4,12 +4,12 @@ import { h } from "./dom.js";
 import { chance, change, count, lift, pValue, range, rough, share } from "./format.js";
 import { choices, CONVINCING, figure, select, term } from "./parts.js";
 
-function facts({ baseline, sequential, bayesian, matured, variance_removed: removed }) {
+function facts({ baseline, sequential, bayesian, matured, variance_removed: removed }, { goal }) {
   const closed = matured?.lift != null;
   return h(
     "dl.card.flush.figures",
     figure(
-      term("probability_better", "Chance to be better"),
+      term("probability_better", goal === "none" ? "Chance to be higher" : "Chance to be better"),
       chance(bayesian.probability_better),
       ["than ", h("bdi", baseline)],
     ),
@@ -23,7 +23,8 @@ function facts({ baseline, sequential, bayesian, matured, variance_removed: remo
       lift(matured?.lift),
       closed ? `${range(matured.lift_interval)}, ${count(matured.subjects)} subjects` : "none to go on yet",
     ),
-    bayesian.gain_per_1000 != null &&
+    goal !== "none" &&
+      bayesian.gain_per_1000 != null &&
       figure(
         term("stakes", "Gain per 1,000 subjects"),
         change(bayesian.gain_per_1000),
@@ -66,6 +67,9 @@ export function comparison({ keys, focus, metric, pair, experiment, choose }) {
       h("span.muted", "against"),
       picker("Baseline", "baseline", "variant"),
     ),
-    tested?.difference != null && [facts(tested), caveat(tested, experiment)],
+    tested?.difference != null && [
+      facts(tested, metric),
+      metric.goal !== "none" && metric.trusted !== false && caveat(tested, experiment),
+    ],
   ];
 }

@@ -7,6 +7,7 @@ import { cardHead, cell, choices, colourOf, isOver, select, swatch, tabs, term }
 
 const MOST_ROWS = 10;
 const MOST_TABS = 4;
+const GOALS = { increase: "Higher is better", decrease: "Lower is better", none: "For information only" };
 
 function metricPicker({ status, metric, choose }) {
   const options = choices(status.metrics.map(({ key }) => key));
@@ -78,7 +79,7 @@ export function variants(view) {
   return [
     cardHead(
       metric.key,
-      `${role}. ${metric.goal === "increase" ? "Higher" : "Lower"} is better.`,
+      `${role}. ${GOALS[metric.goal]}.`,
       metricPicker(view),
     ),
     h(

@@ -2,11 +2,14 @@
 
 import { stopDialog } from "./actions.js";
 import { h } from "./dom.js";
-import { capital, chance, change, count, duration, lift, share, UNDEFINED } from "./format.js";
+import { chance, count, duration, lift, rough, share, UNDEFINED } from "./format.js";
 import { CONVINCING, figure, isOver, term, VERDICTS } from "./parts.js";
+
+const ALARMS = { withdrawn: "Verdict withdrawn", trade_off: "Weigh a trade-off" };
 
 function headline({ decision, state, subjects }) {
   const name = h("bdi", decision.variant);
+  if (decision.reason in ALARMS) return ALARMS[decision.reason];
   if (decision.action === "ship") return isOver(state) ? [name, " won"] : ["Ship ", name];
   if (decision.action === "leading") return [name, isOver(state) ? " was leading" : " is leading"];
   if (decision.action !== "wait") return VERDICTS[decision.action].label;
@@ -28,11 +31,14 @@ function likeliest(best) {
   return figure(label, h("bdi", { title: best.key }, best.key), `${chance(best.probability_best)} chance`);
 }
 
-function gain({ bandit, subjects }) {
-  const relative = bandit.relative_gain == null ? "" : `, ${lift(bandit.relative_gain)}`;
+// Where lower is better, a gain is fewer events.
+function gain({ bandit, subjects, metrics }) {
+  const sign = metrics[0].goal === "decrease" ? -1 : 1;
+  const amount = Math.round(10 * sign * bandit.gain) / 10;
+  const relative = bandit.relative_gain == null ? "" : `, ${lift(sign * bandit.relative_gain)}`;
   return figure(
-    term("bandit_gain", "Gain over an equal split"),
-    subjects ? change(Math.round(10 * bandit.gain) / 10) : UNDEFINED,
+    term("bandit_gain", "Against an equal split"),
+    subjects ? `${rough(Math.abs(amount))} ${amount < 0 ? "fewer" : "more"}` : UNDEFINED,
     bandit.metric + relative,
   );
 }
@@ -40,6 +46,7 @@ function gain({ bandit, subjects }) {
 function serving({ status, experiment, keys }) {
   if (isOver(status.state))
     return figure("Serving", h("bdi", status.winner ?? keys[0]), "since it was stopped");
+  if (status.enrolment_ended_at) return figure("Traffic", "Ended", "it stops when windows have closed");
   if (status.state === "paused") return figure("Traffic", "Paused", "nobody new is enrolled");
   return figure("Traffic", share(experiment.traffic), "of eligible visitors");
 }
@@ -52,11 +59,8 @@ function needed({ subjects_needed: subjects, seconds_needed: seconds }) {
 
 export function verdict(view) {
   const { status } = view;
-  const { action, variant, summary, doubted } = status.decision;
-  const { tone, sign } = doubted ? { tone: "warn", sign: "!" } : VERDICTS[action];
-  const check = `Check before you ${action === "ship" ? "ship" : "keep"} ${variant}`;
-  const repeated = [`Ship ${variant}`, check, "Too early to call"].find((one) => summary.startsWith(`${one}: `));
-  const sentence = repeated ? capital(summary.slice(`${repeated}: `.length)) : summary;
+  const { action, explanation } = status.decision;
+  const { tone, sign } = VERDICTS[action];
   const best = favourite(status.metrics[0]);
   const final = action === "ship" || action === "keep_control";
   const offer = !isOver(status.state) && { ship: "Ship it…", keep_control: "Stop…" }[action];
@@ -66,8 +70,8 @@ export function verdict(view) {
       h("span.sign", { "aria-hidden": "true" }, sign),
       h(
         "div",
-        h("h2", { "aria-live": "polite" }, doubted ? check : headline(status)),
-        h("p", sentence),
+        h("h2", { "aria-live": "polite" }, headline(status)),
+        h("p", explanation),
         action === "wait" &&
           best?.probability_best >= CONVINCING &&
           h(
@@ -83,7 +87,7 @@ export function verdict(view) {
             ". The table has everyone so far.",
           ),
       ),
-      offer && h(doubted ? "button" : "button.primary", { onclick: () => stopDialog(view) }, offer),
+      offer && h("button.primary", { onclick: () => stopDialog(view) }, offer),
     ),
     h(
       "dl.figures",

@@ -1,0 +1,157 @@
+"""What the counts prove about each variant against the control.
+
+A claim is proven if its sequential test crosses the boundary at some epoch, replayed on today's counts, and
+all those counts together still bear it out at a plain one-sided alpha. So it does not flicker when the
+evidence hovers at the boundary, and it falls when the counts behind it change.
+
+A variant is named by its position, and the control is 0. Arrays [variant] leave the control out.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from allocator.model.experiment import Experiment
+from allocator.model.metric import Metric
+from allocator.model.moments import Floats
+from allocator.results.evidence import Cohort, Evidence, Looks
+from allocator.stats.arrays import Bools, quietly
+from allocator.stats.sequential import Contrast, Design
+
+# Without a stated `mde`, a variant this many standard errors ahead looks too good to give up on.
+# Chosen by simulation: see "Giving up" in docs/evidence.md.
+PROMISING = 0.25
+# A margin is relative, so it needs events. None among so many subjects puts their share below 1%
+# with 95% confidence (the rule of three).
+EVENTLESS_SUBJECTS = 300
+
+Test = Callable[[Cohort | Looks], Bools]
+
+
+@quietly
+def lead(metric: Metric, contrast: Contrast) -> Floats:
+    """The difference in standard errors, above zero where the variant is the better."""
+    return metric.sign * contrast.difference / np.sqrt(contrast.variance)
+
+
+def plain_bound(alpha: float) -> float:
+    """The lead that a single one-sided look needs."""
+    return -float(special.ndtri(alpha))
+
+
+def _proven(evidence: Evidence, metric: Metric, rows: Bools, test: Test, borne_out: Bools) -> Bools:
+    found = test(evidence.cohort(metric, rows))
+    for at in np.flatnonzero(borne_out & ~found).tolist():
+        found[at] = test(evidence.looks(metric, rows, at + 1)).any()
+    return found
+
+
+def _differs(metric: Metric, side: int, design: Callable[[Floats | float], Design]) -> Test:
+    """Significantly better for a `side` of 1, and worse for -1."""
+    return lambda one: (
+        design(one.subjects).significant(one.contrast) & (side * lead(metric, one.contrast) > 0)
+    )
+
+
+def beats_control(evidence: Evidence) -> Test:
+    return _differs(evidence.primary, 1, evidence.open(evidence.primary).design)
+
+
+def plainly_ahead(evidence: Evidence, rows: Bools) -> Bools:
+    contrast = evidence.cohort(evidence.primary, rows).contrast
+    return lead(evidence.primary, contrast) > plain_bound(evidence.experiment.analysis.alpha)
+
+
+def better(evidence: Evidence, rows: Bools) -> Bools:
+    """On the primary metric, among the subjects of these rows."""
+    return _proven(evidence, evidence.primary, rows, beats_control(evidence), plainly_ahead(evidence, rows))
+
+
+def worse(evidence: Evidence, metric: Metric) -> Bools:
+    """Windows closed or not, and on both sides without a plan, because harm must show early.
+
+    Guardrails share one alpha, and the other metrics after the primary one share another.
+    """
+    cohort, analysis = evidence.open(metric), evidence.experiment.analysis
+    design = cohort.design(cohort.subjects)
+    if not metric.guardrail:
+        family = 1 if metric is evidence.primary else len(secondaries(evidence.experiment))
+        design = Design(analysis.alpha, analysis.target_lift, design.comparisons * family)
+    behind = -lead(metric, cohort.contrast) > plain_bound(analysis.alpha)
+    return _proven(evidence, metric, evidence.all_rows, _differs(metric, -1, lambda _: design), behind)
+
+
+def secondaries(experiment: Experiment) -> list[Metric]:
+    """The metrics that are neither primary, nor guardrails, nor for information only."""
+    return [metric for metric in experiment.metrics[1:] if not metric.guardrail and metric.goal != "none"]
+
+
+@quietly
+def _plainly_short_of(evidence: Evidence, contrast: Contrast, side: int, lift: Floats | float) -> Bools:
+    reach = plain_bound(evidence.experiment.analysis.alpha) * np.sqrt(contrast.variance)
+    return side * contrast.difference + reach < lift * np.abs(contrast.baseline)
+
+
+@quietly
+def worthwhile(experiment: Experiment, baseline: Floats) -> Floats:
+    """The size of the lift that `mde` stands for.
+
+    Above 50% it is relative to those who do not convert: 95% can never rise by a tenth, yet 97% matters.
+    """
+    room = np.fmin((1 - baseline) / baseline, 1) if experiment.metrics[0].type == "conversion" else 1
+    return experiment.analysis.target_lift * room * np.ones_like(baseline)
+
+
+def not_worthwhile(evidence: Evidence) -> Test:
+    """A stated `mde` means what it says. The default is only a guess at what matters to the user."""
+    experiment, metric = evidence.experiment, evidence.primary
+
+    def test(one: Cohort | Looks) -> Bools:
+        contrast = one.contrast
+        reading = evidence.open(metric).design(one.subjects).read(contrast)
+        short = reading.rules_out(metric.sign, worthwhile(experiment, contrast.baseline), contrast.baseline)
+        return short if experiment.analysis.mde else short & (lead(metric, contrast) < PROMISING)
+
+    return test
+
+
+def futile(evidence: Evidence, rows: Bools, among: Bools) -> bool:
+    """Whether a worthwhile improvement is ruled out for each variant `among` them."""
+    experiment, metric, borne_out = evidence.experiment, evidence.primary, among.copy()
+    for these in (rows, evidence.all_rows):
+        contrast = evidence.cohort(metric, these).contrast
+        borne_out &= _plainly_short_of(
+            evidence, contrast, metric.sign, worthwhile(experiment, contrast.baseline)
+        )
+        if not experiment.analysis.mde:
+            borne_out &= ~plainly_ahead(evidence, these)
+    if not borne_out[among].all():
+        return False
+    return bool(_proven(evidence, metric, rows, not_worthwhile(evidence), among)[among].all())
+
+
+def within_margin(evidence: Evidence, guardrail: Metric) -> Test:
+    """By a test tuned to the margin, where the guardrail's own is tuned to gross harm."""
+    cohort, margin = evidence.open(guardrail), guardrail.margin or 0
+    design = replace(cohort.design(cohort.subjects), mde=margin)
+    return lambda one: design.read(one.contrast).rules_out(-guardrail.sign, margin, one.contrast.baseline)
+
+
+def margin_met(evidence: Evidence, guardrail: Metric) -> Bools:
+    """On matured cohorts, because harm such as a refund comes late."""
+    rows, contrast = evidence.matured_rows(guardrail), evidence.matured(guardrail).contrast
+    borne_out = _plainly_short_of(evidence, contrast, -guardrail.sign, guardrail.margin or 0)
+    none = eventless(evidence, guardrail)
+    # Nothing is harmed where the variant has no bad event, or the control no good one to lose.
+    harmless = none[1:] if guardrail.goal == "decrease" else none[0]
+    met: Bools = _proven(evidence, guardrail, rows, within_margin(evidence, guardrail), borne_out) | harmless
+    return met
+
+
+def eventless(evidence: Evidence, metric: Metric) -> Bools:
+    """Whether each variant, the control first, has many matured subjects and still no event at all."""
+    matured = evidence.matured(metric).strata.outcome.n.sum(axis=0)
+    none: Bools = (matured >= EVENTLESS_SUBJECTS) & ~evidence.open(metric).strata.conversions.any(axis=0)
+    return none

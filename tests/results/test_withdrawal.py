@@ -1,0 +1,110 @@
+"""A verdict holds while today's counts bear it out, whatever was announced."""
+
+import pytest
+
+from allocator.model.standing import Verdict
+from allocator.results.status import status
+from tests.results.builders import DAY, LATER, experiment, rates, standing
+
+SHIPPED, KEPT = [Verdict("ship", "v1", 5.0)], [Verdict("keep_control", "control", 5.0)]
+RETIRED = [{"key": "control"}, {"key": "v1", "weight": 0}]
+GUARDED = [{"key": "m"}, {"key": "refund", "guardrail": True, "goal": "decrease"}]
+N = [20_000] * 2
+
+
+def decide(definition, counts, now=LATER, **fields):
+    return status(definition, counts, standing(definition, now, **fields)).decision
+
+
+def test_a_verdict_that_still_holds_keeps_its_time():
+    found = decide(experiment(), rates(N, m=[2000, 2400]), announced=SHIPPED)
+    assert (found.action, found.reason, found.decided_at, found.doubted) == ("ship", "proven", 5.0, False)
+
+
+def test_late_events_withdraw_a_verdict():
+    found = decide(experiment(), rates([2000] * 2, m=[200, 212]), announced=SHIPPED)
+    assert (found.action, found.reason, found.variant, found.doubted) == (
+        "investigate",
+        "withdrawn",
+        "v1",
+        True,
+    )
+    assert found.summary == (
+        "Withdrawn: the verdict to ship v1 no longer holds, because on today's counts it raises m by 6% "
+        "against control, which proves no gain."
+    )
+
+
+@pytest.mark.parametrize(("later", "action"), [(1000, "ship"), (880, "wait")])
+def test_a_proof_outlasts_a_dip_while_the_variant_is_plainly_ahead(later, action):
+    counts = rates([[2000] * 2, [10_000] * 2], m=[[200, 300], [1000, later]])
+    found = status(experiment(analysis={"mde": 0.02}), counts, standing(experiment()))
+    assert not found.metrics[0].comparisons[0].sequential.significant
+    assert found.decision.action == action
+
+
+def test_a_proof_is_found_among_thousands_of_epochs():
+    counts = rates([[2000] * 2] + [[5, 5]] * 2000, m=[[200, 300]] + [[0.5, 0.5]] * 2000)
+    assert decide(experiment(), counts, now=3000 * DAY).action == "ship"
+
+
+def test_subjects_whose_windows_are_open_can_contradict_a_proof():
+    counts = rates([[2000] * 2, N], m=[[200, 320], [2000, 1800]])
+    assert decide(experiment(), counts, now=8.5 * DAY).action == "wait"
+
+
+def test_retiring_a_harmful_winner_does_not_bring_its_verdict_back():
+    counts = rates([5000] * 2, m=[500, 750], refund=[100, 600])
+    assert decide(experiment(2, GUARDED), counts, announced=SHIPPED).reason == "guardrail_harm"
+    found = decide(experiment(RETIRED, GUARDED), counts, announced=SHIPPED)
+    assert (found.action, found.reason) == ("investigate", "withdrawn")
+    assert "raises refund by 500%" in found.summary
+
+
+def test_retiring_a_loser_leaves_the_verdict_against_it():
+    found = decide(experiment(RETIRED), rates(N, m=[2000, 1000]), announced=KEPT)
+    assert (found.action, found.doubted) == ("keep_control", False)
+
+
+@pytest.mark.parametrize(("now", "expected"), [(8.5 * DAY, ("investigate", "v1")), (LATER, ("ship", "v2"))])
+def test_a_winner_gives_way_to_a_clearly_better_one(now, expected):
+    counts = rates([[1000] * 3, [3000] * 3], m=[[100, 180, 120], [300, 390, 900]])
+    found = decide(experiment(3), counts, now, announced=SHIPPED)
+    assert (found.action, found.variant, found.doubted) == (*expected, True)
+    assert "v2" in found.summary
+
+
+def test_near_equals_do_not_take_the_verdict_from_each_other():
+    counts = rates([20_000] * 3, m=[2000, 2400, 2450])
+    assert decide(experiment(3), counts).variant == "v2"
+    assert decide(experiment(3), counts, announced=SHIPPED).variant == "v1"
+
+
+@pytest.mark.parametrize(("converted", "action"), [(2130, "investigate"), (2600, "ship")])
+def test_keeping_the_control_is_withdrawn_too(converted, action):
+    found = decide(experiment(), rates(N, m=[2000, converted]), announced=KEPT)
+    assert (found.action, found.doubted) == (action, True)
+
+
+def test_a_winner_that_is_served_without_its_verdict_is_pointed_out():
+    stopped = {"state": "stopped", "stopped_at": 9 * DAY, "winner": "v1", "announced": SHIPPED}
+    assert "Everyone still gets v1" in decide(experiment(), rates(N, m=[2000, 2000]), **stopped).summary
+
+
+@pytest.mark.parametrize(
+    ("analysis", "delays", "action"),
+    [
+        ({}, {}, "ship"),
+        ({}, {"m": DAY}, "leading"),
+        ({"grace": "P1D"}, {}, "leading"),
+        ({"grace": "PT0S"}, {"m": DAY}, "ship"),
+    ],
+)
+def test_a_verdict_waits_for_the_grace(analysis, delays, action):
+    definition, counts = experiment(analysis=analysis), rates(N, m=[2000, 2400])
+    assert decide(definition, counts, 8.5 * DAY, delays=delays).action == action
+    # Events may still be reported after a stop, so the grace may run past it.
+    assert (
+        decide(definition, counts, 10 * DAY, delays=delays, state="stopped", stopped_at=8.5 * DAY).action
+        == "ship"
+    )
