@@ -7,14 +7,23 @@ from msgspec import Meta, Struct
 
 from allocator.model.errors import Invalid
 from allocator.model.fields import Document, Key, Name, Number, Share, require_printable
+from allocator.model.ids import Id, OptionalId, is_missing, no_id
 
 LARGEST_BATCH = 10_000
 LARGEST_OPEN_BATCH = 100  # without a token
 
-Id = Annotated[str, Meta(min_length=1, max_length=256)] | int
 AttributeValue = Annotated[str, Meta(max_length=2000)] | int | float | bool | None
 Reason = Literal[
-    "assigned", "returning", "excluded", "paused", "stopped", "forced", "bot", "preview", "unknown_experiment"
+    "assigned",
+    "returning",
+    "excluded",
+    "paused",
+    "stopped",
+    "forced",
+    "bot",
+    "anonymous",
+    "preview",
+    "unknown_experiment",
 ]
 
 
@@ -28,7 +37,7 @@ class AssignRequest(Document, gc=False):
     preview_key: Name | None = None
     user_agent: Annotated[str, Meta(max_length=2000)] | None = None
     covariates: Annotated[dict[Key, Number | None], Meta(max_length=20)] | None = None
-    same_as: Id | None = None
+    same_as: OptionalId = None
 
 
 class Assignment(Struct, frozen=True, gc=False):
@@ -43,15 +52,20 @@ class Event(Document, gc=False):
     subject: Id
     event: Name
     value: Number | None = None
-    id: Id | None = None
+    id: OptionalId = None
     timestamp: Annotated[datetime, Meta(tz=True)] | None = None
     experiment: Name | None = None
-    same_as: Id | None = None
+    same_as: OptionalId = None
 
     def __post_init__(self) -> None:
         require_printable("event", self.event)
-        if self.id is None and self.value is not None and self.value < 0:
+        if self.value is not None and self.value < 0 and is_missing(self.id):
             raise Invalid("a negative `value` is a refund, and needs an `id` of its own")
+
+    def require_subject(self) -> None:
+        """For an event that is all of its request, so that refusing it costs no other."""
+        if is_missing(self.subject) and is_missing(self.same_as):
+            raise no_id("subject")
 
 
 class Receipt(Struct, omit_defaults=True):
@@ -67,9 +81,14 @@ class Link(Document):
     subject: Id
     same_as: Id
 
+    def __post_init__(self) -> None:
+        for field in ("subject", "same_as"):
+            if is_missing(getattr(self, field)):
+                raise no_id(field)
+
 
 class Erasure(Document):
-    subject: Id
+    subject: Id  # even "undefined", which release 0.1.0 stored like any other
 
 
 class Stop(Document):

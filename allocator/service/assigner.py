@@ -1,6 +1,7 @@
 """Requests for a variant, on their way to Redis and back."""
 
 from allocator.model.errors import Unavailable
+from allocator.model.ids import real_ids
 from allocator.model.messages import AssignRequest
 from allocator.service import tallies
 from allocator.service.batcher import CALL_COUNTERS, Batcher, Done
@@ -10,6 +11,7 @@ from allocator.service.choice import Job, Missing, Outcome, plan, refusal, rival
 from allocator.service.identities import Identities
 from allocator.service.live import Split
 from allocator.service.registry import Registry
+from allocator.service.segment_rows import SegmentRows
 from allocator.store.links import Ties, ties_in
 from allocator.store.subjects import ABSENT, ENROLLED, TAKEN, Stale
 
@@ -20,6 +22,7 @@ class Assigner:
     def __init__(self, catalog: Catalog, identities: Identities, registry: Registry) -> None:
         self._catalog, self._identities, self._registry = catalog, identities, registry
         self._batcher = Batcher(self._process)
+        self._rows = SegmentRows()
 
     def assign(self, requests: list[AssignRequest], caller: Caller, done: Done[Outcome]) -> None:
         if len(requests) == 1 and requests[0].same_as is None:
@@ -43,6 +46,7 @@ class Assigner:
             return
         await self._catalog.refresh()
         for index, request in doubtful:
+            request.subject, request.same_as = real_ids(request.subject, request.same_as)
             if error := refusal(self._catalog.runs.get(request.experiment), request, caller):
                 raise type(error)(f"{error} - at `$[{index}]`") if len(requests) > 1 else error
         known = [request for _, request in doubtful if request.experiment in self._catalog.runs]
@@ -52,7 +56,8 @@ class Assigner:
         pending = jobs
         while pending:
             pending = await self._attempt(pending)
-        return tallies.assignments([job.outcome for job in jobs])
+        tallies.assignments([job.outcome for job in jobs])
+        return [job.discreet or job.outcome for job in jobs]
 
     async def _attempt(self, jobs: list[Job]) -> list[Job]:
         """One round trip for all the jobs. Returns those that need another."""
@@ -62,7 +67,7 @@ class Assigner:
         for job in jobs:
             if counters >= CALL_COUNTERS:
                 rest.append(job)
-            elif operation := plan(catalog, job, missing):
+            elif operation := plan(catalog, job, missing, self._rows):
                 sent.append(job)
                 operations.append(operation)
                 counters += job.live.counters if job.request.covariates else job.live.cells
@@ -98,8 +103,9 @@ class Assigner:
         return again + (unsent if catalog.installation.version != version else missing.jobs) + rest
 
     async def _fetch(self, missing: Missing) -> None:
-        for key, values in missing.segment_values.items():
-            await self._registry.add_segment_values(key, values)
+        for live, values in missing.segment_values.items():
+            if self._catalog.runs.get(live.run.key) is live:  # else the rows that they earned may be gone
+                await self._registry.add_segment_values(live.run.key, values)
         if any(number > live.split.number for live, number in missing.epochs):
             await self._catalog.refresh()  # the preview may come from a worker that is ahead of this one
         for live, number in missing.epochs:
@@ -121,11 +127,13 @@ class Assigner:
         again = []
         for (job, ties), own in zip(linked, layouts, strict=True):
             record, *taken = (next(found) for _ in own)
-            if record and not job.live.stopped:
-                settle(job, record.cell)
-            elif any(taken):
-                settle(job, TAKEN)
-            else:
-                job.anchor = ties.anchor.handle
+            job.anchor = ties.anchor.handle
+            reply = record.cell if record and not job.live.stopped else TAKEN if any(taken) else None
+            if reply is None:
                 again.append(job)
+                continue
+            if not job.caller.role and self._catalog.runs.get(job.live.run.key) is job.live:
+                # Without a record it would be drawn by its anchor, and a discreet answer must match that.
+                plan(self._catalog, job, Missing(), self._rows)
+            settle(job, reply)
         return again

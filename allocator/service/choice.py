@@ -3,6 +3,7 @@
 from hmac import compare_digest
 
 from allocator.model.errors import AllocatorError, Forbidden, Invalid
+from allocator.model.ids import is_missing
 from allocator.model.messages import Assignment, AssignRequest
 from allocator.model.segments import SegmentValue
 from allocator.model.subjects import draws, handle_of
@@ -10,6 +11,7 @@ from allocator.service.caller import Caller
 from allocator.service.catalog import Catalog
 from allocator.service.crawlers import is_crawler
 from allocator.service.live import Live, Split
+from allocator.service.segment_rows import SegmentRows
 from allocator.store.layout import Layout
 from allocator.store.operations import Enrolment
 from allocator.store.subjects import TAKEN
@@ -22,13 +24,16 @@ Outcome = Assignment | AllocatorError
 class Job:
     """One request. Until Redis replies, `outcome` is the answer for a subject without a record."""
 
-    __slots__ = ("anchor", "caller", "live", "outcome", "request")
+    __slots__ = ("anchor", "caller", "discreet", "live", "outcome", "request")
     outcome: Outcome
     live: Live
 
     def __init__(self, request: AssignRequest, caller: Caller) -> None:
         self.request, self.caller = request, caller
         self.anchor: bytes | None = None  # of a linked subject, once none of its ids proved to be enrolled
+        self.discreet: Assignment | None = (
+            None  # given instead of an outcome that says too much: see `settle`
+        )
 
 
 class Missing:
@@ -37,7 +42,7 @@ class Missing:
     def __init__(self) -> None:
         self.jobs: list[Job] = []
         self.epochs: set[tuple[Live, int]] = set()
-        self.segment_values: dict[str, list[SegmentValue]] = {}
+        self.segment_values: dict[Live, list[SegmentValue]] = {}
 
 
 def refusal(live: Live | None, request: AssignRequest, caller: Caller) -> AllocatorError | None:
@@ -68,7 +73,7 @@ def refusal(live: Live | None, request: AssignRequest, caller: Caller) -> Alloca
     return None
 
 
-def plan(catalog: Catalog, job: Job, missing: Missing) -> Enrolment | None:
+def plan(catalog: Catalog, job: Job, missing: Missing, rows: SegmentRows) -> Enrolment | None:
     """Set the job's outcome, and give the operation that may overrule it, if it needs one."""
     request = job.request
     live = catalog.runs.get(request.experiment)
@@ -84,7 +89,10 @@ def plan(catalog: Catalog, job: Job, missing: Missing) -> Enrolment | None:
             return None
     caller, agent = job.caller, request.user_agent
     if is_crawler(caller.user_agent, caller.role) if agent is None else is_crawler(agent):
-        job.outcome = live.answer("bot")
+        job.outcome = live.answer("bot", _shipped(live, request))
+        return None
+    if is_missing(request.subject):
+        job.outcome = live.answer("anonymous", _shipped(live, request))
         return None
 
     installation = catalog.installation
@@ -99,7 +107,7 @@ def plan(catalog: Catalog, job: Job, missing: Missing) -> Enrolment | None:
         if not live.stopped:
             job.outcome = live.answer("paused")
         elif admitted:
-            job.outcome = live.answer("stopped", live.variant_numbers.get(live.run.winner or "", 0))
+            job.outcome = live.answer("stopped", _shipped(live, request))
         else:
             job.outcome = live.answer("excluded")
         return live.layout, handle, b"", b"", follow, ()
@@ -111,9 +119,8 @@ def plan(catalog: Catalog, job: Job, missing: Missing) -> Enrolment | None:
     split = live.split if request.epoch is None else _previewed(catalog, live, request.epoch, missing)
     unseen: list[SegmentValue] = []
     segments = live.segments_of(request.attributes, unseen) if live.segments else b""
-    if unseen:
-        missing.segment_values.setdefault(request.experiment, []).extend(unseen)
-    if split is None or unseen:
+    awaits_row = unseen and request.record and _ask_for_rows(job, handle, unseen, missing, rows)
+    if split is None or awaits_row:
         missing.jobs.append(job)
         return None
     variant, place = split.choose(variant_draw, segments)
@@ -124,13 +131,38 @@ def plan(catalog: Catalog, job: Job, missing: Missing) -> Enrolment | None:
 
 
 def settle(job: Job, reply: int) -> None:
-    """Overrule the outcome with what Redis found: a cell, or TAKEN."""
-    live = job.live
+    """Overrule the outcome with what Redis found: a cell, or TAKEN.
+
+    A caller without a token must not learn who took part. It gets the subject's variant, with the reason and
+    the epoch that a subject without a record would have got.
+    """
+    live, planned, variant = job.live, job.outcome, 0
     if reply == TAKEN:
         job.outcome = live.answer("excluded")
     elif not live.stopped:
         epoch, variant = divmod(reply, live.layout.variants)
         job.outcome = live.answer("returning", variant, epoch)
+    else:
+        return
+    if not job.caller.role and isinstance(planned, Assignment):
+        job.discreet = live.answer(planned.reason, variant, planned.epoch)
+
+
+def _shipped(live: Live, request: AssignRequest) -> int:
+    """The winner, for all whom targeting admits: a crawler must index what people see. Else the control."""
+    winner = live.run.winner
+    return live.variant_numbers[winner] if winner and live.targets(request.attributes) else 0
+
+
+def _ask_for_rows(
+    job: Job, handle: bytes, unseen: list[SegmentValue], missing: Missing, rows: SegmentRows
+) -> bool:
+    """Whether any of these values is to get a row before the subject is enrolled."""
+    promised, trusted = missing.segment_values.get(job.live, []), bool(job.caller.role)
+    earned = [value for value in unseen if rows.earns_row(job.live.run, value, handle, trusted, promised)]
+    if earned:
+        missing.segment_values[job.live] = promised + [value for value in earned if value not in promised]
+    return bool(earned)
 
 
 def rivals_of(catalog: Catalog, live: Live) -> list[Layout]:

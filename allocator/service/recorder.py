@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from hashlib import sha256
 
 from allocator.model.errors import Forbidden, Invalid, Unavailable
+from allocator.model.ids import is_missing, real_ids
 from allocator.model.messages import Event
 from allocator.model.subjects import handle_of
 from allocator.service import tallies
@@ -19,6 +20,8 @@ from allocator.store.subjects import COUNTED, DUPLICATE, UNMATCHED, Stale
 __all__ = ["COUNTED", "DUPLICATE", "UNMATCHED", "Recorder"]
 
 LONGEST_LEAD = 300  # seconds that a timestamp may be ahead
+# No subject has this id, so its event is tallied as not enrolled, and does not cost a batch its other events.
+NOBODY = ""
 
 
 class Job:
@@ -40,14 +43,23 @@ class Recorder:
 
     def record(self, events: list[Event], caller: Caller, done: Done[int]) -> None:
         """`done` gets UNMATCHED, DUPLICATE or COUNTED for each event: the best it did in any run."""
-        trusted, jobs, pairs = bool(caller.role), [], []
-        for index, event in enumerate(events):
-            if event.timestamp is not None or event.same_as is not None:
-                self._check(event, trusted, f" - at `$[{index}]`" if len(events) > 1 else "")
-                if event.same_as is not None:
-                    pairs.append((event.subject, event.same_as))
-            jobs.append(Job(event, trusted))
+        self.admit(events, caller)
+        trusted = bool(caller.role)
+        pairs = [(event.subject, event.same_as) for event in events if event.same_as is not None]
+        jobs = [Job(event, trusted) for event in events]
         self._batcher.add(jobs, done, (lambda: self._identities.link_all(pairs)) if pairs else None)
+
+    def admit(self, events: list[Event], caller: Caller) -> None:
+        """Take out the ids that are none, and raise if any of the events is refused. It stores nothing."""
+        for index, event in enumerate(events):
+            if event.same_as is not None:
+                event.subject, event.same_as = real_ids(event.subject, event.same_as)
+            if is_missing(event.subject):
+                event.subject = NOBODY
+            if event.id is not None and is_missing(event.id):
+                event.id = None
+            if event.timestamp is not None or event.same_as is not None:
+                self._check(event, bool(caller.role), f" - at `$[{index}]`" if len(events) > 1 else "")
 
     def _check(self, event: Event, trusted: bool, where: str) -> None:
         if not trusted:

@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl
 from msgspec import Raw, Struct, json
 
 from allocator.model.errors import AllocatorError, Forbidden, Invalid, NotFound, TooLarge
+from allocator.model.ids import no_id
 from allocator.model.messages import (
     LARGEST_BATCH,
     LARGEST_OPEN_BATCH,
@@ -77,14 +78,14 @@ class Exchange:
         self.meter.durations(("POST", self.template), status).append(perf_counter() - self.started)
         self.send(status, headers, body)
 
-    def items(self, body: bytes) -> list[Any]:
+    def items(self, body: bytes) -> Any:
+        """A list within the limits, or one item where the route takes that too."""
         if len(body) > COUNT_FIRST_BYTES:
             with suppress(Invalid):  # the full decoding says it better
                 self._check_size(len(decode(body, _undecoded)))
         items = decode(body, self.decoder)
-        if not isinstance(items, list):
-            return [items]
-        self._check_size(len(items))
+        if isinstance(items, list):
+            self._check_size(len(items))
         return items
 
     def _check_size(self, size: int) -> None:
@@ -114,6 +115,8 @@ class Assign(Exchange):
             self.fail(outcome)
         elif outcome.variant is None:
             self.fail(NotFound(f"there is no `experiment` {outcome.experiment!r}"))
+        elif outcome.reason == "anonymous":
+            self.fail(no_id("subject"))
         else:
             self.succeed(outcome)
 
@@ -137,7 +140,8 @@ class Evaluate(Assign):
         self.services.assigner.assign([request], self.caller, self.done)
 
     def succeed(self, answer: Any) -> None:
-        super().succeed(flag_of(answer))
+        live = self.services.catalog.runs.get(answer.experiment)
+        super().succeed(flag_of(answer, not self.caller.role and bool(live and live.run.started_at)))
 
     def problem(self, error: Exception) -> tuple[int, dict[str, str], bytes]:
         return flag_problem(error, self.target.key)
@@ -170,7 +174,11 @@ class Record(Exchange):
     )
 
     def start(self, body: bytes) -> None:
-        self.services.recorder.record(self.items(body), self.caller, self.done)
+        events = self.items(body)
+        if isinstance(events, Event):
+            events.require_subject()
+            events = [events]
+        self.services.recorder.record(events, self.caller, self.done)
 
     def done(self, outcomes: list[int] | Exception) -> None:
         if not isinstance(outcomes, list):

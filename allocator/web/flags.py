@@ -7,7 +7,8 @@ from msgspec import Meta, Struct
 
 from allocator.model.errors import Invalid, NotFound
 from allocator.model.fields import Document, Name
-from allocator.model.messages import Assignment, AssignRequest, AttributeValue, Id
+from allocator.model.ids import Id, is_missing
+from allocator.model.messages import Assignment, AssignRequest, AttributeValue
 from allocator.web.problems import Problem, problem
 
 # Any other reason is STATIC: the variant was not drawn.
@@ -68,8 +69,10 @@ def request_of(context: Any, experiment: str = "") -> AssignRequest:
     if not isinstance(context, dict | None):
         raise InvalidContext("`context` must be an object")
     subject = context and context.pop("targetingKey", None)
-    if subject in (None, "", {}):
-        raise TargetingKeyMissing("the context needs a `targetingKey`: the id of the subject")
+    if subject == {} or is_missing(subject):
+        raise TargetingKeyMissing(
+            "the context needs a `targetingKey`: the id of the subject, not a stand-in such as 'undefined'"
+        )
     # An application has one context for all its providers, so what targeting cannot use is no error.
     attributes = {
         name: value for name, value in (context or {}).items() if not isinstance(value, dict | list)
@@ -99,13 +102,16 @@ def flag_problem(error: Exception, key: str | None = None) -> tuple[int, dict[st
     return status, headers | {"content-type": "application/json"}, body
 
 
-def flag_of(assignment: Assignment) -> Flag:
+def flag_of(assignment: Assignment, maybe_enrolled: bool) -> Flag:
+    """`maybe_enrolled`: whether the reason may hide a record, as it does from a caller without a token."""
     assert assignment.variant is not None
     metadata: dict[str, str | int] = {"reason": assignment.reason}
     # Only a preview needs its epoch. On other flags it would change the ETag whenever a bandit moves.
     if assignment.reason == "preview" and assignment.epoch is not None:
         metadata["epoch"] = assignment.epoch
     value = assignment.variant if assignment.payload is None else assignment.payload
-    return Flag(
-        assignment.experiment, value, assignment.variant, REASONS.get(assignment.reason, "STATIC"), metadata
-    )
+    reason = REASONS.get(assignment.reason, "STATIC")
+    # At DISABLED, Go's provider gives the default, and an enrolled subject would lose its variant.
+    if reason == "DISABLED" and maybe_enrolled:
+        reason = "STATIC"
+    return Flag(assignment.experiment, value, assignment.variant, reason, metadata)

@@ -27,7 +27,9 @@ def test_an_answer_has_the_variant_and_its_payload(server):
 def test_parallel_first_calls_enrol_once(server):
     trial = Trial(server, policy={"type": "thompson"})
     body = {"experiment": trial.key, "subject": "one"}
-    answers = at_once(server, 100, lambda client, _: ok(client.post("/v1/assign", json=body)))
+    answers = at_once(
+        server, 100, lambda client, _: ok(client.post("/v1/assign", json=body)), server.server_token
+    )
     assert len({answer["variant"] for answer in answers}) == 1
     assert Counter(answer["reason"] for answer in answers) == {"assigned": 1, "returning": 99}
     assert trial.counts() == (1, 0)

@@ -16,8 +16,8 @@ def bulk(client, key, body=USER):
 @pytest.mark.parametrize(("payload", "value"), [(None, "green"), (False, False), (0, 0), ("", ""), ({}, {})])
 def test_one_flag_enrols_and_its_value_is_the_payload_else_the_key(server, key, payload, value):
     trial = Green(server, key).put(payload)
-    for reason in ("assigned", "returning"):
-        assert server.anyone.post(f"{FLAGS}/{key}", json=USER).json() == {
+    for client, reason in ((server.anyone, "assigned"), (server.backend, "returning")):
+        assert client.post(f"{FLAGS}/{key}", json=USER).json() == {
             "key": key,
             "value": value,
             "variant": "green",
@@ -48,7 +48,7 @@ def test_bulk_only_previews_and_its_epoch_records_what_was_shown(server, key):
     trial.put(weights=(1, 0))
     server.anyone.post(f"{FLAGS}/{key}", params={"epoch": flag["metadata"]["epoch"]}, json=USER)
     assert trial.counts() == {"green": (1, 0)}
-    assert bulk(server.anyone, key)[""]["metadata"] == {"reason": "returning"}
+    assert bulk(server.backend, key)[""]["metadata"] == {"reason": "returning"}
 
 
 def test_bulk_lists_only_what_the_caller_needs(server, key):

@@ -21,6 +21,10 @@ def post(trial, subject, extra=b"", version=b"1.1"):
     )
 
 
+def post_with_token(trial, subject):
+    return post(trial, subject, b"Authorization: Bearer %b\r\n" % trial.server.server_token.encode())
+
+
 def exchange(server, pieces, expected):
     """Send the pieces one at a time. Returns the status and body of each answer."""
     answers, rest = [], b""
@@ -50,7 +54,8 @@ def exchange(server, pieces, expected):
 @pytest.mark.parametrize("size", [1, 7, 61, 130, 10_000])
 def test_pipelined_requests_are_answered_in_order_however_they_are_cut(server, size):
     trial, health = Trial(server), b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n"
-    stream = post(trial, 1) + health + post(trial, 1) + post(trial, "") + post(trial, 2)
+    first, *rest = (post_with_token(trial, subject) for subject in (1, 1, "", 2))
+    stream = first + health + b"".join(rest)
     answers = exchange(server, [stream[at : at + size] for at in range(0, len(stream), size)], 5)
     assert [status for status, _ in answers] == [200, 200, 200, 400, 200]
     reasons = [json.loads(body).get("reason") for _, body in answers]
@@ -59,7 +64,7 @@ def test_pipelined_requests_are_answered_in_order_however_they_are_cut(server, s
 
 def test_whole_requests_that_do_not_wait_for_answers_keep_their_order(server):
     trial = Trial(server)
-    answers = exchange(server, [post(trial, number // 2) for number in range(40)], 40)
+    answers = exchange(server, [post_with_token(trial, number // 2) for number in range(40)], 40)
     assert [json.loads(body)["reason"] for _, body in answers] == ["assigned", "returning"] * 20
 
 

@@ -23,7 +23,7 @@ def test_a_visitor_is_counted_once_under_a_cookie_that_the_backend_reads(page, s
     trial.reaches(1, 1)
 
     page.reload()
-    assert page.evaluate(ASSIGN, trial.key)["reason"] == "returning"
+    assert page.evaluate(ASSIGN, trial.key) == answer
     name, subject = site.cookies[-1].split("=")
     assert (name, subject) == ("allocator_id", page.evaluate("allocator.subject()"))
     site.server.backend.post("/v1/events", json={"subject": subject, "event": trial.event})
@@ -80,7 +80,7 @@ def test_nothing_is_stored_or_sent_without_consent(page, site, trial, own_id):
     assert page.evaluate(ASSIGN, trial.key)["variant"] == "green"
     trial.reaches(1, 0)
     page.reload()
-    assert page.evaluate(ASSIGN, trial.key)["reason"] == "returning"
+    assert page.evaluate(ASSIGN, trial.key)["reason"] == "assigned"
 
     page.evaluate("allocator.consent(false)")
     page.evaluate(TRACK, trial.event)

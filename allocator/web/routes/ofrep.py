@@ -23,7 +23,8 @@ def _failure(_: Request, error: Exception) -> Response[bytes]:
 def _listed(live: Live, role: Role) -> bool:
     """An archived experiment stays for as long as it has a winner to serve."""
     retired = live.run.state == "archived" and live.run.winner is None
-    return not retired and (role > Role.ANYONE or not live.server_only)
+    unlaunched = live.run.started_at is None and not live.stopped
+    return not (retired or unlaunched) and (role > Role.ANYONE or not live.server_only)
 
 
 @post(
@@ -40,11 +41,12 @@ async def evaluate_all(request: Request, services: Wired) -> Response[bytes]:
     keys = sorted(key for key, live in services.catalog.runs.items() if _listed(live, caller.role))
     previews = [replace(asked, experiment=key, record=False) for key in keys]
     outcomes = await answer_of(services.assigner.assign, previews, caller) if previews else []
-    # A paused experiment, which may not have been launched, concerns only those who are in it.
+    # A paused experiment concerns only those who are in it, but only a token may learn who they are.
+    left_out = ("unknown_experiment", "paused") if caller.role else ("unknown_experiment",)
     flags = [
-        flag_of(outcome)
+        flag_of(outcome, maybe_enrolled=not caller.role)
         for outcome in outcomes
-        if isinstance(outcome, Assignment) and outcome.reason not in ("paused", "unknown_experiment")
+        if isinstance(outcome, Assignment) and outcome.reason not in left_out
     ]
     return tagged(request, json.encode(Flags(flags)), "application/json")
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from typing import Annotated
@@ -10,6 +11,7 @@ from litestar import Response, get, post
 from litestar.datastructures import CacheControlHeader
 from msgspec import Meta
 
+from allocator.model.errors import Forbidden, Invalid
 from allocator.model.fields import Document
 from allocator.model.messages import LARGEST_OPEN_BATCH, AssignRequest, Event, Receipt
 from allocator.service.batcher import answer_of
@@ -57,8 +59,16 @@ async def declarations(request: Request) -> Response[bytes]:
 async def beacon(request: Request, services: Wired) -> Response[bytes]:
     """Record assignments and then an event, for a page that may be gone before any answer."""
     sent, caller = await body_of(request, Beacon), caller_of(request)
-    # Each on its own: a batch is refused whole, and one refusal must not cost the others or the event.
-    await asyncio.gather(*(answer_of(services.assigner.assign, [one], caller) for one in sent.assignments))
+    # These come first, so that a refused beacon enrols nobody.
+    sent.event.require_subject()
+    services.recorder.admit([sent.event], caller)
+
+    async def assign(one: AssignRequest) -> None:
+        """On its own: a batch is refused whole, and one refusal must not cost the others or the event."""
+        with suppress(Forbidden, Invalid):
+            await answer_of(services.assigner.assign, [one], caller)
+
+    await asyncio.gather(*map(assign, sent.assignments))
     await answer_of(services.recorder.record, [sent.event], caller)
     return json_response(Receipt(1))
 

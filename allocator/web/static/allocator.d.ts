@@ -3,7 +3,6 @@
 declare namespace Allocator {
   type Reason =
     | "assigned"
-    | "returning"
     | "excluded"
     | "paused"
     | "stopped"

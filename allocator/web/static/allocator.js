@@ -122,17 +122,19 @@
     const attributes = { ...pageAttributes, ...options.attributes };
     const request = { experiment, subject: id ?? "preview", attributes };
     const remember = (last) => subject() && !forced && save("last:" + name, { last, until: Date.now() + 30 * DAY });
+    const lastShown = () => stored()["last:" + name]?.last;
     const ask = async () => {
       const more = experiment == forced ? { force, preview_key: link.get("allocator_key") } : {};
       // A variant that was shown but is not recorded yet must not change with a bandit's weights.
       const { epoch } = stored()["seen:" + name]?.body ?? {};
       const answer = await post("v1/assign", { ...request, ...more, epoch, record: false });
-      if (answer && answer.reason != "preview") remember(answer);
+      // The server does not say who is enrolled, but a variant that was shown here before can be kept.
+      if (answer && (answer.reason != "preview" || answer.variant == lastShown()?.variant)) remember(answer);
       return answer;
     };
     const late = new Promise((resolve) => setTimeout(resolve, options.timeout ?? settings.timeout ?? 1000));
     let answer = id || experiment == forced ? await Promise.race([ask(), late]) : { reason: "anonymous" };
-    const { last } = stored()["last:" + name] ?? {};
+    const last = lastShown();
     answer ??= last?.variant ? { ...last, reason: "cached" } : { reason: "unavailable" };
     const { variant = options.default ?? null, payload = null, reason, epoch } = answer;
     let unseen = reason == "preview";
