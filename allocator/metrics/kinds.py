@@ -9,12 +9,15 @@ from allocator.model.metric import Metric, Prior
 from allocator.model.moments import Floats, Ints, Moments
 from allocator.stats.distributions import Distribution
 from allocator.stats.sequential import Contrast
+from allocator.stats.skew import Mean
 
 
 class Kind(NamedTuple):
     contrast: Callable[[Moments, Moments], Contrast]
     posterior: Callable[[Moments, Prior | None], Distribution]
     levelled: Callable[[Moments], tuple[Levelled, Floats]] = value.levelled
+    # From means, their errors, subjects and events.
+    skewed: Callable[[Floats, Floats, Floats, Floats], Mean] = Mean.of_totals
 
 
 KINDS = {
@@ -22,7 +25,7 @@ KINDS = {
     "count": Kind(means.contrast, count.posterior),
     "value": Kind(means.contrast, value.posterior),
     "lognormal": Kind(means.contrast, lognormal.posterior),
-    "ratio": Kind(ratio.contrast, ratio.posterior, ratio.levelled),
+    "ratio": Kind(ratio.contrast, ratio.posterior, ratio.levelled, Mean.of_ratio),
 }
 
 

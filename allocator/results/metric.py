@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import astuple
 
+from allocator.metrics import credible
 from allocator.metrics.ratio import residuals
 from allocator.model.metric import Metric
 from allocator.model.moments import Floats, Ints, Moments
@@ -115,11 +116,6 @@ def _matured(cohort: Cohort) -> list[Matured | None]:
     return list(map(Matured, *_columns(cohort.reading), subjects, *estimates))
 
 
-def _ends(cohort: Cohort) -> Floats:
-    alpha = cohort.experiment.analysis.alpha
-    return np.array([[alpha / 2], [1 - alpha / 2]])
-
-
 def _known(cohort: Cohort) -> Floats:
     """1 for each variant, or NaN if it is never served, or neither prior nor data scale its posterior."""
     metric, strata = cohort.metric, cohort.strata
@@ -136,6 +132,7 @@ def _known(cohort: Cohort) -> Floats:
 @quietly
 def _variants(cohort: Cohort) -> list[VariantResult]:
     keys, posterior, known = cohort.experiment.variant_keys, cohort.posterior, _known(cohort)
+    alpha = cohort.experiment.analysis.alpha
     shapes = (
         (posterior.alpha, posterior.beta) if isinstance(posterior, Beta | Gamma) else (known * np.nan,) * 2
     )
@@ -146,7 +143,7 @@ def _variants(cohort: Cohort) -> list[VariantResult]:
         plain(shapes[1]),
         plain(posterior.mean * known),
         plain(posterior.sd * known),
-        intervals(posterior.ppf(_ends(cohort)) * known),
+        intervals(credible.of_means(cohort.metric, cohort.strata, posterior, alpha) * known),
     )
     best, loss = np.full((2, len(keys)), np.nan)
     if (ranked := known > 0).sum() > 1:
@@ -163,7 +160,7 @@ def _bayesian(cohort: Cohort) -> list[Bayesian]:
     sign, mean, known = cohort.metric.sign, cohort.posterior.mean, _known(cohort)
     known = known[cohort.baseline] * known[cohort.variant]
     pairs = Pairs(cohort.posterior, cohort.baseline, cohort.variant)
-    per_1000 = 1000 * known
+    per_1000, alpha = 1000 * known, cohort.experiment.analysis.alpha
     if cohort.metric.type == "ratio" and cohort.strata.pair:
         # A ratio is per unit of its denominator, of which a subject brings this many.
         per_1000 *= cohort.strata.pair.x.total.sum() / cohort.strata.pair.x.n.sum()
@@ -171,7 +168,7 @@ def _bayesian(cohort: Cohort) -> list[Bayesian]:
         map(
             Bayesian,
             plain(pairs.probability_better(sign) * known),
-            intervals(pairs.lift_ppf(_ends(cohort)) * known),
+            intervals(credible.of_lifts(cohort.metric, cohort.strata, pairs, alpha) * known),
             plain(sign * (mean[cohort.variant] - mean[cohort.baseline]) * per_1000),
             plain(pairs.risk(sign) * per_1000),
         )

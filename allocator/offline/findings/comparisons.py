@@ -1,19 +1,18 @@
 """The fixed-horizon tests of one variant against another, and which of them to believe."""
 
 import numpy as np
-import scipy
+from scipy import special
 
 from allocator.model.classical import Classical, EffectSize, Intervals, Lead, TestedComparison
 from allocator.model.moments import Floats
 from allocator.model.status import Comparison
 from allocator.offline.findings.figures import extended, interval, number, outcome, percentiles
 from allocator.offline.findings.samples import Samples
-from allocator.stats import exact, fixed
+from allocator.stats import exact, fixed, skew
 from allocator.stats.arrays import quietly, rounding_error
 from allocator.stats.urn import Urn
 
 LEAST_EXPECTED = 10  # conversions, and non-conversions, in each variant for the z-test
-COCHRAN = 25  # a mean is near normal from this many subjects, times the squared skewness
 
 
 @quietly
@@ -52,7 +51,21 @@ def tested(samples: Samples, comparison: Comparison, a: int, b: int, error: floa
     name, why = _choose(samples, a, b, adjusted, tests["welch_t"])
     lifts = fixed.lift_interval(means, variances, sizes, samples.tail)
     lead = Lead(interval(ends), interval(lifts), name, why, number(tests[name].p_value))
-    return _result(comparison, lead, tests, _bootstrap(samples, a, b), effect_size)
+    bootstrap = _bootstrap(samples, a, b)
+    if not samples.near_normal(both):
+        pair = skew.Mean(means, np.sqrt(variances), samples.skewed.steepness[both])
+        clear = tests[name].p_value < samples.study.experiment.analysis.alpha
+        for intervals in filter(None, (lead, bootstrap)):
+            _widen(intervals, pair, samples.tail, clear)
+    return _result(comparison, lead, tests, bootstrap, effect_size)
+
+
+def _widen(found: Intervals, pair: skew.Mean, tail: float, clear: bool) -> None:
+    a, b, z = pair.at(0), pair.at(1), -special.ndtri(tail)
+    if ends := found.difference_interval:
+        found.difference_interval = interval(skew.difference_interval(np.array(ends), a, b, z, clear=clear))
+    if ends := found.lift_interval:
+        found.lift_interval = interval(skew.lift_interval(np.array(ends), a, b, z, clear=clear))
 
 
 def _beyond_rounding(variance: float, means: Floats, n: float) -> float:
@@ -71,11 +84,9 @@ def _choose(samples: Samples, a: int, b: int, adjusted: bool, welch: fixed.Resul
         return "z", f"these are rates, and each variant expects at least {LEAST_EXPECTED} of either outcome"
     if samples.values and np.isnan(welch.p_value):
         return "permutation", "there are too few different values to estimate a variance"
-    if samples.values:
-        deviations = np.concatenate([samples.values[at] - samples.means[at] for at in (a, b)])
-        skewness = float(scipy.stats.skew(deviations))
-        if samples.sizes[[a, b]].min() < COCHRAN * skewness**2:
-            return "permutation", f"values this skewed ({skewness:.2g}) need more subjects for a t-test"
+    if samples.values and not samples.near_normal([a, b]):
+        skewness = samples.skewness([a, b])
+        return "permutation", f"values this skewed ({skewness:.2g}) need more subjects for a t-test"
     return "welch_t", "these are means, and it does not assume that the variants vary alike"
 
 

@@ -1,15 +1,16 @@
 """One metric's part of the findings."""
 
 import numpy as np
+from scipy import special
 
 from allocator.metrics import kinds
 from allocator.model.classical import Omnibus, TestedComparison, TestedMetric, TestedVariant, TwoWay
 from allocator.model.status import MetricResult
 from allocator.offline.findings.comparisons import tested
-from allocator.offline.findings.figures import extended, interval, outcome, percentiles
+from allocator.offline.findings.figures import extended, interval, outcome
 from allocator.offline.findings.samples import Samples
 from allocator.offline.study import Study
-from allocator.stats import anova, fixed
+from allocator.stats import anova, fixed, skew
 from allocator.stats.resampling import Resampler
 
 
@@ -42,8 +43,13 @@ def _variant(samples: Samples, at: int) -> TestedVariant:
         ends = samples.rates[at].wilson(tail)
     else:
         ends = fixed.t_interval(samples.means[at], samples.variances[at], samples.sizes[at] - 1, tail)
-    resampled = None if draws is None else percentiles(draws, tail)
-    return extended(samples.seen[at], TestedVariant, interval=interval(ends), bootstrap_interval=resampled)
+    resampled = np.full(2, np.nan) if draws is None else np.quantile(draws, [tail, 1 - tail])
+    if samples.sizes[at] and not samples.near_normal([at]):
+        mean, z = samples.skewed.at(at), -special.ndtri(tail)
+        ends, resampled = skew.mean_interval(ends, mean, z), skew.mean_interval(resampled, mean, z)
+    return extended(
+        samples.seen[at], TestedVariant, interval=interval(ends), bootstrap_interval=interval(resampled)
+    )
 
 
 def _omnibus(samples: Samples) -> Omnibus:

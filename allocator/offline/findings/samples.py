@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from allocator.metrics import kinds
 from allocator.model.metric import Metric
 from allocator.model.moments import Floats
 from allocator.model.status import VariantResult
@@ -13,7 +14,10 @@ from allocator.offline.study import Study
 from allocator.stats.arrays import quietly
 from allocator.stats.fixed import Rate
 from allocator.stats.resampling import Resampler
+from allocator.stats.skew import Mean
 from allocator.stats.urn import Urn
+
+COCHRAN = 25  # a mean is near normal from this many subjects, times the squared skewness
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,24 @@ class Samples:
             return None
         each = outcomes(self.metric, subjects.totals[self.metric.key])
         return [each[subjects.variant == at] for at in range(len(self.seen))]
+
+    @quietly
+    def skewness(self, variants: list[int]) -> float:
+        """Of their values, each about its own variant's mean."""
+        assert self.values
+        deviations = np.concatenate([self.values[at] - self.means[at] for at in variants])
+        return float(np.mean(deviations**3) / np.mean(deviations**2) ** 1.5)
+
+    def near_normal(self, variants: list[int]) -> bool:
+        """Whether their means are known to be. Without the values, it takes a rate to know."""
+        if self.rates or not self.values:
+            return bool(self.rates)
+        return not self.sizes[variants].min() < COCHRAN * self.skewness(variants) ** 2
+
+    @cached_property
+    def skewed(self) -> Mean:
+        events = np.array([one.conversions for one in self.seen], dtype=np.float64)
+        return kinds.kind(self.metric).skewed(self.means, np.sqrt(self.variances), self.sizes, events)
 
     def paired(self, a: int, b: int) -> tuple[Floats, Floats]:
         """The values of the pairs that have both variants."""
