@@ -7,12 +7,16 @@ from loadtest.report import positive, progress
 
 
 def main(argv: list[str]) -> int:
-    from loadtest.proof import alarms, errors, race, regret, speed
+    from loadtest.proof import alarms, errors, one_look, race, regret, speed, verdicts
     from loadtest.proof.study import Settings
 
     studies = {
         "false-positives": errors.false_positives,
         "coverage": errors.coverage,
+        "one-look": one_look.coverage,
+        "verdicts": verdicts.power,
+        "other-metrics": verdicts.other_metrics,
+        "futility": verdicts.futility,
         "sample-ratio": alarms.sample_ratio,
         "regret": regret.lost,
         "upworthy": regret.upworthy,

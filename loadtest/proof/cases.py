@@ -14,6 +14,7 @@ TWO, FOUR = (1, 1), (1, 1, 1, 1)
 VALUE = {"type": "value"}
 COARSE = {"mde": 0.5}  # as a guardrail is tuned
 SMALL = {"daily_subjects": 2000}
+SEGMENTS: dict[str, Any] = {"mean": [[0.02], [0.05], [0.2]], "mix": (0.6, 0.3, 0.1), **SMALL}
 
 TROUBLES: dict[str, dict[str, Any]] = {
     "rate doubles": {"drift": 1},
@@ -49,7 +50,7 @@ def case(
     name: str,
     policy: str | dict[str, Any] = "fixed",
     weights: Sequence[float] = TWO,
-    mean: float | list[list[float]] = 0.05,
+    mean: float | list[float] | list[list[float]] | None = None,
     *,
     lift: float = 0,
     metric: str | None = None,
@@ -57,9 +58,9 @@ def case(
     runs: int | None = None,
     **world: Any,
 ) -> Case:
-    """Every variant after the control has the same lift. Several means make segments."""
-    fields, mean, usual = (METRICS | OTHER_METRICS)[metric] if metric else ({}, mean, {})
-    means = np.array(mean) * np.array([1] + [1 + lift] * (len(weights) - 1))
+    """Every variant after the control has the same lift. Several rows of means make segments."""
+    fields, typical, usual = (METRICS | OTHER_METRICS)[metric] if metric else ({}, 0.05, {})
+    means = np.array(mean or typical) * np.array([1] + [1 + lift] * (len(weights) - 1))
     tested = experiment(weights, policy, fields, len(world.get("mix", ())), **analysis or {})
     title = f"{tested.policy.type}, {len(weights)} variants: {', '.join(filter(None, [metric, name]))}"
     return Case(title, tested, World(means, **usual | world), runs or (2000 if policy == "fixed" else 200))
@@ -120,6 +121,10 @@ def null_metric_cases() -> list[Case]:
             case("split 90/10, mde 0.5", weights=(90, 10), metric=metric, analysis=COARSE, runs=1000)
             for metric in ("count", "revenue", "ratio")
         ),
+        *(
+            case("mde 0.5", metric=metric, analysis=COARSE, runs=1000)
+            for metric in ("very skewed revenue", "ratio", "CUPED, 40% missing", "CUPED on a rate")
+        ),
         case("planned", metric="revenue", analysis=planned),
         case("planned, split 90/10", weights=(90, 10), metric="revenue", analysis=planned),
         case("one-sided, split 10/90", weights=(10, 90), metric="revenue", analysis={"sides": 1}),
@@ -133,7 +138,7 @@ def null_metric_cases() -> list[Case]:
 
 def null_segment_cases() -> list[Case]:
     """Segments differ in size and in their rates, but not in what the variants do."""
-    world: dict[str, Any] = {"mean": [[0.02], [0.05], [0.2]], "mix": (0.6, 0.3, 0.1), "drift": 1, **SMALL}
+    world = SEGMENTS | {"drift": 1}
     return [
         case("3 segments, rates double", runs=500, **world),
         case("3 segments, rates double", "thompson", **world),
@@ -157,6 +162,32 @@ def lifted_cases() -> list[Case]:
             analysis={"mde": 0.5},
         ),
         case("lift of 100%, mde 1", metric="very skewed revenue", lift=1, analysis={"mde": 1}),
+        *(
+            case(
+                f"lift of {lift:.0%}, mde 0.5{split}",
+                weights=weights,
+                metric=metric,
+                lift=lift,
+                analysis=COARSE,
+            )
+            for metric in ("count", "very skewed revenue", "ratio", "CUPED, 40% missing")
+            for lift, split, weights in ((-0.6, "", TWO), (2, "", TWO), (2, ", split 90/10", (90, 10)))
+        ),
+        case(
+            "lift of -60%, mde 0.5, split 90/10",
+            weights=(90, 10),
+            metric="CUPED on a rate",
+            lift=-0.6,
+            analysis=COARSE,
+        ),
+        case("3 segments, lift of 100%; each segment", lift=1, **SEGMENTS),
+        case(
+            "3 segments, lift of 100%, mde 0.5; each segment",
+            lift=1,
+            metric="very skewed revenue",
+            analysis=COARSE,
+            **SEGMENTS,
+        ),
         case("planned", lift=0.2, analysis={"planned_subjects": 100_000}),
         *(case("", metric=metric, lift=0.2) for metric in METRICS if "log" not in metric),
         case("", metric="very skewed revenue", lift=0.2),

@@ -49,13 +49,13 @@ def false_positives(settings: Settings) -> list[str]:
 
 
 def uncovered(case: Case, settings: Settings) -> Bools:
-    """[lift or difference, run]: whether an interval ever left out the truth."""
-    means, found = case.world.means, []
+    """[lift or difference, run]: whether an interval ever left out the truth, in any of the segments."""
+    control, others, found = case.world.means[..., :1], case.world.means[..., 1:], []
     for batch in case.batches(settings):
         ever = np.zeros((2, batch.runs), dtype=bool)
-        for look in looks(batch):
-            ever[0] |= _leaves_out(look.reading.lift_interval, means[1:] / means[0] - 1)
-            ever[1] |= _leaves_out(look.reading.difference_interval, means[1:] - means[0])
+        for look in looks(batch, by_segment=bool(case.experiment.segments)):
+            ever[0] |= _leaves_out(look.reading.lift_interval, others / control - 1)
+            ever[1] |= _leaves_out(look.reading.difference_interval, others - control)
         found.append(ever)
     return np.concatenate(found, axis=1)
 

@@ -42,10 +42,10 @@ class Case(NamedTuple):
     world: World
     runs: int
 
-    def batches(self, settings: Settings) -> Iterator[Batch]:
+    def batches(self, settings: Settings, kind: type[Batch] = Batch) -> Iterator[Batch]:
         runs, rng = settings.runs(self.runs), settings.rng(self.name)
         for done in range(0, runs, RUNS_AT_ONCE):
-            yield Batch(self.experiment, self.world, min(RUNS_AT_ONCE, runs - done), rng)
+            yield kind(self.experiment, self.world, min(RUNS_AT_ONCE, runs - done), rng)
 
 
 def experiment(

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from allocator.model.moments import Moments
 from allocator.offline.simulation.world import World
 from allocator.results.status import status
-from loadtest.proof import alarms, cases, errors, main, outcomes, regret, speed
+from loadtest.proof import alarms, cases, errors, main, one_look, outcomes, regret, speed, verdicts
 from loadtest.proof.cases import case
 from loadtest.proof.peeking import Look, looks
 from loadtest.proof.study import Case, Settings, exceeds, experiment
@@ -36,10 +35,6 @@ def test_reading_all_runs_at_once_gives_each_run_its_status(tested):
     *_, look = looks(batch, an_epoch=1)
     for run in range(2):
         counts = batch.counts(run)
-        # A ratio's two parts are not simulated, and any counts will do for them.
-        for cells in (counts, counts.by_segment):
-            for one in tested.experiment.metrics[1:]:
-                cells.metrics[one.key] = Moments.of_rates(cells.subjects, 0 * cells.subjects)
         shown = status(tested.experiment, counts, batch.standing(run, batch.now))
         views = [(look, [shown])] + [(Look(batch, look.labels, True), shown.segments)] * bool(shown.segments)
         for view, parts in views:
@@ -106,6 +101,31 @@ def test_that_check_notices_a_truth_that_is_left_out():
     tested = case("", lift=0.2)
     doubled = World(tested.world.means, outcome=lambda rng, n, p: World.outcome(rng, n, p * [1, 2]))
     assert errors.uncovered(tested._replace(world=doubled, runs=5), Settings()).all()
+
+
+def test_intervals_for_one_look_hold_on_very_skewed_revenue():
+    missed = one_look.missed(one_look.SHOPS["very skewed revenue, 400 each"], 40, np.random.default_rng(1))
+    assert not any(exceeds(one, 0.05) for one in missed)
+
+
+def test_a_lift_below_the_default_mde_is_seldom_given_up():
+    default, stated = (
+        verdicts.decided(tested._replace(runs=60), Settings())
+        for lift, tested in verdicts.futility_trials()
+        if lift == 0.04
+    )
+    assert not exceeds(default.kept, verdicts.MOST_GIVEN_UP)
+    assert exceeds(stated.kept, verdicts.MOST_GIVEN_UP)
+
+
+def test_metrics_without_an_effect_seldom_hold_up_a_winner():
+    alone = verdicts.lifted_trials()[2]._replace(runs=40)
+    without, beside = (
+        verdicts.decided(one, Settings()).shipped for one in (alone, verdicts.beside(alone, 4))
+    )
+    assert without.mean() > 0.6
+    assert (without | ~beside).all()
+    assert not exceeds(without & ~beside, verdicts.MOST_POWER_LOST)
 
 
 def test_the_sample_ratio_alarm_rings_only_when_subjects_are_lost():

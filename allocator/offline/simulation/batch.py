@@ -62,7 +62,13 @@ class Batch:
 
     def counts(self, run: int) -> Counts:
         cells = self.cells[:, run]
-        return Counts.of_tables(self.epochs(run), cells.outcome.n, {self.metric.key: cells}, self.segments)
+        metrics = {self.metric.key: cells}
+        if self.metric.type == "ratio" and cells.pair:
+            for part, values in zip(
+                self.experiment.parts(self.metric), (cells.outcome, cells.pair.x), strict=True
+            ):
+                metrics[part.key] = Moments(values, cells.conversions)
+        return Counts.of_tables(self.epochs(run), cells.outcome.n, metrics, self.segments)
 
     def standing(self, run: int, now: float) -> Standing:
         return Standing(key="simulated", now=now, weights={EVERYONE: self._weights[-1, run, 0].tolist()})

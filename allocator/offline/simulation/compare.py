@@ -83,7 +83,7 @@ def first_verdict(batch: Batch, run: int) -> Verdict | None:
         so_far = Counts(
             counts.epochs,
             counts.subjects * enrolled[:, None],
-            {metric.key: counts.metrics[metric.key].map(enrolled[:, None].__mul__)},
+            {key: cells.map(enrolled[:, None].__mul__) for key, cells in counts.metrics.items()},
         )
         ruling = rule(Evidence(experiment, so_far, batch.standing(run, now)))
         if ruling.is_verdict:
