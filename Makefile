@@ -19,7 +19,7 @@ demo: redis
 test: .venv/dev-installed redis
 	$(PYTEST) -m "not extra" $(ARGS)
 
-# These need Chromium, Node and nginx.
+# These need Chromium, Node, nginx and libfaketime.
 test-extra: .venv/dev-installed redis
 	$(PYTEST) -m extra $(ARGS)
 

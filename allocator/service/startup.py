@@ -65,7 +65,9 @@ async def _check(store: Store, settings: Settings) -> None:
         await asyncio.sleep(0.1)
     for node in nodes:
         check_redis(node, settings.allow_volatile_redis)
-    lazy = {setting for node in nodes if node.info.get("aof_enabled") == "1" for setting in node.lazy_sync}
+    # A node with neither a replica nor a weakness syncs each write, or takes none, as on a full disk.
+    exposed = [node for node in nodes if node.replicated or node.weakness]
+    lazy = {setting for node in exposed if node.info.get("aof_enabled") == "1" for setting in node.lazy_sync}
     if lazy:
         log.warning(
             "Redis has `%s`, so a crash can lose its last seconds of acknowledged counts: "
