@@ -7,12 +7,21 @@ from scipy import stats
 from allocator.model.errors import Invalid
 from allocator.model.segments import EVERYONE, SegmentValue
 from allocator.model.tally import Subjects, tally
+from allocator.policies.weights import next_weights
 from allocator.results.status import status
 from tests.results.builders import DAY, epochs, experiment, rates, rows, standing
+from tests.results.traffic import play
 
 
 def look(definition, counts, compare_all=False, **fields):
     return status(definition, counts, standing(definition, **fields), compare_all=compare_all)
+
+
+def test_weights_by_segment_are_shown_as_they_are_served():
+    definition = experiment(3, policy={"type": "thompson", "by": "device"}, segments=["device"])
+    *_, (counts, _) = play(definition, [[0.05, 0.2, 0.05], [0.05, 0.05, 0.4]], 5000, np.random.default_rng(0))
+    found = status(definition, counts, standing(definition, weights=next_weights(definition, counts, 0)))
+    assert [variant.weight for variant in found.variants] == pytest.approx([0.01, 0.495, 0.495], abs=0.04)
 
 
 def test_two_prices():

@@ -1,13 +1,12 @@
 """Nothing here polls the status while it waits: the monitor must act by itself."""
 
 import random
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from standardwebhooks import Webhook
 
+from tests.support.receiver import receiving
 from tests.support.trial import Trial, ok, people
 from tests.support.waiting import wait_for
 
@@ -35,22 +34,8 @@ def share_of_green(trial, **fields):
 @pytest.fixture
 def receiver():
     """Answers the first delivery with a 500, and later ones with a 204."""
-    deliveries = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["content-length"]))
-            self.send_response(204 if deliveries else 500)
-            self.end_headers()
-            deliveries.append((body, dict(self.headers)))
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listener:
-        threading.Thread(target=listener.serve_forever, args=(0.05,), daemon=True).start()
-        yield f"http://127.0.0.1:{listener.server_port}/hook", deliveries
-        listener.shutdown()
+    with receiving(refusals=1) as receiver:
+        yield receiver
 
 
 @pytest.mark.parametrize("policy", ["thompson", "epsilon_greedy"])

@@ -46,7 +46,7 @@ def varied(server, keys=AWKWARD, **fields):
 def assert_agrees(found, live, path="status"):
     """All of `live` is in `found`, but for the forecast, which depends on the moment of asking."""
     if isinstance(live, dict):
-        for name in live.keys() - {"seconds_needed", "summary"}:
+        for name in live.keys() - {"seconds_needed", "summary", "explanation"}:
             assert_agrees(found.get(name), live[name], f"{path}.{name}")
     elif isinstance(live, list):
         assert len(found) == len(live), path

@@ -1,0 +1,54 @@
+"""One subject must neither steer a bandit nor go unreported."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import allocator
+from allocator.model.segments import EVERYONE
+from allocator.model.tally import Subjects, tally
+from allocator.policies.weights import next_weights
+from allocator.results.status import status
+from tests.results.builders import epochs, experiment, standing
+
+COUNT, VALUE = {"key": "orders", "type": "count"}, {"key": "revenue", "type": "value"}
+RATIO = {"key": "basket", "type": "ratio", "numerator": "revenue", "denominator": "orders"}
+
+
+def shop(definition, **planted):
+    """The control sells three times as often, and for more. `planted` gives a subject's metric and value."""
+    rng, at = np.random.default_rng(0), np.arange(4000)
+    orders = np.where(rng.random(4000) < np.where(at % 2, 0.04, 0.12), 1.0, np.nan)
+    totals = {"orders": orders, "revenue": orders * rng.lognormal(np.where(at % 2, 3, 3.6), 0.4)}
+    for key, (subject, value) in planted.items():
+        totals[key][subject] = value
+    return tally(definition, epochs([[1, 1]] * 8), Subjects(at // 500, at % 2, totals))
+
+
+@pytest.mark.parametrize("size", [2e3, 1e6, 1e12])
+@pytest.mark.parametrize(
+    ("metrics", "key", "subject"),
+    [
+        ([COUNT, VALUE], "orders", 1),
+        ([VALUE, COUNT], "revenue", 1),
+        ([RATIO, VALUE, COUNT], "revenue", 1),
+        ([RATIO, VALUE, COUNT], "orders", 0),
+    ],
+)
+def test_one_subject_does_not_turn_a_bandit(metrics, key, subject, size):
+    definition = experiment(metrics=metrics, policy={"type": "thompson"})
+    assert next_weights(definition, shop(definition, **{key: (subject, size)}), 0)[EVERYONE][0] > 0.95
+
+
+def test_the_largest_of_several_outliers_is_found_from_sums_and_exactly_from_rows():
+    values = np.random.default_rng(0).normal(10, 1, 1000)
+    values[1:10:2] = 1000, 1200, 1500, 2000, 3000
+    variant, definition = np.arange(1000) % 2, experiment(metrics=[VALUE])
+    counts = tally(definition, epochs([1, 1]), Subjects(0 * variant, variant, {"revenue": values}))
+    [estimated] = status(definition, counts, standing(definition)).health.outliers
+    assert 2000 < estimated.value <= 3000
+    table = pd.DataFrame({"group": variant, "revenue": values})
+    [exact] = allocator.analyze(
+        table, variant="group", control=0, metric="revenue", resamples=99
+    ).health.outliers
+    assert (exact.value, exact.share) == pytest.approx((3000, 3000 / values[1::2].sum()))
