@@ -21,6 +21,7 @@ from allocator.client.steps import Steps, operation
 from allocator.client.wire import PATIENT, Assignment, Server, encode, given
 from allocator.model.errors import Invalid, Unavailable
 from allocator.model.fields import Scalar
+from allocator.model.ids import is_missing
 from allocator.model.messages import Event
 
 log = logging.getLogger("allocator")
@@ -134,6 +135,8 @@ class Backend:
             answer.variant, answer.payload = variant, payload
         if answer.reason == "unknown_experiment":
             self._warn(answer.experiment, f"Serving the default: no experiment {answer.experiment!r}")
+        elif answer.reason == "anonymous":
+            self._warn("no id", f"Not enrolled in {answer.experiment!r}: a subject such as 'None' is no id")
         return answer
 
     def _warn(self, topic: str, message: str) -> None:
@@ -159,7 +162,8 @@ class Backend:
             raise Invalid(f"`value` must be a finite number, not {value!r}")  # JSON would turn NaN into null
         if not self._server.trusted and (timestamp or same_as is not None):
             raise Invalid("`timestamp` and `same_as` need a client with the server token")
-        fields = {"subject": subject, "event": event, "id": os.urandom(12).hex() if id is None else str(id)}
+        event_id = os.urandom(12).hex() if is_missing(str(id)) else str(id)  # a retry must count once
+        fields = {"subject": subject, "event": event, "id": event_id}
         fields |= given(value=value, experiment=experiment, timestamp=timestamp, same_as=same_as)
         try:
             checked = _events.decode(encode(fields))

@@ -123,6 +123,8 @@ def plan(catalog: Catalog, job: Job, missing: Missing, rows: SegmentRows) -> Enr
     if split is None or awaits_row:
         missing.jobs.append(job)
         return None
+    if segments and (request.epoch is not None or not request.record):
+        segments = split.as_previewed(segments)
     variant, place = split.choose(variant_draw, segments)
     job.outcome = live.answer("assigned" if request.record else "preview", variant, split.number)
     covariates = live.layout.covariates(request.covariates) if request.covariates else b""

@@ -31,6 +31,18 @@ class Split:
         self._group_bounds = {group: _bounds(weights) for group, weights in epoch.group_weights.items()}
         attributes = [segment.key for segment in run.experiment.declared_segments]
         self._by = attributes.index(epoch.by) if epoch.by in attributes else None
+        self._other = run.segment_codes().get(SegmentValue(epoch.by, None), 0) if epoch.by else 0
+
+    def as_previewed(self, segments: bytes) -> bytes:
+        """The codes, with a value of `by` that is newer than this epoch's weights as "other".
+
+        A preview gives a value no row, so it draws by the weights of "other". The value may have a row by the
+        time the subject is recorded, and the variant must not change.
+        """
+        by, groups = self._by, self._group_bounds
+        if by is None or segments[by] in groups or groups.get(self._other, self._bounds) == self._bounds:
+            return segments
+        return segments[:by] + bytes([self._other]) + segments[by + 1 :]
 
     def choose(self, draw: int, segments: bytes) -> tuple[int, bytes]:
         """The variant, and the place under which the subject would be recorded."""

@@ -5,6 +5,8 @@ import uuid
 
 import pytest
 
+from allocator import Client
+from allocator.client.outbox import Outbox
 from allocator.model.ids import is_missing
 from tests.support.trial import Trial, ok, people, refused
 
@@ -93,13 +95,21 @@ def test_as_an_events_id_it_makes_no_order_a_duplicate(server):
     refused(server.backend.post("/v1/events", json=refund), 400, "refund", "`id`")
 
 
-def test_what_release_0_1_0_stored_under_one_can_be_erased(start_server, start_redis):
+def test_the_python_client_gives_such_an_event_an_id_so_that_a_retry_counts_once(server, monkeypatch):
+    queued = []
+    monkeypatch.setattr(Outbox, "add", lambda _, event: queued.append(event))
+    with Client(server.url, server.server_token) as client:
+        for junk in ("None", uuid.UUID(int=0), float("nan")):
+            client.track(1, "buy", 5, id=junk)
+    assert len({event.id for event in queued if not is_missing(event.id)}) == 3
+
+
+def test_what_release_0_1_0_stored_under_one_can_be_erased(server, start_server, redis_url):
     lax = "from allocator.model import ids; ids._STAND_INS = (); from allocator.cli.main import main; main()"
-    redis = start_redis()
-    old = start_server("--redis-url", redis.url, program=(sys.executable, "-c", lax))
+    old = start_server("--redis-url", redis_url, program=(sys.executable, "-c", lax))
     trial = Trial(old)
     trial.assign("undefined")
-    trial.server = start_server("--redis-url", redis.url)
+    trial.server = server
     assert (trial.track_all(["undefined", "null"])["unmatched"], trial.counts()) == (2, (1, 0))
     ok(trial.server.admin.request("DELETE", "/v1/subjects", json={"subject": "undefined"}))
     assert trial.counts() == (0, 0)

@@ -129,6 +129,19 @@ def test_a_preview_takes_no_row(server):
     assert rows(trial) == Counter(real)
 
 
+def test_a_value_that_gets_its_row_after_a_preview_records_the_variant_that_was_shown(server, wait_for):
+    trial = Trial(server, policy={"type": "thompson", "by": "city"}, segments=["city"])
+    for attributes, liked, count in (({"city": "Oslo"}, "control", 900), ({}, "green", 300)):
+        subjects = people(count)
+        given = trial.variants(subjects, attributes=attributes)
+        trial.track_all([one for one, variant in zip(subjects, given, strict=True) if variant == liked])
+    wait_for(lambda: trial.variants(people(100), record=False).count("green") > 85)
+
+    subjects, rome = people(100), {"attributes": {"city": "Rome"}}
+    shown = trial.assign_all(subjects, record=False, **rome)
+    assert trial.variants(subjects, epoch=shown[0]["epoch"], **rome) == [one["variant"] for one in shown]
+
+
 def test_junk_leaves_rows_for_real_values(server):
     trial = Trial(server, segments=["city"])
     visit(trial, server.anyone, ["Oslo", *people(200)])
