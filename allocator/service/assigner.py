@@ -21,7 +21,7 @@ REMEMBERED_EPOCHS = 5000
 class Assigner:
     def __init__(self, catalog: Catalog, identities: Identities, registry: Registry) -> None:
         self._catalog, self._identities, self._registry = catalog, identities, registry
-        self._batcher = Batcher(self._process)
+        self._batcher = Batcher(self._process, self._winners)
         self._rows = SegmentRows()
 
     def assign(self, requests: list[AssignRequest], caller: Caller, done: Done[Outcome]) -> None:
@@ -59,6 +59,15 @@ class Assigner:
         tallies.assignments([job.outcome for job in jobs])
         return [job.discreet or job.outcome for job in jobs]
 
+    def _winners(self, jobs: list[Job]) -> list[Outcome] | None:
+        """The answers, if all the experiments are stopped. An outage must not take back what has shipped."""
+        runs = self._catalog.runs
+        if not all((live := runs.get(job.request.experiment)) and live.stopped for job in jobs):
+            return None
+        for job in jobs:
+            plan(self._catalog, job, Missing(), self._rows)
+        return [job.outcome for job in jobs]
+
     async def _attempt(self, jobs: list[Job]) -> list[Job]:
         """One round trip for all the jobs. Returns those that need another."""
         catalog = self._catalog
@@ -92,13 +101,18 @@ class Assigner:
                     linked.append((job, ties_in(reply)))
             if stale:
                 await catalog.catch_up(stale.version)
-        else:
-            await catalog.refresh()
-
         if linked:
             again += await self._follow_links(linked)
-        if missing.jobs:
-            await self._fetch(missing)
+
+        try:
+            if not operations:
+                await catalog.refresh()
+            if missing.jobs:
+                await self._fetch(missing)
+        except Unavailable as error:  # The node that holds the experiments may be the only one that is away.
+            for job in missing.jobs if operations else unsent:
+                job.outcome = error
+            return again + rest
         # An answer that needed no record, such as "unknown", holds only if the catalog was current.
         return again + (unsent if catalog.installation.version != version else missing.jobs) + rest
 

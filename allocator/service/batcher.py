@@ -23,8 +23,13 @@ LANES = 2  # a second call starts only when a whole one is waiting, so that Pyth
 
 
 class Batcher(Generic[Item, Result]):
-    def __init__(self, process: Callable[[list[Item]], Awaitable[Sequence[Result | Unavailable]]]) -> None:
-        self._process = process
+    def __init__(
+        self,
+        process: Callable[[list[Item]], Awaitable[Sequence[Result | Unavailable]]],
+        without_redis: Callable[[list[Item]], list[Result] | None] = lambda _: None,
+    ) -> None:
+        """`without_redis` may answer a request that Redis has failed."""
+        self._process, self._without_redis = process, without_redis
         self._queue: deque[tuple[list[Item], Done[Result]]] = deque()
         self._waiting = self._sliced = 0
         self._lanes = 0
@@ -96,8 +101,10 @@ class Batcher(Generic[Item, Result]):
                 for own, done in taken:
                     end = start + len(own)
                     outcome = results[start:end]
-                    if partly_failed:
-                        outcome = next((one for one in outcome if isinstance(one, Unavailable)), outcome)
+                    if partly_failed and (
+                        failures := [one for one in outcome if isinstance(one, Unavailable)]
+                    ):
+                        outcome = self._without_redis(own) or failures[0]
                     done(outcome)
                     start = end
         finally:
@@ -109,8 +116,8 @@ class Batcher(Generic[Item, Result]):
             taken += self._queue
             self._queue.clear()
             self._waiting = 0
-        for _, done in taken:
-            done(error)
+        for items, done in taken:
+            done((isinstance(error, Unavailable) and self._without_redis(items)) or error)
 
 
 async def answer_of(start: Callable[..., None], *arguments: Any) -> Any:
