@@ -33,6 +33,8 @@ def analyze(
     time: str | None = None,
     event: str | None = None,
     value: str | None = None,
+    id: str | None = None,
+    refund_of: str | None = None,
     trials: str | None = None,
     window: str | None = None,
     weights: str | Mapping[str, float] | None = None,
@@ -70,7 +72,7 @@ def analyze(
     design = {"alpha": alpha, "mde": mde, "sides": sides, "planned_subjects": planned_subjects}
     design = {name: given for name, given in design.items() if given is not None}
     roles = {"subject": subject, "time": time, "event": event, "value": value, "trials": trials}
-    roles |= {"pair": pair, "factor": factor}
+    roles |= {"id": id, "refund_of": refund_of, "pair": pair, "factor": factor}
     if html is not None and Path(html).suffix.lower() not in (".html", ".htm"):
         raise Invalid(f"--html takes a name that ends in .html, not {str(html)!r}")
     progress("Reading", 0)

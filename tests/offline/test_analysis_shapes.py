@@ -44,7 +44,7 @@ def totals(metric):
 def test_a_log_counts_as_the_server_does():
     metrics = ["buy", "buy:count", "revenue:value,event=buy,cap=12", "revenue/buy_count:ratio"]
     found = analyze(LOG, metric=metrics, window="P7D", **EVENTS)
-    assert [totals(metric) for metric in found.metrics[:3]] == [[1, 1], [2, 2], [12, -4]]
+    assert [totals(metric) for metric in found.metrics[:3]] == [[1, 1], [2, 2], [12, 0]]
     assert found.metrics[3].variants[0].mean == 6
     assert found.metrics[0].uncounted == {"not_enrolled": 1, "before_enrolment": 1, "window_closed": 1}
     assert (found.subjects, found.source.in_two_variants) == (4, 1)
@@ -53,7 +53,7 @@ def test_a_log_counts_as_the_server_does():
 
 def test_there_is_no_window_unless_given():
     [metric] = analyze(LOG, metric="buy:value", **EVENTS).metrics
-    assert totals(metric) == [115, -4]
+    assert totals(metric) == [115, 0]
     assert metric.comparisons[0].matured.subjects == 4
 
 
@@ -153,7 +153,7 @@ def test_mistakes_name_their_cause(rows, options, message):
 
 def test_times_of_no_known_unit_still_give_the_order():
     days = LOG.assign(time=(LOG.time - LOG.time.min()) // DAY)
-    assert totals(analyze(days, metric="buy:value", **EVENTS).metrics[0]) == [115, -4]
+    assert totals(analyze(days, metric="buy:value", **EVENTS).metrics[0]) == [115, 0]
     with pytest.raises(Invalid, match="no known unit"):
         analyze(days, metric="buy", window="P1D", **EVENTS)
 

@@ -31,6 +31,8 @@ CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
 @click.option("--time", metavar="COL", help="Decides which of a subject's rows is first.")
 @click.option("--event", metavar="COL", help="Read a log of events, named in this column.")
 @click.option("--value", metavar="COL", help="The events' amounts.")
+@click.option("--id", metavar="COL", help="The events' ids. A subject's event counts once for each.")
+@click.option("--refund-of", metavar="COL", help="The id of the order that a negative value takes back.")
 @click.option("--trials", metavar="COL", help="Read a table of totals, with this many subjects a row.")
 @click.option("--window", metavar="DURATION", help="Count events for this long after enrolment, such as P7D.")
 @click.option("--weights", metavar="A=1,B=2", help="The intended split.  [default: equal]")

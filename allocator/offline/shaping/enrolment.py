@@ -19,6 +19,11 @@ class Enrolment(NamedTuple):
         strays = (variant >= 0) & (variant != variant[self.first][self.subject])
         return int(np.count_nonzero(np.bincount(self.subject[strays])))
 
+    def in_order(self, chosen: Bools) -> Ints:
+        """The numbers of these rows: by time, and then by row."""
+        rows = np.flatnonzero(chosen)
+        return rows if self.times is None else rows[np.argsort(self.times[rows], kind="stable")]
+
     def missed(self, window: float | None) -> dict[str, Bools]:
         """The rows on which an event does not count, by the reason that the server would give."""
         reasons = {"not_enrolled": self.subject < 0}

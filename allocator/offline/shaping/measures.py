@@ -13,7 +13,9 @@ from allocator.model.moments import Floats
 from allocator.offline.files.numbers import numbers
 from allocator.offline.files.table import Labels, Table, listed
 from allocator.offline.shaping.enrolment import Enrolment
+from allocator.offline.shaping.event_ids import EventIds, event_ids, repeats
 from allocator.offline.shaping.reading import Reading, Wanted
+from allocator.offline.shaping.refunds import take_back
 from allocator.stats.arrays import Bools
 
 UNCLEAR = "may mean zero or unknown; give --empty zero, or --empty drop to leave such subjects out"
@@ -33,17 +35,28 @@ class Measurer:
 
     def measure(self, wanted: Wanted) -> Measure:
         metric, amounts, happened = self._logged(wanted) if self.reading.event else self._tabled(wanted)
-        uncounted = {}
-        for reason, rows in self.enrolment.missed(
-            seconds(metric.window) if wanted.windowed else None
-        ).items():
+        missed = self.enrolment.missed(seconds(metric.window) if wanted.windowed else None)
+        refunds = np.zeros(self.table.rows, dtype=bool)
+        if self.reading.event and metric.type == "value":
+            refunds = happened & (amounts < 0) & ~missed["not_enrolled"]
+        if self.reading.id and metric.type != "conversion":
+            counts = refunds | ~np.any(list(missed.values()), axis=0)
+            happened = happened & ~repeats(self.enrolment, self._ids.own, happened, counts)
+            refunds &= happened
+
+        # Neither end of the window applies to a refund: it counts if its order did.
+        uncounted, happened = {}, happened & ~refunds
+        for reason, rows in missed.items():
             if count := int((happened & rows).sum()):
                 uncounted[reason] = count
                 happened = happened & ~rows
-        subject, amounts, size = self.enrolment.subject[happened], amounts[happened], len(self.dropped)
-        totals = np.bincount(subject, amounts, size).astype(np.float64)
-        # 0.1 + 0.2 − 0.3 is a full refund, not a purchase of 5e-17.
-        totals[np.abs(totals) < 1e-12 * np.bincount(subject, np.abs(amounts), size) / 2] = 0
+        subject, size = self.enrolment.subject[happened], len(self.dropped)
+        totals = np.bincount(subject, amounts[happened], size).astype(np.float64)
+        # 0.1 + 0.2 − 0.3 in a subject's rows is nothing, not a purchase of 5e-17.
+        totals[np.abs(totals) < 1e-12 * np.bincount(subject, np.abs(amounts[happened]), size) / 2] = 0
+        if refunds.any():
+            totals, in_vain = take_back(totals, self.enrolment, self._ids, amounts, happened, refunds)
+            uncounted |= {"nothing_to_refund": in_vain} if in_vain else {}
         totals[np.bincount(subject, minlength=size) == 0] = np.nan
         return Measure(metric, totals, uncounted)
 
@@ -78,6 +91,10 @@ class Measurer:
                 f"its events are {listed(self._events.names)}"
             )
         happened = self._events.codes == code
+        if self.reading.refund_of:
+            cause = "names an order, but the row's value is not negative, as a refund's must be"
+            misplaced = happened & (self._ids.order >= 0) & ~(self._values < 0)
+            self.table.require(misplaced, self.reading.refund_of, cause)
         if wanted.metric.type == "value":
             assert self.reading.value
             self._settle(happened & np.isnan(self._values), self.reading.value)
@@ -93,6 +110,10 @@ class Measurer:
         if unnamed := int((events.codes < 0).sum()):
             self.notes.append(f"Rows that name no event, and so only enrol: {unnamed:,}.")
         return events
+
+    @cached_property
+    def _ids(self) -> EventIds:
+        return event_ids(self.table, self.reading.id, self.reading.refund_of)
 
     @cached_property
     def _values(self) -> Floats:

@@ -46,6 +46,8 @@ class Reading:
     time: str | None
     event: str | None
     value: str | None
+    id: str | None
+    refund_of: str | None
     trials: str | None
     pair: str | None
     factor: str | None
@@ -61,6 +63,7 @@ class Reading:
     @property
     def columns(self) -> list[str]:
         named = [self.variant, self.subject, self.time, self.event, self.value, self.trials, self.pair]
+        named += [self.id, self.refund_of]
         for one in self.measured:
             named += [None if self.event else one.source, one.covariate, one.sd]
         return [name for name in (*named, self.factor, *self.segments) if name is not None]
@@ -73,6 +76,9 @@ class Reading:
         rules = {
             "--value needs --event; without it, a metric names its own column": self.value and not self.event,
             "a value metric in a log of events needs --value": self.event and valued and not self.value,
+            "--id names events, so it needs --event and --subject": self.id
+            and not (self.event and self.subject),
+            "--refund-of needs --id and --value": self.refund_of and not (self.id and self.value),
             "--window needs --time, and a row for each subject or event": windowed
             and (self.trials or not self.time),
             "--trials cannot go with --subject, --event or --pair": self.trials and per_subject,

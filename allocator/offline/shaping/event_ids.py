@@ -1,0 +1,53 @@
+"""The ids in a log of events: which rows repeat an earlier one, and which order a refund names."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from allocator.model.moments import Ints
+from allocator.offline.files.table import Table
+from allocator.offline.shaping.enrolment import Enrolment
+from allocator.stats.arrays import Bools
+
+NO_ID = r"(?i)null|nan|na|n/a|none|undefined|\\N"
+ROUNDED_ID = r"(?i)\d([.,]\d+)?e\+\d+"
+
+
+class EventIds(NamedTuple):
+    """For each row. The same id has the same number in both, and no id is -1."""
+
+    own: Ints
+    order: Ints
+
+
+def event_ids(table: Table, own: str | None, order: str | None) -> EventIds:
+    numbered = np.full((2, table.rows), -1, dtype=np.intp)
+    selects = []
+    for at, column in enumerate(filter(None, (own, order))):
+        field = table.fields[column]
+        rounded = table.array(f"coalesce(regexp_full_match({field}, ?), false)", ROUNDED_ID)
+        table.require(rounded, column, "is what remains of an id that was rounded; export ids as text")
+        # A column of whole numbers with gaps has often been through floats, which make 1001 into 1001.0.
+        selects.append(
+            rf"SELECT {at} AS side, rowid AS line, regexp_replace({field}, '^(\d+)[.,]0$', '\1') AS id "
+            f"FROM cells WHERE NOT regexp_full_match({field}, $none)"
+        )
+    if selects:
+        found = table.database.execute(
+            f"SELECT side, line, min(2 * line + side) OVER (PARTITION BY id) AS number "
+            f"FROM ({' UNION ALL '.join(selects)})",
+            {"none": NO_ID},
+        ).fetchnumpy()
+        numbered[found["side"], found["line"]] = found["number"]
+    return EventIds(*numbered)
+
+
+def repeats(enrolment: Enrolment, ids: Ints, happened: Bools, counts: Bools) -> Bools:
+    """Of the rows that `happened`, those after one of the same subject and id that `counts`."""
+    rows = enrolment.in_order(happened & (ids >= 0) & (enrolment.subject >= 0))
+    pairs, pair = np.unique(ids[rows] * len(enrolment.first) + enrolment.subject[rows], return_inverse=True)
+    first, position = np.full(len(pairs), len(rows)), np.arange(len(rows))
+    np.minimum.at(first, pair[counts[rows]], position[counts[rows]])
+    repeated = np.zeros(len(ids), dtype=bool)
+    repeated[rows] = position > first[pair]
+    return repeated

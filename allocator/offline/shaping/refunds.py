@@ -1,0 +1,52 @@
+"""What refunds take back from subjects' totals. store/lua/refunds.lua does the same as events arrive."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from allocator.model.moments import Floats
+from allocator.offline.shaping.enrolment import Enrolment
+from allocator.offline.shaping.event_ids import EventIds
+from allocator.stats.arrays import Bools
+
+Order = tuple[int, int]  # a subject, and an id
+
+
+def _less(amount: float, refunded: float) -> float:
+    # 0.1 + 0.2 − 0.3 is a full refund, not a purchase of 5e-17.
+    return amount - refunded if amount - refunded > 1e-12 * refunded else 0.0
+
+
+def take_back(
+    totals: Floats, enrolment: Enrolment, ids: EventIds, amounts: Floats, orders: Bools, refunds: Bools
+) -> tuple[Floats, int]:
+    """The totals after the refunds, and how many refunds found nothing to take back.
+
+    `orders` are those that counted. A refund that names one takes at most what is left of it, whichever came
+    first. Any other takes at most the subject's total so far.
+    """
+    rows = enrolment.in_order((orders | refunds) & np.isin(enrolment.subject, enrolment.subject[refunds]))
+    total = defaultdict[int, float](float)
+    worth: dict[Order, float] = {}
+    refunded, in_vain = defaultdict[Order, float](float), Counter[Order]()
+
+    columns = (enrolment.subject, amounts, ids.own, ids.order)
+    for subject, amount, own, named in zip(*(column[rows].tolist() for column in columns), strict=True):
+        if amount >= 0:
+            if own >= 0 and amount > 0:
+                worth[subject, own] = amount
+                amount = _less(amount, refunded.get((subject, own), 0))
+                in_vain.pop((subject, own), None)
+            total[subject] += amount
+            continue
+        taken, order = min(-amount, total[subject]), (subject, named)
+        if named >= 0:
+            taken = min(taken, _less(worth.get(order, 0), refunded[order]))
+            refunded[order] -= amount
+        total[subject] = _less(total[subject], taken)
+        if not taken:
+            in_vain[order] += 1
+
+    totals = totals.copy()
+    totals[list(total)] = list(total.values())
+    return totals, in_vain.total()
