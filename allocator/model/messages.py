@@ -56,11 +56,26 @@ class Event(Document, gc=False):
     timestamp: Annotated[datetime, Meta(tz=True)] | None = None
     experiment: Name | None = None
     same_as: OptionalId = None
+    refund_of: OptionalId = None
 
     def __post_init__(self) -> None:
         require_printable("event", self.event)
+        if self.refund_of is not None:
+            self._check_refund()
         if self.value is not None and self.value < 0 and is_missing(self.id):
             raise Invalid("a negative `value` is a refund, and needs an `id` of its own")
+
+    def _check_refund(self) -> None:
+        if is_missing(self.refund_of):
+            self.refund_of = None
+        elif not self.is_refund:
+            raise Invalid("`refund_of` needs a negative `value`: the amount that is taken back")
+        elif str(self.refund_of) == str(self.id):
+            raise Invalid("`refund_of` is the order's id, and a refund needs another `id` of its own")
+
+    @property
+    def is_refund(self) -> bool:
+        return self.value is not None and self.value < 0
 
     def require_subject(self) -> None:
         """For an event that is all of its request, so that refusing it costs no other."""

@@ -1,7 +1,7 @@
 """Events, on their way to the runs that listen for them."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from hashlib import sha256
 
 from allocator.model.errors import Forbidden, Invalid, Unavailable
 from allocator.model.ids import is_missing, real_ids
@@ -12,7 +12,10 @@ from allocator.service.batcher import CALL_COUNTERS, Batcher, Done
 from allocator.service.caller import Caller
 from allocator.service.catalog import Catalog
 from allocator.service.identities import Identities
-from allocator.store.layout import Layout, milliseconds
+from allocator.service.live import Live
+from allocator.service.locator import audience_of, locate
+from allocator.service.misses import Misses
+from allocator.store.layout import Layout, milliseconds, stored_id
 from allocator.store.links import ties_in
 from allocator.store.operations import Occurrence
 from allocator.store.subjects import COUNTED, DUPLICATE, UNMATCHED, Stale
@@ -22,6 +25,8 @@ __all__ = ["COUNTED", "DUPLICATE", "UNMATCHED", "Recorder"]
 LONGEST_LEAD = 300  # seconds that a timestamp may be ahead
 # No subject has this id, so its event is tallied as not enrolled, and does not cost a batch its other events.
 NOBODY = ""
+MOST_LISTENERS = 20  # with more, an event is sent only to the runs where a search has found its subject
+RUNS_A_CALL = 50  # of those, since a script must unpack the description of each
 
 
 class Job:
@@ -32,14 +37,23 @@ class Job:
         self.failure: Unavailable | None = None
 
 
-# A job, and for a linked subject the one experiment and handle that are left to do.
+# A job, and where its record has been looked for, the one experiment and handle that are left to do.
 Step = tuple[Job, tuple[str, bytes] | None]
+
+
+def _refundable(live: Live, metrics: bytes) -> bytes:
+    """A refund changes value metrics only."""
+    return bytes(m for m in metrics if live.run.experiment.metrics[m - 1].type == "value")
 
 
 class Recorder:
     def __init__(self, catalog: Catalog, identities: Identities) -> None:
         self._catalog, self._identities = catalog, identities
         self._batcher: Batcher[Job, int] = Batcher(self._process)
+        self._misses = Misses(catalog)
+
+    async def close(self) -> None:
+        await self._misses.close()
 
     def record(self, events: list[Event], caller: Caller, done: Done[int]) -> None:
         """`done` gets UNMATCHED, DUPLICATE or COUNTED for each event: the best it did in any run."""
@@ -58,22 +72,73 @@ class Recorder:
                 event.subject = NOBODY
             if event.id is not None and is_missing(event.id):
                 event.id = None
-            if event.timestamp is not None or event.same_as is not None:
+            if event.timestamp is not None or event.same_as is not None or event.refund_of is not None:
                 self._check(event, bool(caller.role), f" - at `$[{index}]`" if len(events) > 1 else "")
 
     def _check(self, event: Event, trusted: bool, where: str) -> None:
         if not trusted:
-            raise Forbidden(
-                f"`{'timestamp' if event.timestamp else 'same_as'}` needs the server token{where}"
-            )
+            field = "timestamp" if event.timestamp else "refund_of" if event.same_as is None else "same_as"
+            raise Forbidden(f"`{field}` needs the server token{where}")
         if event.timestamp and event.timestamp.timestamp() > self._catalog.now() + LONGEST_LEAD:
             raise Invalid(f"`timestamp` is more than {LONGEST_LEAD // 60} minutes ahead{where}")
 
     async def _process(self, jobs: list[Job]) -> Sequence[int | Unavailable]:
-        pending: list[Step] = [(job, None) for job in jobs]
-        while pending:
-            pending = await self._attempt(pending)
+        catalog = self._catalog
+        refunded = {job.event.event for job in jobs if (job.event.value or 0) < 0 and job.trusted}
+        if refunded and not catalog.installation.linked:
+            await catalog.refresh()  # the first link may have been made a moment ago
+        untargeted = {job.event.event for job in jobs if job.event.experiment is None}
+        wide = set(filter(self._is_wide, untargeted))
+        # All the events of one name go the same way, which keeps a subject's orders and refunds in order.
+        searched = wide | refunded if catalog.installation.linked else wide
+        searched &= catalog.listeners.keys()
+        await self._finish([(job, None) for job in jobs if job.event.event not in searched])
+        if searched:
+            await self._search_and_count([job for job in jobs if job.event.event in searched], wide)
         return tallies.events([job.failure or job.outcome for job in jobs])
+
+    def _is_wide(self, event: str) -> bool:
+        """Whether one such event would be too much for one call."""
+        listeners, runs = self._catalog.listeners.get(event, ()), self._catalog.runs
+        return len(listeners) > MOST_LISTENERS or sum(runs[key].counters for key in listeners) > CALL_COUNTERS
+
+    async def _search_and_count(self, jobs: list[Job], wide: set[str]) -> None:
+        catalog = self._catalog
+        by_run: dict[str, list[Step]] = defaultdict(list)
+        sent, found = Counter[tuple[str, bool]](), defaultdict[tuple[str, bool], Counter[str]](Counter)
+        unplaced: list[Step] = []
+        for job, holders in zip(jobs, await locate(catalog, [job.event for job in jobs]), strict=True):
+            event = job.event
+            if isinstance(holders, Unavailable):
+                job.failure = holders
+                continue
+            if event.event in wide and event.experiment is None:
+                sent[event.event, event.is_refund] += 1
+                found[event.event, event.is_refund].update(holders.keys())
+            elif audience := audience_of(catalog, event.event, event.experiment):
+                # Few listen, so the script may as well tally the runs that lack the subject.
+                holders = (
+                    dict.fromkeys(audience, handle_of(catalog.installation.salt, event.subject)) | holders
+                )
+            else:
+                unplaced.append((job, None))
+            for key, handle in holders.items():
+                by_run[key].append((job, (key, handle)))
+
+        for (name, is_refund), events in sent.items():
+            for key, (metrics, _) in catalog.listeners.get(name, {}).items():
+                if missed := events - found[name, is_refund][key]:
+                    live = catalog.runs[key]
+                    self._misses.add(live.run, _refundable(live, metrics) if is_refund else metrics, missed)
+        # Run by run, so that a batch writes each counter once.
+        groups = list(by_run.values())
+        for start in range(0, len(groups), RUNS_A_CALL):
+            await self._finish([step for steps in groups[start : start + RUNS_A_CALL] for step in steps])
+        await self._finish(unplaced)
+
+    async def _finish(self, steps: list[Step]) -> None:
+        while steps:
+            steps = await self._attempt(steps)
 
     async def _attempt(self, steps: list[Step]) -> list[Step]:
         """One round trip for as many steps as fit. Returns those that need another."""
@@ -136,16 +201,18 @@ class Recorder:
         for key in listeners if only is None else [only] if only in listeners else []:
             live, (metrics, sums) = catalog.runs[key], listeners[key]
             if value < 0:
-                metrics = bytes(m for m in metrics if live.run.experiment.metrics[m - 1].type == "value")
+                metrics = _refundable(live, metrics)
                 if not metrics:
                     continue
             if sums and not event_id and event.id is not None:
-                event_id = sha256(f"{event.event}\n{event.id}".encode()).digest()[:8]
+                event_id = stored_id(event.event, event.id)
+                if event.refund_of is not None:
+                    event_id += stored_id(event.event, event.refund_of)
             operations.append(
                 (live.layout, handle, metrics, value, event_id if sums else b"", time, job.trusted, follow)
             )
             sent.append((step, key))
-            counters += live.cells * len(metrics)
+            counters += live.cells * (len(metrics) + live.layout.ratios)
         return counters
 
     async def _follow_links(self, linked: list[tuple[Job, str, Layout, bytes, list[bytes]]]) -> list[Step]:

@@ -46,4 +46,5 @@ class Services:
         finally:
             following.cancel()
             dismiss_analysts()
+            await self.recorder.close()
             await self.store.redis.close()

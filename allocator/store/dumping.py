@@ -1,19 +1,21 @@
 """Stored data as rows, in calls that each hold Redis for a few milliseconds."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 
 from allocator.model.run import Run
 from allocator.store import keys
 from allocator.store.backup_file import Kind, Row, Rows
 from allocator.store.connection import Connection
 from allocator.store.keys import SHARDS, RunKeys
-from allocator.store.layout import DELAY_GROUP
+from allocator.store.layout import DELAY_GROUP, ID_WRITES, Layout
 from allocator.store.scripts import Script
 
 READ_BUCKETS = Script("read_buckets", flags="no-writes")
 
 PAGE = 500
-FIELDS_A_CALL = 2000
+FIELDS_A_CALL = 1000
+FIELD_BYTES = 8
 
 
 def _framed(kind: Kind, run_id: str, shard: int, rows: list[Row]) -> Iterator[Rows]:
@@ -29,17 +31,22 @@ async def read_state(redis: Connection) -> dict[str, str]:
     return {name.decode(): value.decode() for _, name, value in _rows(0, flat)}
 
 
-async def scan(redis: Connection, command: str, key: bytes) -> AsyncIterator[list[bytes]]:
+async def scan(redis: Connection, command: str, key: bytes, count: int = 100) -> AsyncIterator[list[bytes]]:
     """HSCAN or SSCAN. All that is there throughout comes at least once."""
     cursor = None
     while cursor != b"0":
-        cursor, page = await redis.call(key, command, key, cursor or 0, "COUNT", 100)
+        cursor, page = await redis.call(key, command, key, cursor or 0, "COUNT", count)
         yield page
 
 
 async def _buckets(
-    redis: Connection, run_id: str, count: int, templates: dict[Kind, list[bytes]]
+    redis: Connection,
+    run_id: str,
+    count: int,
+    templates: dict[Kind, list[bytes]],
+    in_pages: Callable[[int], AsyncIterator[Rows]],
 ) -> AsyncIterator[Rows]:
+    """`in_pages` reads a bucket that is too large for one call."""
     kinds, step = list(templates), PAGE
     for shard in range(SHARDS):
         left = range(shard, count, SHARDS)
@@ -52,17 +59,66 @@ async def _buckets(
             for kind, rows in zip(kinds, found, strict=True):
                 for frame in _framed(kind, run_id, shard, rows):
                     yield frame
+            if not read:
+                async for frame in in_pages(left[0]):
+                    yield frame
+                read = 1
             left, step = left[read:], min(PAGE, 2 * read)
 
 
+async def _pages(redis: Connection, key: bytes, bucket: int) -> AsyncIterator[list[Row]]:
+    async for flat in scan(redis, "HSCAN", key, FIELDS_A_CALL):
+        yield _rows(bucket, flat)
+
+
+async def _subjects_in_pages(redis: Connection, run: Run, bucket: int) -> AsyncIterator[Rows]:
+    """A record is taken only if its subject wrote no id while the ids were being read.
+
+    The ids of the others are read again, and replace the earlier ones in a restore. That comes to an end,
+    because a subject can write only so many.
+    """
+    layout, shard = Layout(run), bucket % SHARDS
+
+    async def read_records() -> dict[bytes, bytes]:
+        pages = _pages(redis, layout.record_key(bucket), bucket)
+        return {field: record async for page in pages for _, field, record in page}
+
+    def id_writes(field: bytes, record: bytes) -> float:
+        state = layout.read(bucket, field, record).state
+        return sum(state.get(slot, 0) for slot in ID_WRITES)
+
+    wanted = await read_records()
+    while wanted:
+        async for page in _pages(redis, layout.event_id_key(bucket), bucket):
+            ids = [row for row in page if row[1][:FIELD_BYTES] in wanted]
+            for frame in _framed("event_ids", run.id, shard, ids):
+                yield frame
+        before, after = wanted, await read_records()
+        present = [(bucket, field, after[field]) for field in before if field in after]
+        wanted = {
+            field: record
+            for _, field, record in present
+            if id_writes(field, record) != id_writes(field, before[field])
+        }
+        for frame in _framed("records", run.id, shard, [row for row in present if row[1] not in wanted]):
+            yield frame
+
+
 def subjects(redis: Connection, run: Run) -> AsyncIterator[Rows]:
-    """A record and its event ids are read at one moment, so an event is in both or in neither."""
+    """A record and its event ids are of one moment, so an event is in both or in neither."""
     own = RunKeys(run.id)
-    return _buckets(redis, run.id, run.buckets, {"records": own.records, "event_ids": own.event_ids})
+    templates: dict[Kind, list[bytes]] = {"records": own.records, "event_ids": own.event_ids}
+    return _buckets(redis, run.id, run.buckets, templates, partial(_subjects_in_pages, redis, run))
+
+
+async def _links_in_pages(redis: Connection, bucket: int) -> AsyncIterator[Rows]:
+    async for page in _pages(redis, keys.link_key(bucket), bucket):
+        for frame in _framed("links", "", bucket % SHARDS, page):
+            yield frame
 
 
 def links(redis: Connection) -> AsyncIterator[Rows]:
-    return _buckets(redis, "", keys.LINK_BUCKETS, {"links": keys.LINKS})
+    return _buckets(redis, "", keys.LINK_BUCKETS, {"links": keys.LINKS}, partial(_links_in_pages, redis))
 
 
 async def outbox(redis: Connection) -> AsyncIterator[Rows]:

@@ -2,7 +2,8 @@
 
 A record is its place, then the time of enrolment (5 bytes, signed milliseconds since the run was created),
 then, once there is any, its state: a MessagePack map from a metric's number to the net total, and from
-minus that number to the covariate. Metrics are numbered from 1.
+minus that number to the covariate. Metrics are numbered from 1. Keys above 100 are the scripts' own: how
+many events wrote an id (event_ids.lua), and refunds that wait for an order (refunds.lua).
 
 A place is the cell (3 bytes: epoch × variants + variant) and, in a run with segments, the code of the
 group whose weights were used and one code for each declared attribute.
@@ -13,6 +14,7 @@ cannot be worked out from the records. Their cell is the run's first epoch.
 """
 
 from enum import IntEnum
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 from msgspec import Raw, msgpack
@@ -26,7 +28,11 @@ CELLS = 2**24
 TIME_BYTES = 5
 DELAY_GROUP = 247  # the first of the eight that mark reporting delays (see delays.py)
 MISSED_GROUP = 255  # marks the tallies of events that did not count, which are in this order:
-MISSED_REASONS = ("not_enrolled", "before_enrolment", "window_closed", "after_stop", "needs_server_token")
+MISSED_REASONS = (
+    *("not_enrolled", "before_enrolment", "window_closed", "after_stop", "needs_server_token"),
+    *("nothing_to_refund", "too_many_events"),
+)
+ID_WRITES = (101, 102)  # in a record's state: with a token, and without
 
 
 class Sum(IntEnum):
@@ -59,6 +65,10 @@ def milliseconds(time: float) -> int:
     return round(time * 1000)
 
 
+def stored_id(event: str, event_id: str | int) -> bytes:
+    return sha256(f"{event}\n{event_id}".encode()).digest()[:8]
+
+
 class Layout:
     def __init__(self, run: Run) -> None:
         experiment = run.experiment
@@ -66,6 +76,9 @@ class Layout:
         self.buckets = run.buckets
         self.variants = len(experiment.variants)
         self.metric_numbers = {metric.key: number for number, metric in enumerate(experiment.metrics, 1)}
+        self.ratios = sum(metric.type == "ratio" for metric in experiment.metrics)
+        # The most counters that adding or removing one subject can move.
+        self.counters = (1 + len(experiment.segments)) * (1 + len(experiment.metrics))
         self._place_bytes = 4 + len(experiment.segments) if experiment.segments else 3
         self._created = milliseconds(run.created_at)
         described = {

@@ -25,6 +25,7 @@ WRITE_HASHES = Script("write_hashes")
 
 ANY_VERSION = 2**53
 FREED_A_CALL = 1024
+COUNTERS_A_CALL = 1000  # that the records of one call may move
 OVERTAKEN = "another restore has begun on this store, so this one has stopped"
 
 
@@ -89,7 +90,10 @@ class Loader:
                 await self._redis.run(WRITE_HASHES, list(map(layout.event_id_key, buckets)), *flat)
             case "records", Layout():
                 shard = frame.shard if await self._redis.clustered() else 0
-                await self._count(layout, shard, list(map(layout.record_key, buckets)), "records", *flat)
+                size = max(1, COUNTERS_A_CALL // layout.counters)
+                for at in range(0, len(buckets), size):
+                    names = list(map(layout.record_key, buckets[at : at + size]))
+                    await self._count(layout, shard, names, "records", *flat[2 * at : 2 * (at + size)])
             case "counters", Layout():
                 await self._count(layout, frame.shard, [], "counters", *flat)
             case "split_links", Layout():

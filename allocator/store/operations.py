@@ -9,12 +9,18 @@ from allocator.store.layout import Layout
 
 # Run, handle, place (empty only looks), covariates, whether to follow links, the other runs of its layer.
 Enrolment = tuple[Layout, bytes, bytes, bytes, bool, Sequence[Layout]]
-# Run, handle, metric numbers, value, id (or empty), milliseconds, whether trusted, whether to follow links.
+# Run, handle, metric numbers, value, id (or empty; a refund's may be followed by its order's), milliseconds,
+# whether trusted, whether to follow links.
 Occurrence = tuple[Layout, bytes, bytes, float, bytes, int | None, bool, bool]
+# Run, handle, the cursor from which to look for its event ids.
+Erasure = tuple[Layout, bytes, bytes]
+# Run, metric number, how many events.
+Miss = tuple[Layout, int, int]
 
 _enrolment = Struct("<H8s?HBB").pack
 _occurrence = Struct("<H8s???ddBB").pack
-_erasure = Struct("<H8s").pack
+_erasure = Struct("<H8sB").pack
+_miss = Struct("<HBd").pack
 
 
 class Call(NamedTuple):
@@ -58,11 +64,17 @@ def occurrences(operations: Sequence[Occurrence]) -> Call:
     return Call(runs, keys, b"".join(parts))
 
 
-def erasures(operations: Sequence[tuple[Layout, bytes]]) -> Call:
+def erasures(operations: Sequence[Erasure]) -> Call:
     runs: dict[Layout, int] = {}
     keys, parts = [], []
-    for layout, handle in operations:
+    for layout, handle, cursor in operations:
         field, number = split_handle(handle)
         keys += [layout.record_key(number), layout.event_id_key(number)]
-        parts.append(_erasure(runs.setdefault(layout, len(runs) + 1), field))
+        parts.append(_erasure(runs.setdefault(layout, len(runs) + 1), field, len(cursor)) + cursor)
     return Call(runs, keys, b"".join(parts))
+
+
+def misses(operations: Sequence[Miss]) -> Call:
+    runs: dict[Layout, int] = {}
+    parts = [_miss(runs.setdefault(layout, len(runs) + 1), *rest) for layout, *rest in operations]
+    return Call(runs, [], b"".join(parts))

@@ -7,9 +7,9 @@ from importlib.resources import files
 # keeps what it has written, so a server makes sure of them all before it starts.
 COMMANDS = {
     "TIME": 1,
-    **dict.fromkeys(("DEL", "EXISTS", "GET", "HGETALL", "HKEYS", "PTTL", "UNLINK", "ZCARD"), 2),
+    **dict.fromkeys(("DEL", "EXISTS", "GET", "HGETALL", "PTTL", "UNLINK", "ZCARD"), 2),
     **dict.fromkeys(
-        ("HDEL", "HEXISTS", "HGET", "HMGET", "LPUSH", "RPUSH", "SADD", "SET", "ZREM", "ZSCORE"), 3
+        ("HDEL", "HEXISTS", "HGET", "HMGET", "HSCAN", "LPUSH", "RPUSH", "SADD", "SET", "ZREM", "ZSCORE"), 3
     ),
     **dict.fromkeys(("HINCRBY", "HSET", "HSETNX", "LTRIM", "ZADD", "ZRANGE"), 4),
 }

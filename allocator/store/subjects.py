@@ -1,6 +1,8 @@
 """Reads and writes of subjects' records, many in one script call."""
 
+from bisect import bisect
 from collections.abc import AsyncIterator, Callable, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple, cast
 
 from msgspec import msgpack
@@ -10,12 +12,22 @@ from allocator.store import keys
 from allocator.store.connection import Connection, ScriptCall
 from allocator.store.keys import SHARDS, split_handle
 from allocator.store.layout import Layout, Record
-from allocator.store.operations import Call, Enrolment, Occurrence, enrolments, erasures, occurrences
+from allocator.store.operations import (
+    Call,
+    Enrolment,
+    Miss,
+    Occurrence,
+    enrolments,
+    erasures,
+    misses,
+    occurrences,
+)
 from allocator.store.scripts import Script
 
 ASSIGN = Script("counters", "moments", "assign")
 FIND = Script("counters", "moments", "assign", flags="no-writes", confirmed=True)
-EVENTS = Script("counters", "moments", "events")
+EVENTS = Script("counters", "moments", "tallies", "event_ids", "refunds", "events")
+NOT_ENROLLED = Script("counters", "tallies", "not_enrolled")
 ERASE = Script("counters", "moments", "erase", flags="allow-oom")
 READ_HASHES = Script("read_hashes", flags="no-writes")
 
@@ -23,6 +35,7 @@ READ_HASHES = Script("read_hashes", flags="no-writes")
 ENROLLED, ABSENT, TAKEN = -1, -2, -3
 UNMATCHED, DUPLICATE, COUNTED = 0, 1, 2
 
+ERASED_COUNTERS = 300  # that one call may move
 SCAN_RECORDS = 1000
 SCAN_BUCKETS = 512
 
@@ -77,8 +90,27 @@ class Subjects:
     async def count(self, version: int, operations: Sequence[Occurrence]) -> list[Reply | Unavailable]:
         return await self._apply(EVENTS, occurrences, version, operations)
 
-    async def erase(self, version: int, operations: Sequence[tuple[Layout, bytes]]) -> list[Reply]:
-        return _whole(await self._apply(ERASE, erasures, version, operations))
+    async def count_not_enrolled(self, version: int, shard: int, operations: Sequence[Miss]) -> Stale | None:
+        """Counters add up over shards, so any will do."""
+        shard = shard if await self._redis.clustered() else 0
+        names, arguments = _addressed(misses(operations), version, shard)
+        answer = await self._redis.run(NOT_ENROLLED, names, *arguments)
+        return Stale(answer) if isinstance(answer, int) else None
+
+    async def erase(self, version: int, wanted: Sequence[tuple[Layout, bytes]]) -> list[Stale]:
+        """In as many short calls as it takes. Returns nothing, or why it must be begun again."""
+        left = [(layout, handle, b"0") for layout, handle in wanted]
+        while left:
+            size = max(1, bisect(list(accumulate(layout.counters for layout, *_ in left)), ERASED_COUNTERS))
+            replies = _whole(await self._apply(ERASE, erasures, version, left[:size]))
+            if stale := [reply for reply in replies if isinstance(reply, Stale)]:
+                return stale
+            left[:size] = [
+                (layout, handle, cursor)
+                for (layout, handle, _), cursor in zip(left[:size], replies, strict=True)
+                if isinstance(cursor, bytes)
+            ]
+        return []
 
     async def _apply(
         self, script: Script, build: Callable[[Any], Call], version: int, operations: Sequence[Any]

@@ -32,9 +32,10 @@ class Person:
         new = {metric for metric in metrics if name is None or (name, metric) not in self.seen}
         self.seen |= {(name, metric) for metric in new}
         self.orders += "orders" in new
-        self.revenue += value * ("revenue" in new)
+        before = self.revenue
+        self.revenue = max(0, before + value * ("revenue" in new))
         self.bought = min(self.orders, 1)
-        return bool(new)
+        return bool(new) and (value >= 0 or self.revenue < before)
 
 
 class Counting(RuleBasedStateMachine):

@@ -74,8 +74,8 @@ def test_a_refund_changes_only_values_and_the_cap_is_on_the_net_total(server):
     trial.track("one", value=-120, id=2)
     assert totals(trial) == [1, 1, 130, 100]
     trial.track("one", value=-100, id=3)
-    trial.track("other", value=-500, id=4)
-    assert totals(trial) == [1, 1, -470, -70]
+    assert trial.track("other", value=-500, id=4) == "unmatched"
+    assert totals(trial) == [1, 1, 30, 30]
 
 
 def test_a_stranger_cannot_write_revenue_block_it_or_learn_who_bought(server):

@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict
 from dataclasses import asdict
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -91,7 +92,8 @@ def check(server, redis_url, seed):
     orders = [sum(value >= 0 for value in values) for values in model]
     assert trial.counts() == (475, sum(map(bool, orders)))
     assert trial.sum("total", "orders") == sum(min(count, 3) for count in orders)
-    assert trial.sum("total", "revenue") == pytest.approx(sum(np.clip(sum(v), -150, 150) for v in model))
+    revenues = [reduce(lambda total, value: max(0, total + value), values, 0) for values in model]
+    assert trial.sum("total", "revenue") == pytest.approx(sum(min(revenue, 150) for revenue in revenues))
     assert_equal_counts(*counted_and_recounted(redis_url, trial.key))
     return trial
 

@@ -1,9 +1,12 @@
--- Remove subjects from runs: the record, its event ids, and all that it added to the counters.
--- An operation's keys: the record's bucket and the ids'. Its reply: 1 if there was a record.
+-- Remove subjects from runs: the record and all that it added to the counters, and a page of its event ids.
+-- It follows counters.lua and moments.lua. An operation's keys: the record's bucket and the ids'.
+-- Its reply: 0 once all the ids are gone, or else the cursor to go on from.
+local PAGE = 500
 
-local replies = {}
-for at = 1, #operations, 10 do
-  local number, field = struct.unpack('<Hc8', operations, at)
+local replies, room, at = {}, PAGE, 1
+while at <= #operations do
+  local number, field, cursor
+  number, field, cursor, at = struct.unpack('<Hc8Bc0', operations, at)
   local run = runs[number]
   local key = next_key()
   local id_key = next_key()
@@ -14,13 +17,21 @@ for at = 1, #operations, 10 do
     contribute_all(run, place, cell, state, -1)
     count_subjects(run, place, -1)
     redis.call('HDEL', key, field)
-    for _, id in ipairs(redis.call('HKEYS', id_key)) do
-      if string.sub(id, 1, #field) == field then
-        redis.call('HDEL', id_key, id)
+  end
+  -- Also without a record: an earlier erasure may have been cut short.
+  if room > 0 then
+    local page, own = redis.call('HSCAN', id_key, cursor, 'COUNT', PAGE), {}
+    for i = 1, #page[2], 2 do
+      if string.sub(page[2][i], 1, #field) == field then
+        own[#own + 1] = page[2][i]
       end
     end
+    for first = 1, #own, PAGE do
+      redis.call('HDEL', id_key, unpack(own, first, math.min(#own, first + PAGE - 1)))
+    end
+    cursor, room = page[1] == '0' and 0 or page[1], room - #page[2] / 2
   end
-  replies[#replies + 1] = record and 1 or 0
+  replies[#replies + 1] = cursor
 end
 save_counters()
 return replies

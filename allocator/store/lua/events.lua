@@ -1,19 +1,19 @@
 -- Apply events to subjects' records and to the counters, together, so that a retry cannot count twice.
+-- It follows counters.lua, moments.lua, tallies.lua, event_ids.lua and refunds.lua.
 -- An operation's keys: the record's bucket, the link's if followed, and the id's if there is one.
 -- Its reply: the handles linked to the subject, or one of these:
 local UNMATCHED, DUPLICATE, COUNTED = 0, 1, 2
 
-local NOT_ENROLLED, BEFORE_ENROLMENT, WINDOW_CLOSED, AFTER_STOP, NEEDS_TOKEN = 1, 2, 3, 4, 5
-local MISSED_GROUP = 255
 local SKEW = 5000
+local ID_BYTES = 8
 
 local function why_not(run, metric, trusted, cell, enrolled, time)
-  if metric.token and not trusted then
+  if not cell or cell < metric.since then
+    return NOT_ENROLLED
+  elseif metric.token and not trusted then
     return NEEDS_TOKEN
   elseif run.stopped and time > run.stopped then
     return AFTER_STOP
-  elseif not cell or cell < metric.since then
-    return NOT_ENROLLED
   elseif time < enrolled - SKEW then
     return BEFORE_ENROLMENT
   elseif time > enrolled + metric.window then
@@ -21,24 +21,8 @@ local function why_not(run, metric, trusted, cell, enrolled, time)
   end
 end
 
--- The histogram of reporting delays, which delays.py describes and reads.
-local DELAY_GROUP, CLASSES_A_COUNTER, LAST_CLASS, SHORTEST_DELAY = 247, 8, 63, 250
-
-local function count_delay(run, cell, m, delay)
-  local class = math.min(LAST_CLASS, math.floor(2 * math.log(delay / SHORTEST_DELAY) / math.log(2)))
-  local group = DELAY_GROUP + math.floor(class / CLASSES_A_COUNTER)
-  local name = struct.pack('>I3BBB', run.first_epoch, group, cell % run.variants, m)
-  add(counter(run, name), class % CLASSES_A_COUNTER + 1, 1)
-end
-
-local function net(total, value)
-  -- 0.1 + 0.2 - 0.3 must be a full refund, not a purchase of 5e-17.
-  local sum = total + value
-  return math.abs(sum) < 1e-12 * math.abs(value) and 0 or sum
-end
-
-local function change(run, place, cell, state, m, total)
-  local moved = run.metrics[m].moves
+local function change(run, record, cell, state, m, total)
+  local place, moved = string.sub(record, 1, run.place), run.metrics[m].moves
   for _, other in ipairs(moved) do
     if cell >= run.metrics[other].since then
       contribute(run, place, state, other, -1)
@@ -52,37 +36,107 @@ local function change(run, place, cell, state, m, total)
   end
 end
 
-local function apply(run, key, field, record, listeners, value, id_key, id, time, trusted)
-  local cell, enrolled, state
+local function write_record(run, key, field, record, state)
+  redis.call('HSET', key, field, string.sub(record, 1, run.place + 5) .. cmsgpack.pack(state))
+end
+
+local function apply_event(run, key, field, record, listeners, value, id_key, id, time, trusted)
+  local cell, enrolled, state, entry, full
   if record then
     cell, enrolled, state = read_record(run, record)
+    if id then
+      entry, full = read_entry(id_key, field .. id), not has_room(run, listeners, state, trusted)
+    end
   end
-  -- An id remembers which metrics it has changed: a browser's copy must not block the backend's.
-  local seen = record and id and tonumber(redis.call('HGET', id_key, field .. id)) or 0
-  local reply, now_seen = UNMATCHED, seen
+  -- The backend's amount replaces a browser's, or a stranger could send a real order's id first, as worth 0.
+  local corrects = entry and entry.open and trusted and value > 0 and not full
+  local reply, remember, valued = UNMATCHED, corrects, false
   for i = 1, #listeners do
     local m = string.byte(listeners, i)
-    local metric, mask = run.metrics[m], bit.lshift(1, m - 1)
+    local metric = run.metrics[m]
     local once = metric.type == 'conversion'
-    local reason = why_not(run, metric, trusted, cell, enrolled, time)
-    if (once and record and state[m]) or bit.band(seen, mask) ~= 0 then
+    local reason = why_not(run, metric, trusted, cell, enrolled, time) or full and not once and TOO_MANY_EVENTS
+    if (once and record and state[m]) or (entry and has_metric(entry.counted, m)) then
+      if corrects and metric.type == 'value' and value ~= entry.amount then
+        local others = less(state[m] or 0, less(entry.amount, entry.refunded))
+        change(run, record, cell, state, m, others + less(value, entry.refunded))
+        reply = COUNTED
+      end
       reply = math.max(reply, DUPLICATE)
     elseif reason then
-      add(counter(run, struct.pack('>I3BBB', run.first_epoch, MISSED_GROUP, 0, m)), reason, 1)
+      count_missed(run, m, reason, 1)
     else
-      local total = once and 1 or net(state[m] or 0, metric.type == 'value' and value or 1)
-      change(run, string.sub(record, 1, run.place), cell, state, m, total)
-      if now - time >= SHORTEST_DELAY and value >= 0 then
+      local added = 1
+      if metric.type == 'value' then
+        added, valued = after_refunds(run, state, m, value, time - enrolled, entry), true
+      end
+      change(run, record, cell, state, m, net(state[m] or 0, added))
+      if now - time >= SHORTEST_DELAY then
         count_delay(run, cell, m, now - time)
       end
-      reply, now_seen = COUNTED, once and now_seen or now_seen + mask
+      if entry and not once then
+        entry.counted, remember = with_metric(entry.counted, m), true
+      end
+      reply = COUNTED
     end
   end
-  if reply == COUNTED then
-    redis.call('HSET', key, field, string.sub(record, 1, run.place + 5) .. cmsgpack.pack(state))
-    if id and now_seen ~= seen then
-      redis.call('HSET', id_key, field .. id, now_seen)
+  if remember then
+    if corrects or (valued and not entry.amount) then
+      entry.amount, entry.open = value, not trusted
     end
+    write_entry(id_key, field .. id, entry)
+    take_room(state, trusted)
+  end
+  if remember or reply == COUNTED then
+    write_record(run, key, field, record, state)
+  end
+  return reply
+end
+
+-- Neither the window nor the stop applies: a refund counts if its order did. `ids` are its own and the order's.
+local function apply_refund(run, key, field, record, listeners, value, id_key, ids, time, trusted)
+  local id, order_id = string.sub(ids, 1, ID_BYTES), #ids > ID_BYTES and string.sub(ids, ID_BYTES + 1)
+  local cell, enrolled, state, entry, order
+  if record then
+    cell, enrolled, state = read_record(run, record)
+    entry, order = read_entry(id_key, field .. id), order_id and read_entry(id_key, field .. order_id)
+  end
+  local reply, remember = UNMATCHED, false
+  for i = 1, #listeners do
+    local m = string.byte(listeners, i)
+    if not cell or cell < run.metrics[m].since then
+      count_missed(run, m, NOT_ENROLLED, 1)
+    elseif not trusted then
+      count_missed(run, m, NEEDS_TOKEN, 1)
+    elseif has_metric(entry.counted, m) and not entry.open then -- a stranger cannot use up a refund's id
+      reply = math.max(reply, DUPLICATE)
+    elseif not has_room(run, listeners, state, trusted, true) then
+      count_missed(run, m, TOO_MANY_EVENTS, 1)
+    else
+      local taken = 0
+      if order then
+        taken = take_by_id(state, m, -value, order)
+      elseif time >= enrolled - SKEW then
+        taken = take_without_id(state, m, -value, time - enrolled)
+      end
+      if taken > 0 then
+        change(run, record, cell, state, m, net(state[m], -taken))
+        reply = COUNTED
+      else
+        count_missed(run, m, NOTHING_TO_REFUND, 1)
+      end
+      -- Even if it took nothing: it may be waiting, and a retry must not take from a later order.
+      entry.counted, remember = with_metric(entry.counted, m), true
+    end
+  end
+  if remember then
+    write_entry(id_key, field .. id, { counted = entry.counted, amount = 0 })
+    if order then
+      order.refunded, order.refunds = (order.refunded or 0) - value, (order.refunds or 0) + 1
+      write_entry(id_key, field .. order_id, order)
+    end
+    take_room(state, trusted)
+    write_record(run, key, field, record, state)
   end
   return reply
 end
@@ -97,6 +151,7 @@ while at <= #operations do
   local link_key = follow == 1 and next_key()
   local id_key = id and next_key()
   local record = redis.call('HGET', key, field)
+  local apply = value < 0 and apply_refund or apply_event
   replies[#replies + 1] = not record and link_key and redis.call('HGET', link_key, field)
     or apply(runs[run], key, field, record, listeners, value, id_key, id, dated == 1 and time or now, trusted == 1)
 end

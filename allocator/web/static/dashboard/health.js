@@ -14,6 +14,8 @@ const CAUSES = {
   window_closed: "After the metric's window had closed",
   after_stop: "After the experiment was stopped",
   needs_server_token: "Sent without the server token",
+  nothing_to_refund: "A refund of an order that did not count, or was already refunded",
+  too_many_events: "The subject had reached its limit of event ids",
 };
 
 const check = (tone, title, ...notes) =>

@@ -1,0 +1,98 @@
+"""Where events will count, found before any is sent.
+
+An event usually goes to every run that listens, in one call. That is wasteful where many listen and few have
+the subject, and it cannot take a refund to whichever of a subject's ids placed the order.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from allocator.model.errors import Unavailable
+from allocator.model.messages import Event
+from allocator.model.subjects import handle_of
+from allocator.service.catalog import Catalog
+from allocator.store.layout import stored_id
+from allocator.store.search import Hits, Search, search_all
+from allocator.store.subjects import Stale
+
+Audience = tuple[str, str | None]  # an event's name, and the one experiment that it is for, if any
+Query = tuple[bytes, Audience, bytes]  # a handle, where to look, and an order's id or nothing
+Holders = dict[str, bytes]  # by experiment: the handle whose record takes an event
+
+
+class _OutOfDate(Exception):
+    """Its argument is the version that a shard has seen."""
+
+
+async def locate(catalog: Catalog, events: Sequence[Event]) -> list[Holders | Unavailable]:
+    while True:
+        try:
+            return await _Locator(catalog).locate(events)
+        except _OutOfDate as stale:
+            await catalog.catch_up(*stale.args)
+
+
+def audience_of(catalog: Catalog, event: str, only: str | None) -> list[str]:
+    listeners = catalog.listeners.get(event, {})
+    return list(listeners) if only is None else [only] if only in listeners else []
+
+
+class _Locator:
+    """For one batch. Each subject is looked for once, however many events it has."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog, self._runs, self._installation = catalog, catalog.runs, catalog.installation
+        self._experiments: dict[Audience, list[str]] = {}
+        self._hits: dict[Query, Hits] = {}
+
+    async def locate(self, events: Sequence[Event]) -> list[Holders | Unavailable]:
+        audiences = [(event.event, event.experiment) for event in events]
+        self._experiments = {one: audience_of(self._catalog, *one) for one in set(audiences)}
+        own = [
+            (handle_of(self._installation.salt, event.subject), audience, b"")
+            for event, audience in zip(events, audiences, strict=True)
+        ]
+        await self._search(own)
+
+        # An id's own record comes first, then those of its other ids in the order in which it met them.
+        records = [[query, *((other, *query[1:]) for other in self._hits[query].others)] for query in own]
+        orders = [
+            [(handle, audience, stored_id(event.event, event.refund_of)) for handle, audience, _ in queries]
+            if event.refund_of is not None and len(queries) > 1
+            else []
+            for event, queries in zip(events, records, strict=True)
+        ]
+        await self._search(query for queries in (*records, *orders) for query in queries)
+
+        holders = [self._first_of(queries) for queries in records]
+        in_this_batch = {
+            (query[0], event.event, str(event.id)): found
+            for event, query, found in zip(events, own, holders, strict=True)
+            if event.id is not None
+        }
+        located: list[Holders | Unavailable] = []
+        for event, found, queries, order_queries in zip(events, holders, records, orders, strict=True):
+            # A refund goes where its order is, or is about to be.
+            for handle, _, _ in order_queries:
+                found = found | in_this_batch.get((handle, event.event, str(event.refund_of)), {})
+            if order_queries:
+                found = found | self._first_of(order_queries)
+                found = {key: found[key] for key in self._experiments[queries[0][1]] if key in found}
+            failures = (self._hits[query].failure for query in (*queries, *order_queries))
+            located.append(next(filter(None, failures), None) or found)
+        return located
+
+    async def _search(self, queries: Iterable[Query]) -> None:
+        new = [query for query in dict.fromkeys(queries) if query not in self._hits]
+        layouts = {one: [self._runs[key].layout for key in keys] for one, keys in self._experiments.items()}
+        searches = [Search(handle, layouts[audience], order) for handle, audience, order in new]
+        found = await search_all(self._catalog.store.redis, self._installation.version, searches)
+        if isinstance(found, Stale):
+            raise _OutOfDate(found.version)
+        self._hits.update(zip(new, found, strict=True))
+
+    def _first_of(self, queries: list[Query]) -> Holders:
+        return {
+            self._experiments[query[1]][position]: query[0]
+            for query in reversed(queries)
+            for position in self._hits[query].positions
+        }

@@ -1,0 +1,63 @@
+-- How much a refund takes back from a subject's total. offline/shaping/refunds.py does the same for a log.
+-- From tallies.lua: count_missed. From event_ids.lua: has_metric, and the entries.
+
+-- In a record's state: by metric, the refunds that named no order and found too little to take back.
+local WAITING, MOST_WAITING = 103, 10
+
+local function net(total, value)
+  -- 0.1 + 0.2 - 0.3 must be a full refund, not a purchase of 5e-17.
+  local sum = total + value
+  return math.abs(sum) < 1e-12 * math.abs(value) and 0 or sum
+end
+
+local function less(amount, refunded)
+  return math.max(0, net(amount, -(refunded or 0)))
+end
+
+-- An order whose amount is unknown is bounded by the subject's total alone.
+local function take_by_id(state, m, amount, order)
+  local left = not has_metric(order.counted, m) and 0 or order.amount and less(order.amount, order.refunded)
+  return math.min(amount, left or amount, less(state[m] or 0))
+end
+
+-- What is not there to take waits, because the order may be in tonight's batch. `age` is since enrolment.
+local function take_without_id(state, m, amount, age)
+  local taken = math.min(amount, less(state[m] or 0))
+  if less(amount, taken) > 0 then
+    state[WAITING] = state[WAITING] or {}
+    local waiting = state[WAITING][m] or {}
+    state[WAITING][m] = waiting
+    waiting[#waiting + 1] = { amount - taken, age, taken == 0 }
+    if #waiting > MOST_WAITING then
+      table.remove(waiting, 1)
+    end
+  end
+  return taken
+end
+
+-- What is left of an order after the refunds that overtook it, which have now counted after all.
+local function after_refunds(run, state, m, value, age, order)
+  if order and order.refunded and value > 0 then
+    value = less(value, order.refunded)
+    count_missed(run, m, NOTHING_TO_REFUND, -order.refunds)
+  end
+  local waiting = state[WAITING] and state[WAITING][m]
+  if not waiting then
+    return value
+  end
+  local still = {}
+  for _, refund in ipairs(waiting) do
+    local amount, refund_age, tallied = unpack(refund)
+    if age < refund_age and value > 0 then
+      if tallied then
+        count_missed(run, m, NOTHING_TO_REFUND, -1)
+      end
+      value, amount, tallied = less(value, amount), less(amount, value), false
+    end
+    if amount > 0 then
+      still[#still + 1] = { amount, refund_age, tallied }
+    end
+  end
+  state[WAITING][m] = still[1] and still
+  return value
+end

@@ -1,0 +1,85 @@
+"""Which of many runs have a subject's record, or one of its event ids, in calls of about a millisecond."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from allocator.model.errors import Unavailable
+from allocator.store import keys
+from allocator.store.connection import Argument, Connection
+from allocator.store.layout import Layout
+from allocator.store.links import ties_in
+from allocator.store.scripts import Script
+from allocator.store.subjects import Stale
+
+SEARCH = Script("search", flags="no-writes")
+
+LOOKUPS_A_CALL = 1000
+
+
+class Search(NamedTuple):
+    handle: bytes
+    layouts: Sequence[Layout]
+    event_id: bytes = b""  # to look for this id of the subject's, and not for its record
+
+
+@dataclass
+class Hits:
+    positions: list[int] = field(default_factory=list)  # in the search's layouts
+    others: list[bytes] = field(default_factory=list)  # the handles linked to the subject
+    failure: Unavailable | None = None
+
+
+class _Part(NamedTuple):
+    search: Search
+    start: int
+    hits: Hits
+
+
+async def search_all(redis: Connection, version: int, searches: Sequence[Search]) -> list[Hits] | Stale:
+    """In a cluster, a shard that is away fails its own searches only."""
+    found, shards = [Hits() for _ in searches], keys.SHARDS if await redis.clustered() else 1
+    for parts in _rounds(searches, found):
+        by_shard: dict[int, list[_Part]] = {}
+        for part in parts:
+            by_shard.setdefault(keys.split_handle(part.search.handle)[1] % shards, []).append(part)
+        answers = await redis.run_all(SEARCH, [_call(version, *group) for group in by_shard.items()])
+        for own, answer in zip(by_shard.values(), answers, strict=True):
+            if isinstance(answer, int):
+                return Stale(answer)
+            if isinstance(answer, Unavailable):
+                if shards == 1:
+                    raise answer
+                for part in own:
+                    part.hits.failure = answer
+                continue
+            for (_, start, hits), (link, positions) in zip(own, answer, strict=True):
+                hits.positions += [start + position for position in positions]
+                hits.others = ties_in(link).others if link else []
+    return found
+
+
+def _rounds(searches: Sequence[Search], found: list[Hits]) -> Iterator[list[_Part]]:
+    parts: list[_Part] = []
+    lookups = 0
+    for search, hits in zip(searches, found, strict=True):
+        for start in range(0, len(search.layouts), LOOKUPS_A_CALL):
+            parts.append(_Part(search, start, hits))
+            lookups += 1 + len(search.layouts) - start
+            if lookups >= LOOKUPS_A_CALL:
+                yield parts
+                parts, lookups = [], 0
+    if parts:
+        yield parts
+
+
+def _call(version: int, shard: int, parts: list[_Part]) -> tuple[list[bytes], list[Argument]]:
+    names = [keys.VERSIONS[shard]]
+    arguments: list[Argument] = [version]
+    for (handle, layouts, event_id), start, _ in parts:
+        subject, number = keys.split_handle(handle)
+        key_of = Layout.event_id_key if event_id else Layout.record_key
+        buckets = [key_of(layout, number) for layout in layouts[start : start + LOOKUPS_A_CALL]]
+        names += (keys.link_key(number), *buckets)
+        arguments += (subject + event_id, len(buckets))
+    return names, arguments
