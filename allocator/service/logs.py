@@ -6,7 +6,7 @@ import re
 import sys
 import traceback
 from datetime import UTC, datetime
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 GENERATED_SECRET = r"\b(?:admin|server|whsec)_[\w+/-]{32}"
 FRAME = re.compile(r'^ +File "(.+)", line (\d+), in (\S+)$', re.MULTILINE)
@@ -14,7 +14,8 @@ FRAME = re.compile(r'^ +File "(.+)", line (\d+), in (\S+)$', re.MULTILINE)
 
 def _secrets(redis_url: str | None, tokens: tuple[str | None, ...]) -> re.Pattern[str]:
     url = urlsplit(redis_url or "")
-    given = [*tokens, url.password, unquote(url.password or ""), *parse_qs(url.query).get("password", [])]
+    in_query = [value for name, value in parse_qsl(url.query) if name.endswith("password")]
+    given = [*tokens, url.password, unquote(url.password or ""), *in_query]
     longest_first = sorted(filter(None, given), key=len, reverse=True)
     return re.compile("|".join([GENERATED_SECRET, *map(re.escape, longest_first)]))
 

@@ -214,7 +214,7 @@ class Connection:
                 guest = None
                 await self._outwait_migration(slot)
             except (Refused, exceptions.ClusterDownError):
-                if not topology.clustered:
+                if not topology.can_move:
                     raise
                 await topology.remap(deadline, node)
                 if guest or topology.owner(slot) is node:

@@ -1,7 +1,7 @@
 """One Redis process: its connections, and the wait for its replica."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from math import inf
 from time import monotonic
@@ -20,6 +20,7 @@ REPLICA_WAIT_MS = 1000
 LOOK_SECONDS = 1.0
 CONNECTIONS = 32
 LOADING = "Redis is unavailable: it is loading its data"
+FAILING_OVER = "Redis is unavailable: Sentinel is replacing the primary"
 
 BEAT = Script("beat", flags="allow-oom")
 
@@ -59,7 +60,12 @@ def checked(reply: Any) -> Any:
 
 
 class Node:
-    def __init__(self, options: dict[str, Any]) -> None:
+    def __init__(
+        self, options: dict[str, Any], is_primary: Callable[[], Awaitable[bool]] | None = None
+    ) -> None:
+        """`is_primary` asks the Sentinels, where there are any."""
+        self._is_primary = is_primary
+        self._confirmers = 1  # the replicas that must have a write
         self._options = dict(options)
         self._kind = self._options.pop("connection_class", Connection)
         self._idle: list[AbstractConnection] = []
@@ -106,7 +112,9 @@ class Node:
                 raise Refused(LOADING)
             if durability.info.get("role") != "master" and durability.info.get("cluster_enabled") != "1":
                 await connection.disconnect(nowait=True)  # the host name may lead to the primary next time
-                raise Refused("the Redis URL names a replica: give the primary's")
+                raise Refused(
+                    FAILING_OVER if self._is_primary else "the Redis URL names a replica: give the primary's"
+                )
             if wrote and (reason := durability.objection(strict)):
                 self._next_look = min(self._next_look, monotonic() + LOOK_SECONDS / 10)
                 raise Refused(reason)
@@ -115,7 +123,8 @@ class Node:
 
             # WAIT covers only this connection's writes, and a reply such as "returning" rests on another's.
             beat = ("EVAL", BEAT.source, 1, wrote[: wrote.index(b"}") + 1] + b":beat")
-            wait: list[Command] = [*ask, beat, ("WAIT", 1, REPLICA_WAIT_MS)]
+            needed = self._confirmers
+            wait: list[Command] = [*ask, beat, ("WAIT", needed, REPLICA_WAIT_MS)]
             # Ask even where there was no replica: one that has just come online could be promoted.
             replicated = durability.replicated
             after = await exchange(
@@ -131,20 +140,24 @@ class Node:
                     return replies
                 self._next_look = -inf
                 after = await exchange(connection, *wait)
-            doubt = self._doubt(*after[-2:])
+            doubt = self._doubt(after[-2], after[-1], needed)
             # What has run must not be sent again, so a redirect of the beat is no redirect of theirs.
             return [reply if isinstance(reply, Exception) or not doubt else doubt for reply in replies]
 
-    def _doubt(self, beat: Any, confirmations: Any) -> Unconfirmed | None:
+    def _doubt(self, beat: Any, confirmations: Any, needed: int) -> Unconfirmed | None:
         for error in (beat, confirmations):
             if isinstance(error, Exception):
                 doubt = Unconfirmed("Redis could not confirm the write with a replica")
                 doubt.__cause__ = error
                 return doubt
-        if confirmations:
+        if confirmations >= needed:
             return None
         self._next_look = -inf
-        return Unconfirmed("no Redis replica confirmed the write in time")
+        return Unconfirmed(
+            "one of Redis's replicas did not confirm the write in time"
+            if confirmations
+            else "no Redis replica confirmed the write in time"
+        )
 
     @asynccontextmanager
     async def _connected(self, deadline: float) -> AsyncIterator[AbstractConnection]:
@@ -188,12 +201,30 @@ class Node:
         info = parse_info(checked((await exchange(connection, ["INFO"]))[0]))
         promotable = None
         if info.get("cluster_enabled") == "1" and "online" not in replica_states(info):
-            # This list leaves out replicas that the cluster agrees are dead, and those with no data yet.
-            me, spans = map(checked, await exchange(connection, ("CLUSTER", "MYID"), ("CLUSTER", "SLOTS")))
-            promotable = any(rest for _, _, primary, *rest in spans if primary[2] == me)
+            promotable = await self._has_promotable_replica(connection)
+        if self._is_primary:
+            # In a planned failover the old primary lives on, and its other replicas go on confirming writes
+            # that will be lost. So all must confirm, and the Sentinels are asked why one is missing.
+            online = replica_states(info).count("online")
+            if (online < self._confirmers or not self.durability.replicated) and not await self._is_primary():
+                raise Refused(FAILING_OVER)
+            self._confirmers = max(online, 1)
         await self._read_sync(connection)
         self.durability.update(info, promotable)
         self._next_look = -inf if self.durability.loading else monotonic() + LOOK_SECONDS
+
+    async def _has_promotable_replica(self, connection: AbstractConnection) -> bool:
+        """The list leaves out replicas that the cluster agrees are dead, and those with no data yet.
+
+        Redis Enterprise and Azure answer MYID with an error. There, only its address shows this node.
+        """
+        my_id, spans = await exchange(connection, ("CLUSTER", "MYID"), ("CLUSTER", "SLOTS"))
+        my_host, my_port = self._options.get("host", "").encode(), self._options.get("port", 6379)
+        return any(
+            replicas
+            for _, _, (host, port, node_id, *_), *replicas in checked(spans)
+            if node_id == my_id or (host or my_host, port) == (my_host, my_port)
+        )
 
     async def _await_an_answer(self) -> None:
         """Until a frozen node answers again, calls to it fail at once and leave nothing in its buffers."""

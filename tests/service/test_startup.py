@@ -2,7 +2,6 @@ import asyncio
 import threading
 
 import pytest
-import trustme
 
 from allocator.model.errors import AllocatorError, Invalid
 from allocator.model.formats import FORMAT
@@ -10,6 +9,7 @@ from allocator.model.settings import Settings
 from allocator.service.startup import check_redis, prepare
 from allocator.store import keys
 from allocator.store.durability import Durability
+from tests.support.certificates import private_authority
 from tests.support.trial import Trial, people, refused
 
 PASSWORD = "hunter2/@?#"
@@ -34,11 +34,9 @@ def refusal(url, **settings):
 
 @pytest.fixture
 def tls(tmp_path):
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "own.pem")
-    own = dict.fromkeys(("tls_cert_file", "tls_key_file"), tmp_path / "own.pem")
-    return {"tls_ca_cert_file": tmp_path / "ca.pem", "tls_auth_clients": "no", "tls_cluster": "yes", **own}
+    authority, certificate = private_authority(tmp_path)
+    own = dict.fromkeys(("tls_cert_file", "tls_key_file"), certificate)
+    return {"tls_ca_cert_file": authority, "tls_auth_clients": "no", "tls_cluster": "yes", **own}
 
 
 def test_a_redis_that_a_restart_would_empty_needs_the_option(start_redis):
@@ -134,6 +132,8 @@ def test_a_wrong_password_or_certificate_is_named(start_redis, tls):
     assert "user and password" in refusal(redis.url.replace(f":{ENCODED}@", ""))
     assert "certificate verify failed" in refusal(redis.url.partition("?")[0])
     assert "mismatch" in refusal(redis.url.replace("127.0.0.1", "localhost"))
+    assert start(f"{redis.url}&ssl_exclude_verify_flags=VERIFY_X509_PARTIAL_CHAIN").admin
+    assert "certificate verify failed" in refusal(f"{redis.url}&ssl_include_verify_flags=VERIFY_X509_STRICT")
 
 
 @pytest.mark.parametrize("kind", ["start_redis", "start_cluster"])

@@ -206,6 +206,8 @@ def test_a_primary_goes_on_alone_only_once_its_cluster_says_the_replica_is_dead(
     primary = cluster.owner(key_slot(KEY))
     replica = cluster.replica_of(primary)
     wait_for(lambda: all(len(span) == 4 for span in primary.cluster("SLOTS")), 60)
+    # Like Redis Enterprise and Azure, it does not say who it is.
+    primary.client.execute_command("ACL", "SETUSER", "default", "-cluster|myid")
     replica.kill()
     wait_for(lambda: primary.replication()["connected_slaves"] == 0)
 

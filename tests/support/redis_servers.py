@@ -8,7 +8,7 @@ from urllib.parse import quote
 import psutil
 import redis
 
-from allocator.store.embedded import DURABLE, redis_command
+from allocator.store.embedded import DURABLE, redis_command, redis_environment
 from allocator.store.tether import Tethered
 from tests.support.waiting import wait_for
 
@@ -54,6 +54,7 @@ class RedisServer:
         self.folder = folder
         self.port = port or free_port()
         self.config = DURABLE | {"bind": "127.0.0.1", "port": str(self.port), "repl-diskless-sync-delay": "0"}
+        self.config["shutdown-on-sigterm"] = "force"  # A new replica refuses to end until it has its file.
         self.config |= {name.replace("_", "-"): str(value) for name, value in config.items()}
         password = f":{quote(config['requirepass'], safe='')}@" if "requirepass" in config else ""
         self.url = f"redis://{password}127.0.0.1:{self.port}"
@@ -66,7 +67,9 @@ class RedisServer:
     def start(self):
         program, *options = redis_command(self.config)
         command = [os.environ.get("ALLOCATOR_TEST_REDIS", program), *options]
-        self._child = Tethered(command, self.folder / "redis.log", cwd=self.folder, env=self.env)
+        self._child = Tethered(
+            command, self.folder / "redis.log", cwd=self.folder, env=redis_environment() | (self.env or {})
+        )
         self.pid = self._child.process.pid
         wait_for(self._answers, PATIENCE)
 
