@@ -12,13 +12,24 @@ from redis import Redis
 
 from allocator.client.local import find_server
 from allocator.model.errors import Conflict, Invalid
+from allocator.model.formats import FORMAT
 from allocator.service import backup
-from allocator.store import backup_file, dumping
+from allocator.store import backup_file, dumping, keys
 from allocator.store.loading import Loader
 from allocator.store.store import Store
 from tests.store.test_counts import assert_equal_counts
 from tests.support.server import Server
-from tests.support.stocked import NEWCOMERS, ORDERS, SHOPPERS, assign, command, stock, succeeds, variants
+from tests.support.stocked import (
+    EXPERIMENTS,
+    NEWCOMERS,
+    ORDERS,
+    SHOPPERS,
+    assign,
+    command,
+    stock,
+    succeeds,
+    variants,
+)
 from tests.support.trial import Trial, counted_and_recounted, ok, people, refused
 from tests.support.waiting import wait_for
 
@@ -139,6 +150,41 @@ def test_the_stored_backup_of_format_1_opens_whole(target):
     assert (account["reason"], account["variant"]) == ("returning", known["shoppers"][7])
     assert ok(server.backend.post("/v1/events", json=ORDERS))["duplicate"] == len(ORDERS)
     assert_equal_counts(*counted_and_recounted(redis.url, "checkout"))
+
+
+def test_a_store_of_format_1_opens_in_place_and_a_later_format_stops_the_server(start_redis, start_server):
+    redis = start_redis()
+    restore(redis.url, FIXTURE)
+    with FIXTURE.open("rb") as file:
+        stored = [
+            json.loads(definition.run) for _, definition in backup.contents_of(file).definitions.values()
+        ]
+    for run in stored:  # as 0.1.0 wrote them
+        run["id"] = json.loads(redis.client.hget(keys.RUNS, run["key"]))["id"]
+        redis.client.hset(keys.RUNS, run["key"], json.dumps(run))
+    redis.client.hset(keys.STATE, "format", 1)
+
+    server = start_server("--redis-url", redis.url)
+    assert int(redis.client.hget(keys.STATE, "format")) == FORMAT
+    assert (
+        variants(server, "checkout", SHOPPERS)
+        == json.loads(FIXTURE.with_suffix(".json").read_text())["shoppers"]
+    )
+    ok(
+        server.admin.put(
+            "/v1/experiments/checkout", json=EXPERIMENTS["checkout"] | {"analysis": {"mde": 0.1}}
+        )
+    )
+    assert ok(server.admin.get("/v1/experiments/checkout/status"))["subjects"] == 300
+
+    on_store(redis.url, upgrade_past_us)
+    answer = server.backend.post("/v1/assign", json={"experiment": "checkout", "subject": "new"})
+    refused(answer, 503, f"format {FORMAT + 1}", "upgrade Allocator")
+    wait_for(lambda: server.anyone.get("/readyz").status_code == 503)
+
+
+async def upgrade_past_us(store):
+    await store.shards.fence(await store.runs.set_state(format=FORMAT + 1))
 
 
 def test_a_backup_under_load_loses_nothing_and_counts_no_retry_twice(target, tmp_path):

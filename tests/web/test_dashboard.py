@@ -301,3 +301,46 @@ def test_pause_resume_ramp_stop_archive_and_delete(server, visit):
     press(page, "Delete for good")
     expect(page.get_by_role("heading", name="Experiments")).to_be_visible()
     assert server.admin.get(trial.path).status_code == 404
+
+
+def test_a_guardrail_needs_its_goal_chosen_and_gets_no_tick_without_events(server, key, visit):
+    page = visit(server, "new", expected="400")
+    field(page, "key").fill(key)
+    page.get_by_label("Primary metric").fill("buy")
+    press(page, "Add a metric")
+    field(page, "metrics[1].key").fill(f"refund-{key}"[:60])
+    page.get_by_label("Guardrail").check()
+    press(page, "Create experiment")
+    expect(error_at(page, "metrics[1].goal")).to_contain_text("must state its")
+    field(page, "metrics[1].goal").select_option("Lower")
+    press(page, "Create experiment")
+    expect(page.get_by_role("heading", name="Waiting for the first subjects")).to_be_visible()
+    assert "mde" not in ok(server.admin.get(f"/v1/experiments/{key}"))["analysis"]
+    ok(server.backend.post("/v1/assign/batch", json=[{"experiment": key, "subject": s} for s in people(200)]))
+    expect(subjects_shown(page)).to_have_text("200")
+    check = page.locator(".checks li", has_text="event has come yet")
+    expect(check.locator(".sign")).to_have_class("sign plain")
+
+
+def test_a_broken_split_shows_its_shares_and_calls_nothing_better(server, visit):
+    trial, subjects = Trial(server), people(2000)
+    previews = list(zip(subjects, trial.variants(subjects, record=False), strict=True))
+    green, control = ([one for one, got in previews if got == key] for key in ("green", "control"))
+    trial.assign_all(green + control[::2])
+    trial.track_all(green[::2] + control[::20])
+    page = visit(server, f"experiments/{trial.key}")
+    expect(page.locator(".checks").first).to_contain_text("seen, 50% expected")
+    expect(page.locator("table .badge")).to_have_text("higher")
+
+
+def test_a_bandit_that_lowers_a_metric_shows_its_gain_as_fewer(server, visit):
+    trial = Trial(server, policy={"type": "thompson"}, metrics=[{"key": "cancel", "goal": "decrease"}])
+    for _ in range(2):
+        subjects = people(500)
+        served = zip(subjects, trial.variants(subjects), strict=True)
+        trial.track_all([one for one, got in served if got == "control"])
+        wait_for(lambda: trial.status()["variants"][1]["weight"] > 0.9)
+    page = visit(server, f"experiments/{trial.key}")
+    expect(page.locator(".figure", has_text="Against an equal split")).to_contain_text(
+        re.compile(r"fewer\s*cancel, −")
+    )

@@ -43,7 +43,7 @@ CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
 @click.option("--goal", type=click.Choice(["increase", "decrease"]), help="Of the primary metric.")
 @click.option("--prior", metavar="alpha=1,beta=1", help="Of the primary metric.")
 @click.option("--alpha", type=float, help="The significance level.  [default: 0.05]")
-@click.option("--mde", type=float, help="The relative effect that matters.  [default: 0.1]")
+@click.option("--mde", type=float, help="The smallest lift worth having.  [default: none]")
 @click.option("--sides", type=click.IntRange(1, 2), help="1 tests only for the metric's goal.  [default: 2]")
 @click.option("--planned-subjects", type=int, help="The planned total, for the sequential test.")
 @click.option("--correction", type=click.Choice(CORRECTIONS), help="For many comparisons.  [default: holm]")
