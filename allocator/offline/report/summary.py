@@ -16,7 +16,11 @@ POLICIES = {
     "thompson": "Thompson sampling bandit",
     "top_two": "Top-two bandit",
 }
-ALARMS = {"withdrawn": "Verdict withdrawn", "trade_off": "Weigh a trade-off"}
+ALARMS = {
+    "sample_ratio": "Do not trust these results",
+    "withdrawn": "Verdict withdrawn",
+    "trade_off": "Weigh a trade-off",
+}
 MOST_NAMED = 5
 
 
@@ -102,7 +106,7 @@ def verdict(evidence: Evidence, status: Status) -> Html:
         _figure(term("subjects", "Subjects"), f"{status.subjects:,}", f"in {len(status.variants)} variants")
     ]
     best = max(primary.variants, key=lambda one: one.probability_best or 0)
-    if best.probability_best and any(one.conversions for one in primary.variants):
+    if primary.trusted and best.probability_best and any(one.conversions for one in primary.variants):
         chance = f"{figures.probability(best.probability_best)} chance, on {primary.key}"
         shown.append(_figure(term("probability_best", "Likeliest best"), h("bdi", best.key), chance))
     if status.bandit and status.subjects:

@@ -5,7 +5,11 @@ import { h } from "./dom.js";
 import { chance, count, duration, lift, rough, share, UNDEFINED } from "./format.js";
 import { CONVINCING, figure, isOver, term, VERDICTS } from "./parts.js";
 
-const ALARMS = { withdrawn: "Verdict withdrawn", trade_off: "Weigh a trade-off" };
+const ALARMS = {
+  sample_ratio: "Do not trust these results yet",
+  withdrawn: "Verdict withdrawn",
+  trade_off: "Weigh a trade-off",
+};
 
 function headline({ decision, state, subjects }) {
   const name = h("bdi", decision.variant);
@@ -21,6 +25,7 @@ function headline({ decision, state, subjects }) {
 }
 
 function favourite(primary) {
+  if (primary.trusted === false) return null;
   const best = primary.variants.reduce((a, b) => (b.probability_best > a.probability_best ? b : a));
   return best.subjects && primary.variants.some(({ conversions }) => conversions) ? best : null;
 }
