@@ -37,7 +37,7 @@ services:
         half=$$(( (kilobytes / 1024 - 512) / 2 ))
         exec docker-entrypoint.sh redis-server --appendonly yes --appendfsync always --aof-load-truncated no \
           --save "" --maxmemory "$${ALLOCATOR_REDIS_MEMORY:-$$(( half > 64 ? half : 64 ))mb}" \
-          --maxmemory-policy noeviction --hash-max-listpack-entries 512
+          --maxmemory-policy noeviction --hash-max-listpack-entries 512 --hash-max-listpack-value 512
     volumes:
       - redis-data:/data
     networks: [store]

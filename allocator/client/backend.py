@@ -156,15 +156,19 @@ class Backend:
         experiment: str | None = None,
         timestamp: datetime | None = None,
         same_as: Subject | None = None,
+        refund_of: str | int | UUID | None = None,
     ) -> bool:
         """Queues an event, to be sent in the background. False if an outage has filled the buffer."""
         if isinstance(value, str) or (value is not None and not math.isfinite(value)):
             raise Invalid(f"`value` must be a finite number, not {value!r}")  # JSON would turn NaN into null
-        if not self._server.trusted and (timestamp or same_as is not None):
-            raise Invalid("`timestamp` and `same_as` need a client with the server token")
+        if not self._server.trusted and (timestamp or same_as is not None or refund_of is not None):
+            raise Invalid("`timestamp`, `same_as` and `refund_of` need a client with the server token")
         event_id = os.urandom(12).hex() if is_missing(str(id)) else str(id)  # a retry must count once
         fields = {"subject": subject, "event": event, "id": event_id}
         fields |= given(value=value, experiment=experiment, timestamp=timestamp, same_as=same_as)
+        fields |= given(
+            refund_of=None if refund_of is None else str(refund_of)
+        )  # spelt as the order's id was
         try:
             checked = _events.decode(encode(fields))
         except msgspec.ValidationError as error:

@@ -39,6 +39,7 @@ DURABLE = {
     "save": "",
     "maxmemory-policy": "noeviction",
     "hash-max-listpack-entries": "512",
+    "hash-max-listpack-value": "512",  # A record of 20 values with covariates has about 430 bytes.
     "loglevel": "warning",
 }
 

@@ -56,18 +56,23 @@ def own(tmp_path_factory):
     redis.stop()
 
 
-def flooded(server, redis, size):
-    """A trial whose subject has as many ids as release 0.1.0 allowed, its run, and their bucket."""
-    trial = Trial(server, metrics=METRICS)
-    trial.assign("one")
-    send(server.backend, trial, ["first"], value=5)
+def stored_as(redis, trial):
+    """The trial's run, and the field and number of the subject "one"."""
 
     async def find(store):
         catalog = Catalog(store)
         await catalog.refresh()
         return catalog.runs[trial.key], split_handle(handle_of(catalog.installation.salt, "one"))
 
-    live, (field, number) = on_store(redis.url, find)
+    return on_store(redis.url, find)
+
+
+def flooded(server, redis, size):
+    """A trial whose subject has as many ids as release 0.1.0 allowed, its run, and their bucket."""
+    trial = Trial(server, metrics=METRICS)
+    trial.assign("one")
+    send(server.backend, trial, ["first"], value=5)
+    live, (field, number) = stored_as(redis, trial)
     bucket = live.layout.event_id_key(number)
     redis.client.hset(bucket, mapping={field + os.urandom(8): 1 for _ in range(size)})
     return trial, live.run, bucket
@@ -134,3 +139,16 @@ def test_events_that_many_experiments_listen_to_write_only_where_they_count(own,
         [one["uncounted"]["not_enrolled"] for one in trial.status()["metrics"]] for trial in trials[2:4]
     ]
     assert missed == [[200, 200], [202, 203]]
+
+
+def test_the_largest_record_keeps_its_bucket_compact(own):
+    server, redis = own
+    trial = Trial(
+        server, metrics=[{"key": f"m{n}", "type": "value"} for n in range(20)], segments=list("abcde")
+    )
+    trial.assign("one", covariates={f"m{n}": 0.1 for n in range(20)})
+    send(server.backend, trial, ["order"], value=0.1)
+    live, (field, number) = stored_as(redis, trial)
+    bucket = live.layout.record_key(number)
+    assert redis.client.hstrlen(bucket, field) > 400
+    assert redis.client.object("encoding", bucket) == b"listpack"

@@ -1,10 +1,12 @@
 import random
 import time
+import uuid
 
 import pandas as pd
 import pytest
 
-from allocator import analyze
+from allocator import Client, analyze
+from allocator.model.errors import Invalid
 from tests.service.test_backup import FIXTURE, restore
 from tests.store.test_counts import assert_equal_counts
 from tests.support.stocked import SHOPPERS
@@ -135,6 +137,17 @@ def test_a_stranger_can_neither_refund_nor_block_an_order_or_a_refund(server):
 def test_what_cannot_be_a_refund_of_that_order_is_refused(server, value, order):
     body = {"subject": "one", "event": "paid", "id": "7", "value": value, "refund_of": order}
     refused(server.backend.post("/v1/events", json=body), 400, "refund_of")
+
+
+def test_the_python_client_names_an_order_as_it_sent_it(server):
+    shop, order = Shop(server), uuid.uuid4()
+    with Client(server.url, server.server_token) as client:
+        client.track(shop.buyer, shop.event, 30)
+        client.track(shop.buyer, shop.event, 50, id=order)
+        client.track(shop.buyer, shop.event, -60, refund_of=order)
+    assert shop.books() == (30, 0)
+    with Client(server.url) as stranger, pytest.raises(Invalid, match="refund_of"):
+        stranger.track(shop.buyer, shop.event, -1, refund_of=order)
 
 
 def test_an_order_stored_in_format_1_can_be_refunded(start_redis, start_server):
