@@ -55,6 +55,7 @@ class Counts:
     metrics: dict[str, Moments]
     segments: list[SegmentValue] = field(default_factory=lambda: [EVERYONE])  # the segment axis
     by_segment: SegmentCells = NO_CELLS
+    shards: int = 1  # that the store spreads the cells over, each with counters of its own
 
     @property
     def nbytes(self) -> int:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment
 
-MOST_SEGMENT_RESULTS = 20_000  # segments × metrics × variants, which is about 5 MB of JSON
+MOST_SEGMENT_RESULTS = 20_000  # segments × metrics × variants, which is about 8 MB of JSON
 
 
 class SegmentValue(NamedTuple):

@@ -21,7 +21,6 @@ EPOCHS_A_HALF_LIFE = 4
 # Sizes are in counters. At ROOM, Redis holds up to 300 MB and a reader about 100 MB (see docs/sizing.md).
 ROOM = 2_000_000
 DOUBLING = 250_000  # beyond ROOM, epochs grow twice as long with each such step
-COPIES = 16  # the store keeps a counter once in each shard that has one of its subjects
 TABLE_CELL = 3  # what a cell of everyone's tables costs a reader, even an empty one
 
 
@@ -89,10 +88,11 @@ def stored_counters(experiment: Experiment, counts: Counts) -> float:
     values = [
         1 if key == experiment.policy.by else attributes.count(key) for key in dict.fromkeys(attributes)
     ]
+    places = [n * counts.shards for n in values]  # the counters that one cell's subjects may fall on
 
     def counters(subjects: Floats) -> float:
         filled = subjects[subjects > 0]
-        return sum(float(-COPIES * n * np.expm1(-filled / (COPIES * n)).sum()) for n in values)
+        return sum(float(-n * np.expm1(-filled / n).sum()) for n in places)
 
     counted = (
         np.maximum(cells.conversions, cells.pair.x.n) if cells.pair else cells.conversions

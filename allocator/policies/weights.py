@@ -9,11 +9,11 @@ from allocator.metrics.outliers import without_outliers
 from allocator.metrics.strata import Strata, stratify
 from allocator.model.counts import Counts
 from allocator.model.experiment import Experiment
-from allocator.model.fields import seconds
 from allocator.model.metric import Metric
 from allocator.model.moments import Moments
 from allocator.model.segments import EVERYONE
 from allocator.model.standing import Weights
+from allocator.policies.epochs import half_life_in_force
 from allocator.policies.rules import RULES, Belief
 from allocator.policies.segmented import beliefs_by_group
 from allocator.stats.best import rank
@@ -61,9 +61,9 @@ def _remembered(experiment: Experiment, counts: Counts, strata: Strata, now: flo
 
     One subject with thousands of events must not decide what everyone else is shown.
     """
-    epochs, half_life, memory = counts.epochs, experiment.policy.half_life, None
-    if half_life:
-        age = np.maximum(now - (epochs.opened + epochs.last_enrolment) / 2, 0) / seconds(half_life)
+    epochs, memory = counts.epochs, None
+    if half_life := half_life_in_force(experiment, counts, now):
+        age = np.maximum(now - (epochs.opened + epochs.last_enrolment) / 2, 0) / half_life
         memory = np.where(age < FORGOTTEN_AFTER, 0.5 ** np.minimum(age, FORGOTTEN_AFTER), 0)
     return strata.pool(without_outliers(experiment, counts, experiment.metrics[0]), memory)
 

@@ -1,7 +1,8 @@
 """One metric's evidence, worked out only as far as it is asked for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from allocator.stats.sequential import Contrast, Design, Reading
 GROSS_HARM = 0.5
 # A replay costs rows times looks. Up to 500 rows it takes every look, and beyond that fewer.
 MOST_REPLAYED, FEWEST_LOOKS = 250_000, 8
+MOST_POOLED = 500_000  # cells that are kept pooled by stratum; the rest are pooled again when asked for
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,14 @@ class Cohort:
 
     experiment: Experiment
     metric: Metric
-    strata: Moments  # [stratum, variant]
+    pool: Callable[[], Moments]  # gives `strata`, which are too large to keep for every cohort
     baseline: Ints
     variant: Ints
+
+    @property
+    def strata(self) -> Moments:
+        """[stratum, variant]"""
+        return self.pool()
 
     @cached_property
     def subjects(self) -> float:
@@ -93,6 +100,18 @@ class Evidence:
     def _cohorts(self) -> dict[tuple[str, bytes], Cohort]:
         return {}
 
+    @cached_property
+    def _pooled(self) -> Callable[[str, bytes], Moments]:
+        """From a metric's key and the bytes of the chosen rows."""
+        strata, metrics = self.strata, self.counts.metrics
+
+        @lru_cache(max(1, MOST_POOLED // (len(strata.group) * len(self.experiment.variants))))
+        def pooled(key: str, chosen: bytes) -> Moments:
+            rows = np.frombuffer(chosen, bool)
+            return strata.pool(metrics[key], None if rows.all() else rows.astype(np.float64))
+
+        return pooled
+
     def open(self, metric: Metric) -> Cohort:
         """Every subject, whether or not its window has closed."""
         return self.cohort(metric, self.all_rows)
@@ -128,11 +147,8 @@ class Evidence:
         key = metric.key, rows.tobytes()
         if key not in self._cohorts:
             others = np.arange(1, len(self.experiment.variants))
-            share = None if rows.all() else rows.astype(np.float64)
-            strata = self.strata.pool(self.counts.metrics[metric.key], share)
-            self._cohorts[key] = Cohort(
-                self.experiment, metric, strata, *(self.pairs or (0 * others, others))
-            )
+            pairs = self.pairs or (0 * others, others)
+            self._cohorts[key] = Cohort(self.experiment, metric, partial(self._pooled, *key), *pairs)
         return self._cohorts[key]
 
     def looks(self, metric: Metric, rows: Bools, variant: int) -> Looks:

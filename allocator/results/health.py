@@ -5,15 +5,18 @@ import numpy as np
 from allocator.metrics.outliers import FEWEST_TO_COMPARE, OUTSIZED, standouts
 from allocator.model.counts import Counts
 from allocator.model.experiment import Experiment
+from allocator.model.fields import seconds
 from allocator.model.metric import Metric
 from allocator.model.moments import Floats, Ints, divide
 from allocator.model.standing import Standing
 from allocator.model.status import Health, Outlier, SampleRatio
 from allocator.model.tally import Subjects, outcomes
+from allocator.policies.epochs import half_life_in_force
 from allocator.stats.sample_ratio import ALARM_BELOW, sample_ratio_p
 
 DOMINANT_SHARE = 0.1  # of a variant's total
 EXPECT_EVENTS_AFTER = 100  # subjects
+NOTABLY_SLOWER = 2  # times
 
 
 def health(
@@ -45,6 +48,13 @@ def health(
             f"Linked ids were already in different variants in {standing.split_links:,} "
             f"{'case' if standing.split_links == 1 else 'cases'}, which makes the variants look more alike."
         )
+    if (stated := experiment.policy.half_life) and standing.state == "running":
+        slower = (half_life_in_force(experiment, counts, standing.now) or 0) / seconds(stated)
+        if slower >= NOTABLY_SLOWER:
+            warnings.append(
+                f"This experiment has grown so large that it adapts {slower:,.0f} times more slowly than its "
+                "half-life asks. A new experiment would adapt at full speed."
+            )
     return Health(ratio, outliers, standing.split_links, warnings)
 
 

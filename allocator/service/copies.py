@@ -17,6 +17,7 @@ COPY_BYTES, EPOCH_BYTES, WEIGHT_BYTES = 20_000, 300, 40  # about what their Pyth
 @dataclass
 class Copy:
     counters: Counters
+    segment_metrics: tuple[str, ...]
     epochs: list[Epoch] = field(default_factory=list)
     counted: tuple[Run, Counts] | None = None  # until the counters or the run change
     used: float = 0
@@ -34,16 +35,18 @@ class Copy:
 class Copies:
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
-        self._copies: OrderedDict[tuple[str, str, tuple[str, ...]], Copy] = OrderedDict()  # latest last
+        self._copies: OrderedDict[tuple[str, str, int], Copy] = OrderedDict()  # latest last
         self.size = 0
 
     def of(self, run: Run, segment_metrics: tuple[str, ...]) -> Copy:
-        """With the segments' counters of those metrics."""
-        name = (run.id, run.salt, segment_metrics)
+        """With the segments' counters of at least those metrics. A run has one copy at a time."""
+        name = (run.id, run.salt, run.first_epoch)
+        if name in self._copies and segment_metrics not in ((), self._copies[name].segment_metrics):
+            self.size -= self._copies.pop(name).size
         if name not in self._copies:
             numbers = [n for n, one in enumerate(run.experiment.metrics, 1) if one.key in segment_metrics]
             parts = [0, *numbers] if numbers else []
-            self._copies[name] = Copy(Counters(self._redis, run.id, parts))
+            self._copies[name] = Copy(Counters(self._redis, run.id, parts), segment_metrics)
         self._copies.move_to_end(name)
         self._copies[name].used = monotonic()
         return self._copies[name]

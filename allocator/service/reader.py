@@ -68,8 +68,9 @@ class Reader:
             if len(copy.epochs) <= run.epoch.number:
                 raise NotFound(f"`experiment` {key!r} was deleted")
         if not counted or counted[0] is not run:
+            counted = None  # or the old counts would be held while the new are made
             self._copies.make_room()
-            counted = run, from_counters(run, copy.epochs, copy.counters, wanted)
+            counted = run, from_counters(run, copy.epochs, copy.counters, copy.segment_metrics)
         copy.counted, counts, tallies = counted, counted[1], copy.counters.tallies()
         self._copies.make_room()
         standing = Standing(

@@ -13,7 +13,8 @@ def sample_ratio_p(subjects: Floats, weights: Floats) -> Floats:
 
     The e-value is the mean likelihood ratio of alternatives that each tilt one variant's odds.
     """
-    expected = subjects.sum(axis=2).T @ np.log1p(weights * np.expm1(TILTS))
+    arrivals = subjects.sum(axis=2).T
+    expected = np.array([arrivals @ np.log1p(weights * odds) for odds in np.expm1(TILTS)])
     logs = TILTS * subjects.sum(axis=0) - expected  # [tilt, segment, variant]
     log_e = np.log(np.exp(np.clip(logs, -700, 690)).mean(axis=(0, 2)))
     p_value: Floats = np.exp(-np.maximum(log_e, 0))

@@ -72,6 +72,11 @@ class Counters:
     def nbytes(self) -> int:
         return sum(table.ids.nbytes + table.values.nbytes for table in self._tables.values())
 
+    @property
+    def shards(self) -> int:
+        """How many hold counters. A single Redis keeps them all in one."""
+        return max(1, sum(mark > 0 for mark in self._marks))
+
     async def pull(self) -> bool:
         """Take in every write acknowledged so far. Returns whether anything may have changed."""
         expired = None in self._lineages and monotonic() - self._born > UNCHECKED_SECONDS

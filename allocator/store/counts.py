@@ -78,7 +78,7 @@ def from_counters(
                 metric, n, _look_up(own, sums, names[apart] + number, width), paired
             )
     segment_cells = SegmentCells(row[apart], segment[apart], variant[apart], in_segments[:, 0], by_segment)
-    return Counts(table, subjects[..., 0], metrics, list(run.segment_codes()), segment_cells)
+    return Counts(table, subjects[..., 0], metrics, list(run.segment_codes()), segment_cells, counters.shards)
 
 
 def _look_up(names: Ints, sums: Floats, wanted: Ints, width: int) -> Floats:

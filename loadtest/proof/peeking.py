@@ -35,7 +35,7 @@ class Look:
         strata = cells.map(lambda array: array.reshape(-1, *shape)).pool(flat, size * batch.runs)
         strata = strata.map(lambda array: array.reshape(size, batch.runs, *shape))
         others = np.arange(1, shape[1])
-        return Cohort(batch.experiment, batch.metric, strata, 0 * others, others)
+        return Cohort(batch.experiment, batch.metric, lambda: strata, 0 * others, others)
 
     @property
     def comparisons(self) -> int:

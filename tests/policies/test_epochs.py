@@ -73,8 +73,8 @@ def a_life(definition, hours, subjects_an_hour):
 
 @pytest.fixture
 def little_room(monkeypatch):
-    monkeypatch.setattr(module, "ROOM", module.ROOM / 100)
-    monkeypatch.setattr(module, "DOUBLING", module.DOUBLING / 100)
+    monkeypatch.setattr(module, "ROOM", module.ROOM / 400)
+    monkeypatch.setattr(module, "DOUBLING", module.DOUBLING / 400)
 
 
 @pytest.mark.usefixtures("little_room")

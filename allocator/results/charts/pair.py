@@ -28,7 +28,7 @@ class _Member(Cohort):
 
 
 def _member(one: Cohort) -> Cohort:
-    return _Member(one.experiment, one.metric, one.strata, one.baseline, one.variant)
+    return _Member(one.experiment, one.metric, one.pool, one.baseline, one.variant)
 
 
 class _OnePair(Evidence):
