@@ -25,7 +25,7 @@ from tests.support.server import ALLOCATOR
 PATH = "/v1/experiments/large"
 MOST_MB = 500
 EVENTS_A_SUBJECT = 3
-SUBJECTS_AN_EPOCH = 100
+BATCH = 2000
 PATIENCE = 600
 
 
@@ -74,27 +74,28 @@ def _enrol(ours: Ours, shape: Shape, subjects: range, chance: random.Random) -> 
 
 
 def _grow(ours: Ours, subjects: int) -> None:
-    """In steps that leave the monitor the time to close each epoch when it is due."""
+    """In steps that leave the monitor the time to close each epoch about when it is due."""
     chance, done = random.Random(1), 0
     while done < subjects:
-        step = min(700, subjects - done)
-        _enrol(ours, WIDEST, range(done, done + step), chance)
-        done += step
+        step = range(done, min(done + max(700, done // 20), subjects))
+        for start in range(0, len(step), BATCH):
+            _enrol(ours, WIDEST, step[start : start + BATCH], chance)
+        done = step.stop
         sleep(1)
 
 
-async def _age(ours: Ours, epochs: int) -> None:
-    """Each epoch is opened by force, with new weights: far more of them than the monitor would open."""
+async def _age(ours: Ours, shape: Shape, epochs: int, size: int) -> None:
+    """Each epoch is opened by force, with new weights, in place of waiting for years."""
     store, chance = Store(f"unix://{ours.folder / 'data/redis/redis.sock'}"), random.Random(1)
     catalog = Catalog(store)
     for epoch in range(epochs):
-        _enrol(ours, ORDINARY, range(epoch * SUBJECTS_AN_EPOCH, (epoch + 1) * SUBJECTS_AN_EPOCH), chance)
+        _enrol(ours, shape, range(epoch * size, (epoch + 1) * size), chance)
         await catalog.refresh()
         live = catalog.require("large")
         weights = {}
         for value in live.run.segment_codes():
             if value.attribute in ("", "a0"):
-                shares = [1 + chance.random() for _ in range(ORDINARY.variants)]
+                shares = [1 + chance.random() for _ in range(shape.variants)]
                 weights[value] = [share / sum(shares) for share in shares]
         await Registry(catalog).write(live, live.run.next_epoch(weights, catalog.now()))
     await store.redis.close()
@@ -197,12 +198,13 @@ def _measure(shape: Shape, subjects: int, fill: Callable[[Ours], None]) -> tuple
 
 
 def _cases(args: Namespace) -> list[tuple[Shape, int, Callable[[Ours], None]]]:
-    def aged(epochs: int, ours: Ours) -> None:
-        asyncio.run(_age(ours, epochs))
+    def aged(shape: Shape, epochs: int, size: int, ours: Ours) -> None:
+        asyncio.run(_age(ours, shape, epochs, size))
 
     return [
         *((WIDEST, subjects, partial(_grow, subjects=subjects)) for subjects in args.subjects),
-        *((ORDINARY, epochs * SUBJECTS_AN_EPOCH, partial(aged, epochs)) for epochs in args.epochs),
+        *((WIDEST, epochs * 2000, partial(aged, WIDEST, epochs, 2000)) for epochs in args.wide_epochs),
+        *((ORDINARY, epochs * 100, partial(aged, ORDINARY, epochs, 100)) for epochs in args.epochs),
     ]
 
 
@@ -210,6 +212,7 @@ def main(argv: list[str]) -> int:
     parser = ArgumentParser("python -m loadtest size", description=__doc__)
     parser.add_argument("--subjects", type=positive, nargs="*", default=[7000, 70_000], help=f"of {WIDEST}")
     parser.add_argument("--epochs", type=positive, nargs="*", default=[200, 2000], help=f"of {ORDINARY}")
+    parser.add_argument("--wide-epochs", type=positive, nargs="*", default=[40], help=f"of {WIDEST}")
     args = parser.parse_args(argv)
 
     heading("Size")

@@ -18,10 +18,11 @@ PLANNED_SHARE = 0.01
 LONGEST = 86_400
 EPOCHS_A_HALF_LIFE = 4
 
-# Sizes are in counters. At ROOM, Redis holds up to 300 MB and a reader about 100 MB (see docs/sizing.md).
+# A size is the stored counters plus the cells of everyone's tables. Each costs Redis or a reader up to
+# about 180 bytes, so that ROOM keeps both well under 500 MB.
 ROOM = 2_000_000
 DOUBLING = 250_000  # beyond ROOM, epochs grow twice as long with each such step
-TABLE_CELL = 3  # what a cell of everyone's tables costs a reader, even an empty one
+LARGEST_SHARE = 0.25  # of all earlier epochs, which bounds how far a stretched one delays a verdict
 
 
 def epoch_due(experiment: Experiment, counts: Counts, epoch: int, opened: float, now: float) -> bool:
@@ -68,17 +69,12 @@ def half_life_in_force(experiment: Experiment, counts: Counts, now: float) -> fl
 
 
 def _stretched(usual: float, stretch: float, so_far: float) -> float:
-    """Never beyond all earlier epochs together, so that a bandit goes on learning."""
-    return max(usual, min(usual * stretch, float(so_far)))
+    return max(usual, min(usual * stretch, LARGEST_SHARE * float(so_far)))
 
 
 def _stretch(experiment: Experiment, counts: Counts) -> float:
-    doublings = (stored_counters(experiment, counts) + TABLE_CELL * _table_cells(counts) - ROOM) / DOUBLING
-    return float(2 ** np.clip(doublings, 0, 64))
-
-
-def _table_cells(counts: Counts) -> int:
-    return counts.subjects.size * (1 + len(counts.metrics))
+    size = stored_counters(experiment, counts) + counts.subjects.size * (1 + len(counts.metrics))
+    return float(2 ** np.clip((size - ROOM) / DOUBLING, 0, 64))
 
 
 def stored_counters(experiment: Experiment, counts: Counts) -> float:

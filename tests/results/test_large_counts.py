@@ -110,7 +110,7 @@ def test_a_bandit_whose_epochs_were_stretched_keeps_what_it_learned_and_says_so(
     counts = rates([[1000, 1000]] * 3, m=[[100, 200]] * 3)  # a day each, which is 144 half-lives
     now = standing(definition, 3 * DAY)
     assert not status(definition, counts, now).health.warnings
-    monkeypatch.setattr(schedule, "ROOM", -9 * schedule.DOUBLING)
+    monkeypatch.setattr(schedule, "ROOM", -8 * schedule.DOUBLING)
     assert next_weights(definition, counts, 3 * DAY)[EVERYONE][1] > 0.95
     (warning,) = status(definition, counts, now).health.warnings
-    assert "adapts 512 times more slowly" in warning
+    assert "adapts 256 times more slowly" in warning
