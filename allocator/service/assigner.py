@@ -8,7 +8,7 @@ from allocator.service.batcher import CALL_COUNTERS, Batcher, Done
 from allocator.service.caller import Caller
 from allocator.service.catalog import Catalog
 from allocator.service.choice import Job, Missing, Outcome, plan, refusal, rivals_of, settle
-from allocator.service.identities import Identities
+from allocator.service.identities import Found, Identities
 from allocator.service.live import Split
 from allocator.service.registry import Registry
 from allocator.service.segment_rows import SegmentRows
@@ -141,9 +141,17 @@ class Assigner:
         again = []
         for (job, ties), own in zip(linked, layouts, strict=True):
             record, *taken = (next(found) for _ in own)
+            # The rivals' records matter only to a subject that has none here.
+            failure = record or next((one for one in taken if isinstance(one, Unavailable)), None)
+            if isinstance(failure, Unavailable):
+                job.outcome = failure
+                continue
             job.anchor = ties.anchor.handle
-            reply = record.cell if record and not job.live.stopped else TAKEN if any(taken) else None
-            if reply is None:
+            if isinstance(record, Found) and not job.live.stopped:
+                reply = record.cell
+            elif any(taken):
+                reply = TAKEN
+            else:
                 again.append(job)
                 continue
             if not job.caller.role and self._catalog.runs.get(job.live.run.key) is job.live:

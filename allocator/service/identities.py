@@ -10,10 +10,11 @@ from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple
 
-from allocator.model.errors import Conflict
+from allocator.model.errors import Conflict, Unavailable
 from allocator.model.subjects import handle_of
 from allocator.service.batcher import CALL_SIZE
 from allocator.service.catalog import Catalog
+from allocator.store.keys import SHARDS, split_handle
 from allocator.store.layout import Layout
 from allocator.store.links import Anchor
 from allocator.store.subjects import Stale
@@ -27,20 +28,33 @@ class Found(NamedTuple):
     cell: int
 
 
+def _first_record(cells: list[tuple[bytes, int | Unavailable]]) -> Found | Unavailable | None:
+    for handle, cell in cells:
+        if isinstance(cell, Unavailable):
+            return cell
+        if cell >= 0:
+            return Found(handle, cell)
+    return None
+
+
 class Identities:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog, self._store = catalog, catalog.store
-        self._fenced = 0
+        self._fenced: dict[int, int] = {}  # by shard: the version that this worker last raised it to
 
-    async def locate(self, searches: Sequence[tuple[Layout, list[bytes]]]) -> list[Found | None]:
-        """For each run and list of handles, the first handle that has a record."""
+    async def locate(
+        self, searches: Sequence[tuple[Layout, list[bytes]]]
+    ) -> list[Found | Unavailable | None]:
+        """For each run and list of handles, the first handle that has a record.
+
+        In a cluster, a search fails if it comes to a handle whose node is away. The other searches go on.
+        """
         wanted = [(layout, handle) for layout, handles in searches for handle in handles]
         cells = iter(await self._cells(wanted))
-        found = [[Found(handle, next(cells)) for handle in handles] for _, handles in searches]
-        return [next((one for one in records if one.cell >= 0), None) for records in found]
+        return [_first_record([(handle, next(cells)) for handle in handles]) for _, handles in searches]
 
-    async def _cells(self, wanted: list[tuple[Layout, bytes]]) -> list[int]:
-        replies: list[int] = []
+    async def _cells(self, wanted: list[tuple[Layout, bytes]]) -> list[int | Unavailable]:
+        replies: list[int | Unavailable] = []
         while len(replies) < len(wanted):
             part = await self._store.subjects.find(
                 self._catalog.installation.version, wanted[len(replies) : len(replies) + CALL_SIZE]
@@ -48,7 +62,7 @@ class Identities:
             if stale := [reply for reply in part if isinstance(reply, Stale)]:
                 await self._catalog.catch_up(stale[0].version)
             else:
-                replies += [reply for reply in part if isinstance(reply, int)]
+                replies += [reply for reply in part if isinstance(reply, int | Unavailable)]
         return replies
 
     async def link_all(self, pairs: Iterable[tuple[str | int, str | int]]) -> None:
@@ -68,7 +82,6 @@ class Identities:
         one, other = (handle_of(catalog.installation.salt, name) for name in (subject, same_as))
         if one == other:
             return
-        await self._start_following()
         known = await asyncio.gather(links.ties(one), links.ties(other))
         sides = [[own, *(ties.others if ties else ())] for own, ties in zip((one, other), known, strict=True)]
         if set(sides[0]) == set(sides[1]):
@@ -76,6 +89,7 @@ class Identities:
         group = list(dict.fromkeys(sides[0] + sides[1]))
         if len(group) > MOST_IDS:
             raise Conflict(f"`same_as` would give one subject more than {MOST_IDS} ids")
+        await self._start_following(one, other)
         await self._note_splits(*sides)
 
         # A first link anchors on `same_as`, the id that the site knew first, so logging in redraws nothing.
@@ -95,20 +109,29 @@ class Identities:
                 return
             group, anchor = grown, oldest
 
-    async def _start_following(self) -> None:
-        """Until the first link no script looks for one, so every worker must hear of it first."""
+    async def _start_following(self, *handles: bytes) -> None:
+        """Until the first link no script looks for one, so a worker must hear of it before it uses these ids.
+
+        Only their own shards need to refuse a worker that has not, so another cluster node may be away.
+        """
         catalog = self._catalog
         if not catalog.installation.linked:
             await self._store.runs.set_state(linked=1)
             await catalog.refresh()
-        if self._fenced != (version := catalog.installation.version):
-            await self._store.shards.fence(version)
-            self._fenced = version
+        version = catalog.installation.version
+        shards = {split_handle(handle)[1] % SHARDS for handle in handles}
+        if behind := {shard for shard in shards if self._fenced.get(shard) != version}:
+            await self._store.shards.fence(version, behind)
+            self._fenced |= dict.fromkeys(behind, version)
 
     async def _note_splits(self, *sides: list[bytes]) -> None:
         await self._catalog.refresh()
         lives = [live for live in self._catalog.runs.values() if not live.stopped]
-        found = await self.locate([(live.layout, side) for live in lives for side in sides])
+        found: list[Found | None] = []
+        for record in await self.locate([(live.layout, side) for live in lives for side in sides]):
+            if isinstance(record, Unavailable):
+                raise record
+            found.append(record)
         for live, one, other in zip(lives, found[::2], found[1::2], strict=True):
             if one and other and (one.cell - other.cell) % live.layout.variants:
                 pair = sha256(b"".join(sorted((one.handle, other.handle)))).digest()[:8]

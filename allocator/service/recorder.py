@@ -79,23 +79,37 @@ class Recorder:
         if not trusted:
             field = "timestamp" if event.timestamp else "refund_of" if event.same_as is None else "same_as"
             raise Forbidden(f"`{field}` needs the server token{where}")
-        if event.timestamp and event.timestamp.timestamp() > self._catalog.now() + LONGEST_LEAD:
+        lead = event.timestamp.timestamp() - self._catalog.now() if event.timestamp else 0
+        if lead > LONGEST_LEAD:
+            if lead + self._catalog.store.clock.correction <= LONGEST_LEAD:
+                # The jump may yet prove right, and a client drops an event that is called invalid.
+                raise Unavailable(f"`timestamp` is ahead, unless a jump of Redis's clock lasts{where}")
             raise Invalid(f"`timestamp` is more than {LONGEST_LEAD // 60} minutes ahead{where}")
 
     async def _process(self, jobs: list[Job]) -> Sequence[int | Unavailable]:
         catalog = self._catalog
         refunded = {job.event.event for job in jobs if (job.event.value or 0) < 0 and job.trusted}
         if refunded and not catalog.installation.linked:
-            await catalog.refresh()  # the first link may have been made a moment ago
+            # The first link may have been made a moment ago.
+            await self._refresh_for([job for job in jobs if job.event.event in refunded])
         untargeted = {job.event.event for job in jobs if job.event.experiment is None}
         wide = set(filter(self._is_wide, untargeted))
         # All the events of one name go the same way, which keeps a subject's orders and refunds in order.
         searched = wide | refunded if catalog.installation.linked else wide
         searched &= catalog.listeners.keys()
-        await self._finish([(job, None) for job in jobs if job.event.event not in searched])
+        going = [job for job in jobs if not job.failure]
+        await self._finish([(job, None) for job in going if job.event.event not in searched])
         if searched:
-            await self._search_and_count([job for job in jobs if job.event.event in searched], wide)
+            await self._search_and_count([job for job in going if job.event.event in searched], wide)
         return tallies.events([job.failure or job.outcome for job in jobs])
+
+    async def _refresh_for(self, jobs: list[Job]) -> None:
+        """Only these jobs fail with it: the node that holds the experiments may be the only one away."""
+        try:
+            await self._catalog.refresh()
+        except Unavailable as error:
+            for job in jobs:
+                job.failure = error
 
     def _is_wide(self, event: str) -> bool:
         """Whether one such event would be too much for one call."""
@@ -178,7 +192,7 @@ class Recorder:
             if stale:
                 await catalog.catch_up(stale.version)
         else:
-            await catalog.refresh()
+            await self._refresh_for([job for job, _ in unsent])
 
         if linked:
             again += await self._follow_links(linked)
@@ -217,7 +231,10 @@ class Recorder:
 
     async def _follow_links(self, linked: list[tuple[Job, str, Layout, bytes, list[bytes]]]) -> list[Step]:
         found = await self._identities.locate([(layout, others) for _, _, layout, _, others in linked])
-        return [
-            (job, (key, record.handle if record else handle))
-            for (job, key, _, handle, _), record in zip(linked, found, strict=True)
-        ]
+        steps: list[Step] = []
+        for (job, key, _, handle, _), record in zip(linked, found, strict=True):
+            if isinstance(record, Unavailable):
+                job.failure = record
+            else:
+                steps.append((job, (key, record.handle if record else handle)))
+        return steps

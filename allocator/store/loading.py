@@ -101,10 +101,14 @@ class Loader:
             case "epochs" | "log", Layout():
                 await self._write("RPUSH", getattr(layout.keys, frame.kind), *values)
 
-    async def _count(self, layout: Layout, shard: int, names: Sequence[bytes], *arguments: Argument) -> None:
+    async def _count(
+        self, layout: Layout, shard: int, names: Sequence[bytes], operation: str, *flat: Argument
+    ) -> None:
         kinds = (keys.VERSIONS, keys.PROGRESS, layout.keys.counters, layout.keys.written)
         names, runs = [*(kind[shard] for kind in kinds), *names], msgpack.encode([layout.described])
-        if not isinstance(await self._redis.run(RESTORE, names, ANY_VERSION, runs, *arguments), list):
+        no_time = b""  # each record brings its own
+        reply = await self._redis.run(RESTORE, names, ANY_VERSION, runs, operation, no_time, *flat)
+        if not isinstance(reply, list):
             raise Conflict("Redis lost data during the restore: run it again")
 
     async def end(self, state: dict[str, str]) -> None:

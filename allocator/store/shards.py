@@ -1,7 +1,7 @@
 """What is done to all shards at once."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -36,9 +36,11 @@ class Shards:
         groups = [[names[shard] for shard in group] for group in await groups_of(self._redis)]
         return await asyncio.gather(*(self._redis.run(script, group, *arguments) for group in groups))
 
-    async def fence(self, version: int) -> None:
-        """Once this returns, nothing is counted by a configuration older than `version`."""
-        await self._everywhere(FENCE, keys.VERSIONS, version)
+    async def fence(self, version: int, shards: Collection[int] = range(SHARDS)) -> None:
+        """Once this returns, nothing is counted on these shards by a configuration older than `version`."""
+        groups = [group for group in await groups_of(self._redis) if any(shard in shards for shard in group)]
+        names = [[keys.VERSIONS[shard] for shard in group] for group in groups]
+        await asyncio.gather(*(self._redis.run(FENCE, group, version) for group in names))
 
     async def progress(self, run_ids: Sequence[str]) -> dict[str, Progress]:
         found: dict[str, Progress] = {}

@@ -15,6 +15,6 @@ class Store:
         self.clock = Clock()
         self.runs = Runs(self.redis, self.clock)
         self.shards = Shards(self.redis)
-        self.subjects = Subjects(self.redis)
+        self.subjects = Subjects(self.redis, self.clock)
         self.links = Links(self.redis)
         self.outbox = Outbox(self.redis)

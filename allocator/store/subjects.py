@@ -9,9 +9,10 @@ from msgspec import msgpack
 
 from allocator.model.errors import Unavailable
 from allocator.store import keys
-from allocator.store.connection import Connection, ScriptCall
+from allocator.store.clock import Clock
+from allocator.store.connection import Connection, ScriptCall, is_full
 from allocator.store.keys import SHARDS, split_handle
-from allocator.store.layout import Layout, Record
+from allocator.store.layout import Layout, Record, milliseconds
 from allocator.store.operations import (
     Call,
     Enrolment,
@@ -57,17 +58,6 @@ def _whole(replies: list[Reply | Unavailable]) -> list[Reply]:
     return cast(list[Reply], replies)
 
 
-def _addressed(call: Call, version: int, shard: int) -> ScriptCall:
-    names = [keys.VERSIONS[shard], keys.PROGRESS[shard]]
-    for layout in call.runs:
-        names += (layout.keys.counters[shard], layout.keys.written[shard])
-    return names + call.keys, (
-        version,
-        msgpack.encode([layout.described for layout in call.runs]),
-        call.packed,
-    )
-
-
 def _replies(answer: list[Any] | int | Unavailable, size: int) -> list[Reply | Unavailable]:
     if isinstance(answer, list):
         return answer
@@ -75,17 +65,50 @@ def _replies(answer: list[Any] | int | Unavailable, size: int) -> list[Reply | U
 
 
 class Subjects:
-    def __init__(self, redis: Connection) -> None:
-        self._redis = redis
+    def __init__(self, redis: Connection, clock: Clock) -> None:
+        self._redis, self._clock = redis, clock
+
+    def _addressed(self, call: Call, version: int, shard: int) -> ScriptCall:
+        names = [keys.VERSIONS[shard], keys.PROGRESS[shard]]
+        for layout in call.runs:
+            names += (layout.keys.counters[shard], layout.keys.written[shard])
+        runs = msgpack.encode([layout.described for layout in call.runs])
+        now = milliseconds(self._clock.now()) if self._clock.known else b""
+        return names + call.keys, (version, runs, call.packed, now)
 
     async def assign(self, version: int, operations: Sequence[Enrolment]) -> list[Reply | Unavailable]:
         """In a cluster, a shard that is away fails its own operations only."""
-        return await self._apply(ASSIGN, enrolments, version, operations)
+        try:
+            replies = await self._apply(ASSIGN, enrolments, version, operations)
+        except Unavailable as error:
+            if not is_full(error):
+                raise
+            replies = [error] * len(operations)
+        if Unavailable in map(type, replies):
+            await self._answer_without_writing(version, operations, replies)
+        return replies
 
-    async def find(self, version: int, wanted: Sequence[tuple[Layout, bytes]]) -> list[Reply]:
+    async def _answer_without_writing(
+        self, version: int, operations: Sequence[Enrolment], replies: list[Reply | Unavailable]
+    ) -> None:
+        """Where Redis is full, replace each failure with a reply, unless the subject needs a new record."""
+        refused = [
+            at for at, reply in enumerate(replies) if isinstance(reply, Unavailable) and is_full(reply)
+        ]
+        looks = [
+            (layout, handle, b"", b"", follow, rivals)
+            for layout, handle, _, _, follow, rivals in (operations[at] for at in refused)
+        ]
+        found = await self._apply(FIND, enrolments, version, looks) if looks else []
+        for at, reply in zip(refused, found, strict=True):
+            place = operations[at][2]
+            if reply != ABSENT or not place:
+                replies[at] = reply
+
+    async def find(self, version: int, wanted: Sequence[tuple[Layout, bytes]]) -> list[Reply | Unavailable]:
         """The cell of each subject's own record, or ABSENT."""
         operations = [(layout, handle, b"", b"", False, ()) for layout, handle in wanted]
-        return _whole(await self._apply(FIND, enrolments, version, operations))
+        return await self._apply(FIND, enrolments, version, operations)
 
     async def count(self, version: int, operations: Sequence[Occurrence]) -> list[Reply | Unavailable]:
         return await self._apply(EVENTS, occurrences, version, operations)
@@ -93,7 +116,7 @@ class Subjects:
     async def count_not_enrolled(self, version: int, shard: int, operations: Sequence[Miss]) -> Stale | None:
         """Counters add up over shards, so any will do."""
         shard = shard if await self._redis.clustered() else 0
-        names, arguments = _addressed(misses(operations), version, shard)
+        names, arguments = self._addressed(misses(operations), version, shard)
         answer = await self._redis.run(NOT_ENROLLED, names, *arguments)
         return Stale(answer) if isinstance(answer, int) else None
 
@@ -117,7 +140,7 @@ class Subjects:
     ) -> list[Reply | Unavailable]:
         if not await self._redis.clustered():
             # Counters add up over shards, so one call can keep all of its own in the first.
-            names, arguments = _addressed(build(operations), version, 0)
+            names, arguments = self._addressed(build(operations), version, 0)
             return _replies(await self._redis.run(script, names, *arguments), len(operations))
 
         by_shard: dict[int, list[int]] = {}
@@ -125,7 +148,7 @@ class Subjects:
             by_shard.setdefault(split_handle(operation[1])[1] % SHARDS, []).append(index)
 
         calls = [
-            _addressed(build([operations[index] for index in indexes]), version, shard)
+            self._addressed(build([operations[index] for index in indexes]), version, shard)
             for shard, indexes in by_shard.items()
         ]
         answers = await self._redis.run_all(script, calls)

@@ -54,7 +54,7 @@ def test_a_file_that_is_synced_late_needs_a_replica_or_the_option(start_redis, w
     assert redis.client.dbsize() == 0
     assert start(redis.url, allow_volatile_redis=True).admin
 
-    start_redis(replicaof=f"127.0.0.1 {redis.port}")
+    start_redis(replicaof=f"127.0.0.1 {redis.port}", appendonly="no")
     wait_for(redis.has_replica)
     caplog.clear()
     assert start(redis.url).admin

@@ -1,6 +1,7 @@
 -- The opening of every script that counts: the version check, the runs it concerns, and their counters.
 -- KEYS: the shard's version and progress, then each run's counters and written, then the operations' keys.
--- ARGV: the caller's version, the runs (see layout.py), the operations (see operations.py).
+-- ARGV: the caller's version, the runs (see layout.py), the operations (see operations.py), and
+-- the caller's time in milliseconds, if it has one (see clock.py).
 
 local version = tonumber(redis.call('GET', KEYS[1]))
 if not version or version > tonumber(ARGV[1]) then
@@ -9,6 +10,12 @@ end
 
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+-- The caller's time is a little old, but does not jump when this clock does.
+local CLOCK_TOLERANCE = 2000
+local callers_now = tonumber(ARGV[4])
+if callers_now and math.abs(now - callers_now) > CLOCK_TOLERANCE then
+  now = callers_now
+end
 local runs, operations = cmsgpack.unpack(ARGV[2]), ARGV[3]
 local last_key = 2 + 2 * #runs
 

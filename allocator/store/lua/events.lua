@@ -36,6 +36,11 @@ local function change(run, record, cell, state, m, total)
   end
 end
 
+-- An event without a timestamp has come after the enrolment, even if the clock has gone back since.
+local function time_of(timestamp, enrolled)
+  return timestamp or (enrolled and enrolled > now and enrolled) or now
+end
+
 local function write_record(run, key, field, record, state)
   redis.call('HSET', key, field, string.sub(record, 1, run.place + 5) .. cmsgpack.pack(state))
 end
@@ -48,6 +53,7 @@ local function apply_event(run, key, field, record, listeners, value, id_key, id
       entry, full = read_entry(id_key, field .. id), not has_room(run, listeners, state, trusted)
     end
   end
+  time = time_of(time, enrolled)
   -- The backend's amount replaces a browser's, or a stranger could send a real order's id first, as worth 0.
   local corrects = entry and entry.open and trusted and value > 0 and not full
   local reply, remember, valued = UNMATCHED, corrects, false
@@ -101,6 +107,7 @@ local function apply_refund(run, key, field, record, listeners, value, id_key, i
     cell, enrolled, state = read_record(run, record)
     entry, order = read_entry(id_key, field .. id), order_id and read_entry(id_key, field .. order_id)
   end
+  time = time_of(time, enrolled)
   local reply, remember = UNMATCHED, false
   for i = 1, #listeners do
     local m = string.byte(listeners, i)
@@ -153,7 +160,7 @@ while at <= #operations do
   local record = redis.call('HGET', key, field)
   local apply = value < 0 and apply_refund or apply_event
   replies[#replies + 1] = not record and link_key and redis.call('HGET', link_key, field)
-    or apply(runs[run], key, field, record, listeners, value, id_key, id, dated == 1 and time or now, trusted == 1)
+    or apply(runs[run], key, field, record, listeners, value, id_key, id, dated == 1 and time, trusted == 1)
 end
 save_counters()
 return replies

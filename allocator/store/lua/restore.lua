@@ -2,7 +2,7 @@
 -- The operation is 'records', with a bucket's key for each, or 'counters'. Fields and values follow in ARGV.
 
 local run = runs[1]
-for i = 4, #ARGV, 2 do
+for i = 5, #ARGV, 2 do
   local field, value = ARGV[i], ARGV[i + 1]
   if operations == 'counters' then
     local before, sums = counter(run, field)[1] or 0, cmsgpack.unpack(value)
