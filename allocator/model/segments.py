@@ -20,7 +20,9 @@ def segment_metrics(experiment: Experiment, axis: list[SegmentValue], wanted: st
     """The metrics that are given by segment: all, if they fit, and else `wanted` or the primary one."""
     keys = tuple(metric.key for metric in experiment.metrics)
     if wanted is not None and wanted not in keys:
-        raise Invalid(f"`metric` must be one of the experiment's, and {wanted!r} is not")
+        raise Invalid(
+            f"the `metric` to give by segment must be one of the experiment's, and {wanted!r} is not"
+        )
     results = (len(axis) - 1) * len(keys) * len(experiment.variants)
     if results > MOST_SEGMENT_RESULTS:
         return (wanted or keys[0],)

@@ -40,6 +40,7 @@ def analyze(
     weights: str | Mapping[str, float] | None = None,
     covariate: str | Sequence[str] = (),
     segment: str | Sequence[str] = (),
+    segment_metric: str | None = None,
     pair: str | None = None,
     factor: str | None = None,
     goal: Literal["increase", "decrease"] | None = None,
@@ -88,6 +89,7 @@ def analyze(
         study = study_of_export(
             data,
             read_sidecar(experiment),
+            segment_metric=segment_metric,
             decimal=decimal,
             time_format=time_format,
             encoding=encoding,
@@ -106,6 +108,7 @@ def analyze(
             control=None if control is None else str(control),
             weights=split,
             segments=_several(segment),
+            segment_metric=segment_metric,
             empty=choices.empty,
             decimal=choices.decimal,
             time_format=time_format,

@@ -39,6 +39,7 @@ def study_of_export(
     data: Any,
     sidecar: Sidecar,
     *,
+    segment_metric: str | None = None,
     decimal: str | None = None,
     time_format: str | None = None,
     encoding: str = "utf-8",
@@ -66,7 +67,7 @@ def study_of_export(
         now = min(float(times(table, EXPORTED_AT, time_format).min()), sidecar.exported_at.timestamp())
 
     subjects = Subjects(row, variant, totals, covariates, list(segments.values()), enrolled)
-    counts = tally(experiment, epochs, subjects, axis, sidecar.since)
+    counts = tally(experiment, epochs, subjects, axis, sidecar.since, segment_metric)
     source = Source("subjects", table.rows, weights_assumed=False)
     if sidecar.last_enrolment <= now and table.rows != sidecar.subjects:
         source.notes.append(

@@ -3,8 +3,10 @@
 import json
 import random
 
+import msgspec
 import pytest
 
+from allocator import analyze
 from allocator.policies.epochs import stored_counters
 from allocator.service import copies
 from allocator.service.catalog import Catalog
@@ -12,6 +14,7 @@ from allocator.service.reader import Reader
 from allocator.store import counters
 from allocator.store.keys import RunKeys
 from tests.service.test_backup import on_store
+from tests.support.exported import assert_agrees
 from tests.support.trial import Trial, ok, people, refused
 
 VALUES = [f"x{at}" for at in range(20)]
@@ -77,6 +80,16 @@ def test_the_stream_and_the_report_follow_their_metric(server, large):
     page = server.admin.get(f"{large.path}/report?metric=m2").text.partition('id="segments"')[2]
     assert "<summary>m2</summary>" in page
     assert "Shown: 1 of 20 metrics" in page
+
+
+def test_its_export_gives_the_same_status(server, large, tmp_path):
+    (tmp_path / "large.csv").write_bytes(server.admin.get(f"{large.path}/export").content)
+    sidecar = ok(server.admin.get(f"{large.path}/export/sidecar"))
+    found = analyze(tmp_path / "large.csv", experiment=sidecar, segment_metric="m1")
+    assert_agrees(
+        msgspec.json.decode(msgspec.json.encode(found)),
+        ok(server.admin.get(f"{large.path}/status?metric=m1")),
+    )
 
 
 @pytest.fixture

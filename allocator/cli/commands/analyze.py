@@ -38,6 +38,7 @@ CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
 @click.option("--weights", metavar="A=1,B=2", help="The intended split.  [default: equal]")
 @click.option("--covariate", metavar="[METRIC=]COL", multiple=True, help="A pre-experiment value, for CUPED.")
 @click.option("--segment", metavar="COL", multiple=True, help="Also give results by this attribute.")
+@click.option("--segment-metric", metavar="NAME", help="The one to give by segment, if all are too many.")
 @click.option("--pair", metavar="COL", help="Rows with the same value here are a pair.")
 @click.option("--factor", metavar="COL", help="A second factor, for two-way ANOVA.")
 @click.option("--goal", type=click.Choice(["increase", "decrease"]), help="Of the primary metric.")

@@ -52,6 +52,7 @@ class Reading:
     pair: str | None
     factor: str | None
     segments: list[str]
+    segment_metric: str | None
     empty: Literal["zero", "drop"] | None
     decimal: Literal[".", ","] | None
     time_format: str | None

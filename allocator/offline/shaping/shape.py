@@ -10,7 +10,7 @@ from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment, Variant
 from allocator.model.metric import Metric
 from allocator.model.moments import Floats, Ints, Moments, Sample
-from allocator.model.segments import EVERYONE
+from allocator.model.segments import EVERYONE, segment_metrics
 from allocator.model.standing import Standing
 from allocator.model.tally import Subjects, outcomes, tally
 from allocator.offline.files.numbers import numbers
@@ -57,7 +57,8 @@ def shape(table: Table, reading: Reading, name: str, progress: Progress) -> Stud
     }
     totals = {key: measure.totals[kept] for key, measure in measures.items()}
     subjects = Subjects(epoch, variant[rows], totals, covariates, places, enrolled)
-    counts = tally(experiment, _epochs(experiment, int(epoch.max()) + 1, enrolled.min()), subjects, axis)
+    epochs = _epochs(experiment, int(epoch.max()) + 1, enrolled.min())
+    counts = tally(experiment, epochs, subjects, axis, segment_metric=reading.segment_metric)
 
     repeats = 0 if reading.event else np.count_nonzero(np.bincount(enrolment.subject + 1)[1:] > 1)
     tallies = {
@@ -104,6 +105,11 @@ def _of_totals(table: Table, reading: Reading, name: str, variant: Ints, variant
     metrics = {key: pooled(moments) for key, moments in each.items()}
     subjects = next(iter(metrics.values())).outcome.n
     counts = Counts.of_tables(_epochs(experiment, 1, 0.0), subjects, metrics, axis)
+    wanted = {
+        key: counts.by_segment.metrics[key]
+        for key in segment_metrics(experiment, axis, reading.segment_metric)
+    }
+    counts = replace(counts, by_segment=replace(counts.by_segment, metrics=wanted))
     source = Source("totals", table.rows, reading.weights is None)
     if reading.time:
         source.notes.append(f"A variant's rows are added up, whatever their {reading.time}.")
