@@ -25,7 +25,7 @@ from tests.support.server import ALLOCATOR
 PATH = "/v1/experiments/large"
 MOST_MB = 500
 EVENTS_A_SUBJECT = 3
-BATCH = 2000
+BATCH = 500
 PATIENCE = 600
 
 
@@ -54,6 +54,10 @@ WIDEST, ORDINARY = Shape(100, 20, 5), Shape(10, 5, 2)
 
 def _enrol(ours: Ours, shape: Shape, subjects: range, chance: random.Random) -> None:
     """One value in 21 is undeclared, and so "other"."""
+    if len(subjects) > BATCH:
+        for start in range(0, len(subjects), BATCH):
+            _enrol(ours, shape, subjects[start : start + BATCH], chance)
+        return
     requests = [
         {
             "experiment": "large",
@@ -78,8 +82,7 @@ def _grow(ours: Ours, subjects: int) -> None:
     chance, done = random.Random(1), 0
     while done < subjects:
         step = range(done, min(done + max(700, done // 20), subjects))
-        for start in range(0, len(step), BATCH):
-            _enrol(ours, WIDEST, step[start : start + BATCH], chance)
+        _enrol(ours, WIDEST, step, chance)
         done = step.stop
         sleep(1)
 
@@ -194,7 +197,9 @@ def _measure(shape: Shape, subjects: int, fill: Callable[[Ours], None]) -> tuple
             _peak_mb(redis),
         ]
     sizes = [f"{subjects:,}", f"{status['epoch']:,}", *(f"{peak:.0f}" for peak in peaks)]
-    return [str(shape), *sizes, f"{len(document) / 1e6:.1f}", f"{seconds:.1f}"], max(peaks)
+    row = [str(shape), *sizes, f"{len(document) / 1e6:.1f}", f"{seconds:.1f}"]
+    progress(" | ".join(row))
+    return row, max(peaks)
 
 
 def _cases(args: Namespace) -> list[tuple[Shape, int, Callable[[Ours], None]]]:
