@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support import waiting
+from tests.support import public_data, waiting
 from tests.support.redis_servers import RedisCluster, RedisServer
 from tests.support.server import Server
 
@@ -85,4 +85,7 @@ def pytest_sessionfinish(session):
 
 def _forbidden_skips(config):
     reporter = config.pluginmanager.get_plugin("terminalreporter")
-    return os.environ.get("ALLOCATOR_TEST_NO_SKIPS") == "1" and reporter and reporter.stats.get("skipped")
+    if os.environ.get("ALLOCATOR_TEST_NO_SKIPS") != "1" or not reporter:
+        return False
+    reasons = {report.longrepr[2].removeprefix("Skipped: ") for report in reporter.stats.get("skipped", ())}
+    return bool(reasons if public_data.DATA.exists() else reasons - {public_data.ABSENT})

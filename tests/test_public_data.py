@@ -1,14 +1,14 @@
 import csv
-from pathlib import Path
 
 import pytest
 
+from tests.support.public_data import ABSENT, DATA
 from tests.support.trial import Trial
 
-ACTIONS = Path(__file__).parents[2] / "shared/data/homepage_actions.csv"
+ACTIONS = DATA / "homepage_actions.csv"
 
 
-@pytest.mark.skipif(not ACTIONS.exists(), reason="the public data is not beside the checkout")
+@pytest.mark.skipif(not ACTIONS.exists(), reason=ABSENT)
 def test_udacitys_homepage_log_counts_once_however_often_it_is_sent(start_server):
     rows = list(csv.DictReader(ACTIONS.read_text().splitlines()))
     views, clicks = ([row["id"] for row in rows if row["action"] == action] for action in ("view", "click"))

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import httpx
 import msgspec
 
+from allocator.client.tls import tls_context
 from allocator.model import errors
 from allocator.model.errors import AllocatorError, Invalid, Unavailable
 from allocator.model.formats import decode_answer
@@ -68,7 +69,7 @@ class Server:
             raise Invalid("the server's URL must hold no user, password, `?` or `#`: give the token apart")
         self.url = url.rstrip("/")
         # Loading the certificate authorities takes tens of milliseconds, and plain HTTP has no use for them.
-        self.tls = httpx.create_ssl_context(verify=address.scheme == "https")
+        self.tls = tls_context(verify=address.scheme == "https")
         self.trusted = token is not None
         self.batch_size = 1000 if self.trusted else LARGEST_OPEN_BATCH
         self._headers = httpx.Headers({"Content-Type": "application/json", "User-Agent": "allocator-python"})

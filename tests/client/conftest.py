@@ -7,9 +7,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
-import trustme
 
 from allocator import Client
+from tests.support.certificates import private_authority
 
 
 class Relay(ThreadingHTTPServer):
@@ -78,11 +78,11 @@ def relay(server):
 @pytest.fixture
 def authority(relay, tmp_path):
     """Puts the relay behind HTTPS, and gives the file of the authority that vouches for it."""
-    issuer, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    issuer.issue_cert("127.0.0.1").configure_cert(context)
+    issuer, certificate = private_authority(tmp_path)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(certificate)
     relay.tls, relay.url = context, relay.url.replace("http", "https")
-    issuer.cert_pem.write_to_path(tmp_path / "ca.pem")
-    return str(tmp_path / "ca.pem")
+    return str(issuer)
 
 
 @pytest.fixture

@@ -1,7 +1,5 @@
 """Estimates against tea-tasting, statsmodels and scipy, and error rates by seeded simulation."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,8 +12,8 @@ from allocator.results.evidence import Evidence
 from allocator.stats.sequential import Design
 from tests.metrics.peeking import WORLDS, looks
 from tests.results.builders import epochs, experiment, rates, rows, standing
+from tests.support.public_data import ABSENT, DATA
 
-DATA = Path(__file__).parents[3] / "shared" / "data"
 VALUE = {"key": "m", "type": "value"}
 RATIO = {"key": "r", "type": "ratio", "numerator": "m", "denominator": "n"}
 
@@ -49,7 +47,7 @@ def generated():
 
 def hillstrom():
     if not DATA.exists():
-        pytest.skip("the shared data are absent")
+        pytest.skip(ABSENT)
     table = pd.read_csv(DATA / "hillstrom.csv")
     variant = table.segment.map({"No E-Mail": 0, "Mens E-Mail": 1, "Womens E-Mail": 2})
     return pd.DataFrame({"variant": variant, "m": table.spend, "n": table.visit, "before": table.history})

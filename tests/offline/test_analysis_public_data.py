@@ -1,16 +1,14 @@
 """Expected values were computed with scipy and statsmodels, and stand in the data's README."""
 
-from pathlib import Path
-
 import pandas as pd
 import pytest
 import tea_tasting as tt
 
 from allocator import analyze
 from allocator.stats.fixed import goodness_of_fit
+from tests.support.public_data import ABSENT, DATA
 
-DATA = Path(__file__).parents[3] / "shared" / "data"
-pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the public data is not beside the checkout")
+pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason=ABSENT)
 EMAILS = {"variant": "segment", "control": "No E-Mail", "resamples": 99}
 
 

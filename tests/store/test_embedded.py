@@ -1,4 +1,5 @@
 import fcntl
+import os
 import re
 import stat
 import sysconfig
@@ -135,6 +136,22 @@ def test_a_snapshot_is_rewritten_once_as_plain_commands(tmp_path, snapshot):
         assert client.info("persistence")["aof_rewrites"] == 0
     assert not snapshot.exists()
     assert next(tmp_path.rglob("*.base.aof")).read_bytes().startswith(b"*2\r\n$6\r\nSELECT")
+
+
+def test_data_moves_to_another_program_and_back(tmp_path, monkeypatch):
+    """CI names a Redis of another version or make. Without one, this only rewrites and restarts."""
+    own = find_program()
+    other = os.environ.get("ALLOCATOR_TEST_OTHER_REDIS", own)
+    for number, program in enumerate([own, other, own, other]):
+        monkeypatch.setattr("allocator.store.embedded.find_program", lambda program=program: program)
+        with connected(tmp_path) as client:
+            assert client.hlen("hash") == client.zcard("sorted") == client.llen("list") == number
+            client.hset("hash", number, b"\x00")
+            client.zadd("sorted", {number: 0.1})
+            client.bgrewriteaof()
+            wait_for(lambda: not client.info("persistence")["aof_rewrite_in_progress"])
+            client.rpush("list", number)
+            client.set("session", number, ex=60)
 
 
 def test_a_snapshot_that_is_too_new_is_not_called_damaged(tmp_path, snapshot):
