@@ -69,7 +69,7 @@ def test_a_file_from_windows_with_a_key_of_its_own(run, server, key, tmp_path, s
         ("a.toml", TOML.replace('"green"', '"green", payload = nan').encode(), "nan"),
         ("a.toml", TOML.encode("utf-16"), "UTF-8"),
         ("a b.toml", TOML.encode(), "no experiment key"),
-        ("a.json", b'{\n"traffic": 1,\n}', "line 3"),
+        ("a.json", b'{\n"traffic": 1,\n?}', "line 3"),
         ("a.json", b'{"traffic": 0.1, "traffic": 1}', "'traffic' more than once"),
         ("a.yaml", b"", ".toml or .json"),
     ],

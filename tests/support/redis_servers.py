@@ -2,6 +2,7 @@
 
 import os
 import socket
+import ssl
 from contextlib import ExitStack, contextmanager
 from urllib.parse import quote
 
@@ -61,7 +62,8 @@ class RedisServer:
         if authority := config.get("tls_ca_cert_file"):
             self.config |= {"port": "0", "tls-port": str(self.port)}
             self.url = f"rediss://{password}127.0.0.1:{self.port}?ssl_ca_certs={quote(str(authority))}"
-        self.client = redis.Redis.from_url(self.url, socket_timeout=PATIENCE)
+        lenient = {"ssl_exclude_verify_flags": [ssl.VERIFY_X509_STRICT]} if authority else {}
+        self.client = redis.Redis.from_url(self.url, socket_timeout=PATIENCE, **lenient)
         self.start()
 
     def start(self):
