@@ -109,8 +109,11 @@ def not_worthwhile(evidence: Evidence) -> Test:
     experiment, metric = evidence.experiment, evidence.primary
 
     def test(one: Cohort | Looks) -> Bools:
-        contrast = one.contrast
-        reading = evidence.open(metric).design(one.subjects).read(contrast)
+        contrast, design = one.contrast, evidence.open(metric).design(one.subjects)
+        if not experiment.analysis.mde:
+            # Giving up is a claim about one side. Testing only that wins back the time that PROMISING costs.
+            design = replace(design, direction=metric.sign)
+        reading = design.read(contrast)
         short = reading.rules_out(metric.sign, worthwhile(experiment, contrast.baseline), contrast.baseline)
         return short if experiment.analysis.mde else short & (lead(metric, contrast) < PROMISING)
 
