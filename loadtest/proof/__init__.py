@@ -23,7 +23,8 @@ def main(argv: list[str]) -> int:
         "segments": regret.by_segment,
         "cuped": speed.cuped,
         "plans": speed.plans,
-        "gbstats": race.against_gbstats,
+        "gbstats": race.by_default,
+        "gbstats-planned": race.against_gbstats,
     }
     parser = argparse.ArgumentParser("python -m loadtest proof", description=__doc__)
     parser.add_argument("--only", action="append", choices=studies, help="a study; may be repeated")

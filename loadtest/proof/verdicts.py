@@ -50,9 +50,9 @@ class Decided(NamedTuple):
     subjects: Floats  # who had matured by then; infinite without a verdict
 
     def cells(self) -> list[str]:
-        median = np.quantile(self.subjects, 0.5, method="inverted_cdf")
-        when = f"{median:,.0f}" if np.isfinite(median) else ""
-        return [f"{len(self.kept):,}", share(self.shipped), share(self.kept), when]
+        ends = np.quantile(self.subjects, [0.5, 0.8], method="inverted_cdf")
+        when = [f"{round(end, -2):,.0f}" if np.isfinite(end) else "" for end in ends]
+        return [f"{len(self.kept):,}", share(self.shipped), share(self.kept), *when]
 
 
 def decided(tested: Case, settings: Settings) -> Decided:
@@ -69,11 +69,11 @@ def decided(tested: Case, settings: Settings) -> Decided:
     return Decided(np.array(actions) == "ship", np.array(actions) == "keep_control", np.array(subjects))
 
 
-def trial(name: str, *args: Any, subjects: int, **fields: Any) -> Case:
-    """Two weeks of traffic, with the default window."""
+def trial(name: str, *args: Any, subjects: int, window: str = WINDOW, **fields: Any) -> Case:
+    """Two weeks of traffic."""
     found = case(f"{name}, {subjects:,} subjects", *args, daily_subjects=subjects / 14, **fields)
     primary, *parts = found.experiment.metrics
-    metrics = [primary, *parts] if parts else [structs.replace(primary, window=WINDOW)]
+    metrics = [primary, *parts] if parts else [structs.replace(primary, window=window)]
     return found._replace(experiment=structs.replace(found.experiment, metrics=metrics))
 
 
@@ -109,10 +109,15 @@ def null_trials() -> list[Case]:
 
 
 def futility_trials() -> Iterator[tuple[float, Case]]:
-    """With traffic enough that nearly every run ends."""
+    """With traffic enough that nearly every run ends.
+
+    The window is short, which is the hardest case: open cohorts would often show that a variant is ahead.
+    """
     for analysis, name in (({}, "default mde"), ({"mde": 0.1}, "mde 0.1 stated")):
         for lift in (0, 0.02, 0.04, 0.1):
-            found = trial(f"{name}, {lift:+.0%}", lift=lift, subjects=7_000_000, analysis=analysis)
+            found = trial(
+                f"{name}, {lift:+.0%}", lift=lift, subjects=7_000_000, window="PT1M", analysis=analysis
+            )
             yield lift, found
 
 
@@ -128,7 +133,7 @@ def beside(tested: Case, others: int, *, guardrail: bool = False) -> Case:
 
 def _print(title: str, found: dict[str, Decided]) -> None:
     rows = ([name, *runs.cells()] for name, runs in found.items())
-    table([title, "Runs", "Ship", "Keep the control", "Median subjects"], rows)
+    table([title, "Runs", "Ship", "Keep the control", "Half by", "80% by"], rows)
 
 
 def power(settings: Settings) -> list[str]:
