@@ -62,6 +62,8 @@ def _work(
     from allocator.store.store import Store
 
     runner, reader = asyncio.Runner(), Reader(Catalog(Store(redis_url)))
+    with suppress(Unavailable):  # Read the clock now, since the first job may come just as it jumps.
+        runner.run(reader.catalog.refresh())
 
     def answer(job: Job, arguments: Any, options: Any) -> tuple[Any, str | None]:
         # The loop stands still between jobs. One turn of it notices the connections that Redis has closed.
