@@ -27,6 +27,12 @@ def test_ids_match_even_after_a_data_frame_has_made_them_floats(tmp_path):
     assert revenue(path) == revenue(pd.read_csv(path)) == ([30, 20], {"nothing_to_refund": 1})
 
 
+@pytest.mark.parametrize("spelling", ['"1,001"', "1.001", "1\u202f001", '"1,001.00"'])
+def test_ids_match_where_a_spreadsheet_has_formatted_one_column(tmp_path, spelling):
+    (path := tmp_path / "log.csv").write_text(LOG.replace("1003,1001", f"1003,{spelling}"), "utf-8")
+    assert revenue(path) == ([30, 20], {"nothing_to_refund": 1})
+
+
 def test_without_the_columns_a_refund_takes_from_the_subjects_total(tmp_path):
     (path := tmp_path / "log.csv").write_text(LOG)
     assert revenue(path, id=None, refund_of=None) == ([50, 15], {})

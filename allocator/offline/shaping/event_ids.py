@@ -11,6 +11,8 @@ from allocator.stats.arrays import Bools
 
 NO_ID = r"(?i)null|nan|na|n/a|none|undefined|\\N"
 ROUNDED_ID = r"(?i)\d([.,]\d+)?e\+\d+"
+# One column may spell 1001 as 1001.0, because its gaps made it floats, or as a spreadsheet's 1,001.
+WHOLE_NUMBER = r"^(\d+|\d{1,3}(?:[,.'\pZ]\d{3})+)(?:[.,]00?)?$"
 
 
 class EventIds(NamedTuple):
@@ -27,16 +29,16 @@ def event_ids(table: Table, own: str | None, order: str | None) -> EventIds:
         field = table.fields[column]
         rounded = table.array(f"coalesce(regexp_full_match({field}, ?), false)", ROUNDED_ID)
         table.require(rounded, column, "is what remains of an id that was rounded; export ids as text")
-        # A column of whole numbers with gaps has often been through floats, which make 1001 into 1001.0.
+        digits = rf"regexp_replace(regexp_extract({field}, $whole, 1), '\D', '', 'g')"
         selects.append(
-            rf"SELECT {at} AS side, rowid AS line, regexp_replace({field}, '^(\d+)[.,]0$', '\1') AS id "
+            f"SELECT {at} AS side, rowid AS line, coalesce(nullif({digits}, ''), {field}) AS id "
             f"FROM cells WHERE NOT regexp_full_match({field}, $none)"
         )
     if selects:
         found = table.database.execute(
             f"SELECT side, line, min(2 * line + side) OVER (PARTITION BY id) AS number "
             f"FROM ({' UNION ALL '.join(selects)})",
-            {"none": NO_ID},
+            {"none": NO_ID, "whole": WHOLE_NUMBER},
         ).fetchnumpy()
         numbered[found["side"], found["line"]] = found["number"]
     return EventIds(*numbered)
