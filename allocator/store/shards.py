@@ -16,6 +16,7 @@ SWEPT = Script("swept", flags="allow-oom")
 
 PROGRESS_RUNS = 500
 SWEEP_BUCKETS = 4096
+FREED_A_CALL = 1024  # keys, which hold Redis for a millisecond or two
 
 
 class Progress(NamedTuple):
@@ -71,7 +72,8 @@ class Shards:
                     names += (run.counters[shard], run.written[shard])
                     progress = keys.PROGRESS[shard]
                     await self._redis.call(progress, "HDEL", progress, run_id, f"{run_id}n", writes=True)
-            await self._redis.call(names[0], "UNLINK", *names, writes=True)
+            for start in range(0, len(names), FREED_A_CALL):
+                await self._redis.call(names[0], "UNLINK", *names[start : start + FREED_A_CALL], writes=True)
 
         await asyncio.gather(*map(free, await groups_of(self._redis)))
         await self._redis.run(SWEPT, [keys.GARBAGE], entry, rest)
