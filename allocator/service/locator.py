@@ -67,18 +67,21 @@ class _Locator:
         in_this_batch = {
             (query[0], event.event, str(event.id)): found
             for event, query, found in zip(events, own, holders, strict=True)
-            if event.id is not None
+            if event.id is not None and not isinstance(found, Unavailable)
         }
         located: list[Holders | Unavailable] = []
-        for event, found, queries, order_queries in zip(events, holders, records, orders, strict=True):
-            # A refund goes where its order is, or is about to be.
-            for handle, _, _ in order_queries:
-                found = found | in_this_batch.get((handle, event.event, str(event.refund_of)), {})
-            if order_queries:
-                found = found | self._first_of(order_queries)
-                found = {key: found[key] for key in self._experiments[queries[0][1]] if key in found}
-            failures = (self._hits[query].failure for query in (*queries, *order_queries))
-            located.append(next(filter(None, failures), None) or found)
+        for event, audience, found, queries in zip(events, audiences, holders, orders, strict=True):
+            stored = self._first_of(queries)
+            if isinstance(stored, Unavailable):
+                found = stored
+            elif queries and not isinstance(found, Unavailable):
+                # A refund goes where its order is, or is about to be.
+                for handle, _, _ in queries:
+                    found = found | in_this_batch.get((handle, event.event, str(event.refund_of)), {})
+                found = {
+                    key: stored.get(key, found[key]) for key in self._experiments[audience] if key in found
+                }
+            located.append(found)
         return located
 
     async def _search(self, queries: Iterable[Query]) -> None:
@@ -90,9 +93,14 @@ class _Locator:
             raise _OutOfDate(found.version)
         self._hits.update(zip(new, found, strict=True))
 
-    def _first_of(self, queries: list[Query]) -> Holders:
-        return {
-            self._experiments[query[1]][position]: query[0]
-            for query in reversed(queries)
-            for position in self._hits[query].positions
-        }
+    def _first_of(self, queries: list[Query]) -> Holders | Unavailable:
+        """A cluster node that is away matters only if an experiment is still without a holder."""
+        holders: Holders = {}
+        for query in queries:
+            hits, experiments = self._hits[query], self._experiments[query[1]]
+            if len(holders) == len(experiments):
+                break
+            if hits.failure:
+                return hits.failure
+            holders = {experiments[position]: query[0] for position in hits.positions} | holders
+        return holders

@@ -51,6 +51,8 @@ class Recorder:
         self._catalog, self._identities = catalog, identities
         self._batcher: Batcher[Job, int] = Batcher(self._process)
         self._misses = Misses(catalog)
+        self._wide: set[str] = set()
+        self._listeners: object = None  # those that `_wide` was made from
 
     async def close(self) -> None:
         await self._misses.close()
@@ -87,21 +89,25 @@ class Recorder:
             raise Invalid(f"`timestamp` is more than {LONGEST_LEAD // 60} minutes ahead{where}")
 
     async def _process(self, jobs: list[Job]) -> Sequence[int | Unavailable]:
-        catalog = self._catalog
         refunded = {job.event.event for job in jobs if (job.event.value or 0) < 0 and job.trusted}
+        if refunded or self._wide_events():
+            await self._route(jobs, refunded)
+        else:
+            await self._finish([(job, None) for job in jobs])
+        return tallies.events([job.failure or job.outcome for job in jobs])
+
+    async def _route(self, jobs: list[Job], refunded: set[str]) -> None:
+        """All the events of one name go the same way, which keeps a subject's orders and refunds in order."""
+        catalog = self._catalog
         if refunded and not catalog.installation.linked:
             # The first link may have been made a moment ago.
             await self._refresh_for([job for job in jobs if job.event.event in refunded])
-        untargeted = {job.event.event for job in jobs if job.event.experiment is None}
-        wide = set(filter(self._is_wide, untargeted))
-        # All the events of one name go the same way, which keeps a subject's orders and refunds in order.
-        searched = wide | refunded if catalog.installation.linked else wide
-        searched &= catalog.listeners.keys()
+        wide = self._wide_events() & {job.event.event for job in jobs if job.event.experiment is None}
+        searched = wide | (refunded & catalog.listeners.keys()) if catalog.installation.linked else wide
         going = [job for job in jobs if not job.failure]
         await self._finish([(job, None) for job in going if job.event.event not in searched])
         if searched:
             await self._search_and_count([job for job in going if job.event.event in searched], wide)
-        return tallies.events([job.failure or job.outcome for job in jobs])
 
     async def _refresh_for(self, jobs: list[Job]) -> None:
         """Only these jobs fail with it: the node that holds the experiments may be the only one away."""
@@ -111,10 +117,18 @@ class Recorder:
             for job in jobs:
                 job.failure = error
 
-    def _is_wide(self, event: str) -> bool:
-        """Whether one such event would be too much for one call."""
-        listeners, runs = self._catalog.listeners.get(event, ()), self._catalog.runs
-        return len(listeners) > MOST_LISTENERS or sum(runs[key].counters for key in listeners) > CALL_COUNTERS
+    def _wide_events(self) -> set[str]:
+        """The names of those of which one would be too much for one call."""
+        catalog = self._catalog
+        if self._listeners is not catalog.listeners:
+            self._listeners = catalog.listeners
+            self._wide = {
+                name
+                for name, keys in catalog.listeners.items()
+                if len(keys) > MOST_LISTENERS
+                or sum(catalog.runs[key].counters for key in keys) > CALL_COUNTERS
+            }
+        return self._wide
 
     async def _search_and_count(self, jobs: list[Job], wide: set[str]) -> None:
         catalog = self._catalog

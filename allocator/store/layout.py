@@ -76,6 +76,7 @@ class Layout:
         self.buckets = run.buckets
         self.variants = len(experiment.variants)
         self.metric_numbers = {metric.key: number for number, metric in enumerate(experiment.metrics, 1)}
+        self.value_metrics = sum(1 << at for at, one in enumerate(experiment.metrics) if one.type == "value")
         self.ratios = sum(metric.type == "ratio" for metric in experiment.metrics)
         # The most counters that adding or removing one subject can move.
         self.counters = (1 + len(experiment.segments)) * (1 + len(experiment.metrics))

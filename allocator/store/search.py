@@ -1,4 +1,4 @@
-"""Which of many runs have a subject's record, or one of its event ids, in calls of about a millisecond."""
+"""Which of many runs have a subject's record, or one of its orders, in calls of about a millisecond."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ LOOKUPS_A_CALL = 1000
 class Search(NamedTuple):
     handle: bytes
     layouts: Sequence[Layout]
-    event_id: bytes = b""  # to look for this id of the subject's, and not for its record
+    order: bytes = b""  # to look for the subject's order with this stored id, and not for its record
 
 
 @dataclass
@@ -76,10 +76,11 @@ def _rounds(searches: Sequence[Search], found: list[Hits]) -> Iterator[list[_Par
 def _call(version: int, shard: int, parts: list[_Part]) -> tuple[list[bytes], list[Argument]]:
     names = [keys.VERSIONS[shard]]
     arguments: list[Argument] = [version]
-    for (handle, layouts, event_id), start, _ in parts:
+    for (handle, layouts, order), start, _ in parts:
         subject, number = keys.split_handle(handle)
-        key_of = Layout.event_id_key if event_id else Layout.record_key
-        buckets = [key_of(layout, number) for layout in layouts[start : start + LOOKUPS_A_CALL]]
-        names += (keys.link_key(number), *buckets)
-        arguments += (subject + event_id, len(buckets))
+        chosen = layouts[start : start + LOOKUPS_A_CALL]
+        key_of = Layout.event_id_key if order else Layout.record_key
+        names += (keys.link_key(number), *[key_of(layout, number) for layout in chosen])
+        bits = b"".join(layout.value_metrics.to_bytes(4) for layout in chosen) if order else b""
+        arguments += (subject + order, len(chosen), bits)
     return names, arguments

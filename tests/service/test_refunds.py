@@ -94,10 +94,11 @@ def test_a_refund_that_names_no_order_never_takes_from_a_later_one(server):
 
 @pytest.mark.parametrize("same_batch", [True, False])
 def test_a_refund_finds_its_order_under_any_linked_id(server, same_batch):
-    shop, (account, phone) = Shop(server), people(2)
+    shop, (account, phone) = Shop(server, REVENUE, {"key": "orders", "type": "count"}), people(2)
     shop.assign(phone)
     for other in (shop.buyer, phone):
         ok(server.backend.post("/v1/links", json={"subject": account, "same_as": other}))
+    ok(server.anyone.post("/v1/events", json=shop.body(None, "order")))  # a decoy, which only a count takes
     events = [
         shop.body(100, "order", subject=phone),
         shop.body(30, "other order", subject=account),

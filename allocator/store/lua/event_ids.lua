@@ -11,7 +11,7 @@ local function read_entry(key, field)
   local stored = redis.call('HGET', key, field)
   local counted = not stored and 0 or tonumber(stored)
   if counted then
-    return { counted = counted }
+    return { counted = counted, amount = false, open = false }
   end
   local parts = cmsgpack.unpack(stored)
   return { counted = parts[1], amount = parts[2], open = parts[3], refunded = parts[4], refunds = parts[5] }

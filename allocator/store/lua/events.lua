@@ -54,6 +54,7 @@ local function apply_event(run, key, field, record, listeners, value, id_key, id
     end
   end
   time = time_of(time, enrolled)
+  local seen = entry and entry.counted or 0
   -- The backend's amount replaces a browser's, or a stranger could send a real order's id first, as worth 0.
   local corrects = entry and entry.open and trusted and value > 0 and not full
   local reply, remember, valued = UNMATCHED, corrects, false
@@ -62,7 +63,7 @@ local function apply_event(run, key, field, record, listeners, value, id_key, id
     local metric = run.metrics[m]
     local once = metric.type == 'conversion'
     local reason = why_not(run, metric, trusted, cell, enrolled, time) or full and not once and TOO_MANY_EVENTS
-    if (once and record and state[m]) or (entry and has_metric(entry.counted, m)) then
+    if (once and record and state[m]) or (seen ~= 0 and has_metric(seen, m)) then
       if corrects and metric.type == 'value' and value ~= entry.amount then
         local others = less(state[m] or 0, less(entry.amount, entry.refunded))
         change(run, record, cell, state, m, others + less(value, entry.refunded))
@@ -76,7 +77,7 @@ local function apply_event(run, key, field, record, listeners, value, id_key, id
       if metric.type == 'value' then
         added, valued = after_refunds(run, state, m, value, time - enrolled, entry), true
       end
-      change(run, record, cell, state, m, net(state[m] or 0, added))
+      change(run, record, cell, state, m, (state[m] or 0) + added)
       if now - time >= SHORTEST_DELAY then
         count_delay(run, cell, m, now - time)
       end
