@@ -1,7 +1,7 @@
 """Single subjects whose count or value dwarfs the rest, found from the cells [epoch, variant] alone.
 
 No maximum is stored, as a refund or an erasure could not take it back. But such a subject shows in its
-cell's sum of squares, beside what the subjects of all the other cells have.
+cell's sum of squares, beside what the subjects of the other cells have.
 """
 
 from dataclasses import replace
@@ -13,11 +13,12 @@ from allocator.model.counts import Counts
 from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
 from allocator.model.moments import Floats, Moments, Sample, divide
+from allocator.stats.arrays import Bools
 
 OUTSIZED = 5  # times the root mean square of the other subjects with an event
-FEWEST_TO_COMPARE = 10
 # With this share of its variant's sum of squares, a subject moves the mean by half a standard error.
 SWAYING_SHARE = 0.25
+MOST_MASKED = 3  # so many of the largest cells are left out of what is usual, or they would hide each other
 
 
 class Standouts(NamedTuple):
@@ -30,47 +31,65 @@ def _squares(values: Sample) -> Floats:
     return values.spread + values.total * values.mean
 
 
-def _elsewhere(values: Floats) -> Floats:
-    """The sum of all other cells. Subtracting a huge cell from the total would leave only rounding error."""
-    largest = values == values.max()
-    beside_largest = values[~largest].sum() + (largest.sum() - 1) * values
-    others: Floats = np.where(largest, beside_largest, values.sum() - values)
-    return others
+def standouts(metric: Metric, cells: Moments) -> Standouts:
+    squares = _squares(cells.outcome)
+    # Leave out the largest cells, and then put back those of them in which nobody stands out.
+    suspect = np.zeros(squares.shape, dtype=bool)
+    suspect.flat[np.argsort(-squares, axis=None)[: min(MOST_MASKED, np.count_nonzero(squares) // 2)]] = True
+    return _beside(metric, cells, _beside(metric, cells, suspect).size > 0)
 
 
-def standouts(cells: Moments) -> Standouts:
+def _beside(metric: Metric, cells: Moments, left_out: Bools) -> Standouts:
     total, squares, active = np.abs(cells.outcome.total), _squares(cells.outcome), cells.conversions
-    others = _elsewhere(active)
-    usual, usual_square = divide(_elsewhere(total), others), divide(_elsewhere(squares), others)
+
+    def elsewhere(values: Floats) -> Floats:
+        others: Floats = np.maximum(values[~left_out].sum() - values * ~left_out, 0)
+        return others
+
+    usual, usual_square = (divide(elsewhere(values), elsewhere(active)) for values in (total, squares))
+    if metric.type == "count":  # known even when nobody else has had an event
+        usual, usual_square = np.maximum(usual, 1), np.maximum(usual_square, 1)
     # What the cell has beyond its usual subjects is one large value if that leaves the rest their usual
     # size. Otherwise there are several, and the ratio of the two excesses is about the largest.
     excess = np.sqrt(np.maximum(squares - (active - 1) * usual_square, 0))
     alone = (total - excess) ** 2 <= 2 * usual_square * (active - 1) ** 2
     several = np.minimum(excess, divide(excess**2, np.maximum(total - (active - 1) * usual, excess)))
-    stands_out = (others >= FEWEST_TO_COMPARE) & (several**2 > OUTSIZED**2 * usual_square)
-    stands_out &= excess**2 > 0.75 * squares  # or it may be the noise in a sum of many squares
+    stands_out = (usual_square > 0) & (several**2 > OUTSIZED**2 * usual_square)
+    stands_out &= excess**2 > squares / 2  # or it may be the noise in a sum of many squares
     return Standouts(np.where(alone, excess, several) * stands_out, usual, usual_square)
 
 
-def without_outliers(experiment: Experiment, counts: Counts, metric: Metric) -> Moments:
-    """The metric's cells, with each subject that would sway a variant by itself taken as a usual one."""
+def without_outliers(
+    experiment: Experiment, counts: Counts, metric: Metric, memory: Floats | None = None
+) -> Moments:
+    """The metric's cells, with each subject that would sway a variant by itself taken as a usual one.
+
+    They are the very same cells if there is no such subject. `memory` is how much each row counts.
+    """
     cells = counts.metrics[metric.key]
-    if metric.type == "conversion":
+    found = [_tamed(part, counts.metrics[part.key], memory) for part in experiment.parts(metric)]
+    if not any(found):
         return cells
-    outcome, *denominator = (_tamed(counts.metrics[part.key]) for part in experiment.parts(metric))
-    if cells.pair is None or not denominator:
-        return replace(cells, outcome=outcome)
-    # The outlier's other value is not known, so the cell keeps its correlation.
-    shrunk = np.sqrt(
-        divide(outcome.spread * denominator[0].spread, cells.outcome.spread * cells.pair.x.spread)
-    )
-    pair = replace(cells.pair, x=denominator[0], y_total=outcome.total, cross=cells.pair.cross * shrunk)
+    outcome, pair = found[0] or cells.outcome, cells.pair
+    if pair:
+        # The outlier's other value is not known, so its cell keeps the correlation that it has.
+        x = (found[1] if metric.denominator else None) or pair.x
+        shrunk = np.sqrt(divide(outcome.spread * x.spread, cells.outcome.spread * pair.x.spread))
+        y_total = pair.y_total - (cells.outcome.total - outcome.total) * divide(pair.x.n, outcome.n)
+        pair = replace(pair, x=x, y_total=y_total, cross=pair.cross * shrunk)
     return replace(cells, outcome=outcome, pair=pair)
 
 
-def _tamed(cells: Moments) -> Sample:
-    values, (size, usual, usual_square) = cells.outcome, standouts(cells)
-    sways = size**2 > SWAYING_SHARE * _squares(values).sum(axis=0)
+def _tamed(metric: Metric, cells: Moments, memory: Floats | None) -> Sample | None:
+    if metric.type == "conversion":
+        return None
+    values, (size, usual, usual_square) = cells.outcome, standouts(metric, cells)
+    counted = 1 if memory is None else memory[:, None]
+    # Against the variant without its standouts, so that a larger one does not excuse a smaller.
+    rest = (counted * np.where(size > 0, cells.conversions * usual_square, _squares(values))).sum(axis=0)
+    sways = counted * size**2 > SWAYING_SHARE * (rest + counted * size**2)
+    if not sways.any():
+        return None
     total = np.sign(values.total) * (np.maximum(np.abs(values.total) - size, 0) + usual)
     squares = np.maximum(cells.conversions * usual_square, divide(total**2, cells.conversions))
     spread = np.maximum(squares - divide(total**2, values.n), 0)

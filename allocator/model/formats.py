@@ -17,6 +17,9 @@ from allocator.model.experiment import DEFAULT_MDE
 T = TypeVar("T")
 
 FORMAT = 2
+# Format 1's test mixed over one size of effect, which is three quarters of today's mixture. So whatever
+# crossed its boundary crosses today's at this many times alpha.
+FORMAT_1_SLACK = 4 / 3
 
 _type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 
@@ -46,8 +49,11 @@ def convert_stored(document: Any, shape: type[T], what: str) -> T:
 def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
     # Format 1 kept one verdict for good. It is what was announced, and is now checked like any other.
     verdict = document.get("verdict")
-    document = document | {"format": 2, "announced": [verdict] if verdict else []}
-    # It also wrote the default `mde` out, so nobody knows if it was stated. Unstated gives up later.
+    document = document | {"format": 2, "announced": [verdict | {"slack": FORMAT_1_SLACK}] if verdict else []}
+    # It also wrote the default `mde` out, so nobody knows if it was stated. Unstated is the cautious
+    # reading, but a control that has been kept already was kept by that threshold.
+    if verdict and verdict["action"] == "keep_control":
+        return document
     match document:
         case {"experiment": {"analysis": {"mde": mde, **rest}} as experiment} if mde == DEFAULT_MDE:
             document["experiment"] = experiment | {"analysis": rest}

@@ -21,6 +21,7 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     variant: str  # the control, if it was kept
     at: float
     withdrawn_at: float | None = None
+    slack: float = 1.0  # a factor on alpha when it is checked again, if another test reached it
 
 
 class Standing(Struct, kw_only=True):

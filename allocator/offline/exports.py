@@ -74,15 +74,16 @@ def study_of_export(
             f"The table has {table.rows:,} subjects, but the server had {sidecar.subjects:,}."
         )
     # The sidecar may be much younger than the rows, and know of a stop or a verdict that came after them.
+    stopped_later = (sidecar.stopped_at or 0) > now
     standing = Standing(
         key=experiment.key or "export",
         now=now,
         weights=_weights(sidecar.epochs[-1]),
-        state="running" if (sidecar.stopped_at or 0) > now else experiment.state or "running",
+        state="running" if stopped_later else experiment.state or "running",
         epoch=sidecar.epochs[-1].number,
-        enrolment_ended_at=sidecar.enrolment_ended_at,
-        stopped_at=sidecar.stopped_at,
-        winner=experiment.winner,
+        enrolment_ended_at=None if (sidecar.enrolment_ended_at or 0) > now else sidecar.enrolment_ended_at,
+        stopped_at=None if stopped_later else sidecar.stopped_at,
+        winner=None if stopped_later else experiment.winner,
         announced=[one for one in sidecar.announced if one.at <= now],
         delays=sidecar.delays,
         uncounted=sidecar.uncounted,

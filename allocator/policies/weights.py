@@ -65,7 +65,7 @@ def _remembered(experiment: Experiment, counts: Counts, strata: Strata, now: flo
     if half_life := half_life_in_force(experiment, counts, now):
         age = np.maximum(now - (epochs.opened + epochs.last_enrolment) / 2, 0) / half_life
         memory = np.where(age < FORGOTTEN_AFTER, 0.5 ** np.minimum(age, FORGOTTEN_AFTER), 0)
-    return strata.pool(without_outliers(experiment, counts, experiment.metrics[0]), memory)
+    return strata.pool(without_outliers(experiment, counts, experiment.metrics[0], memory), memory)
 
 
 def _published(experiment: Experiment, belief: Belief, live: list[int]) -> list[float]:

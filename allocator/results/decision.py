@@ -29,6 +29,8 @@ def decision(evidence: Evidence, sample_ratio: SampleRatio) -> Decision:
         in_force = [one.at for one in standing.announced if one not in fallen and one.withdrawn_at is None]
         found.decided_at = in_force[-1] if in_force else standing.now
 
+    if ruling.tamed and evidence.tamed:
+        evidence = evidence.tamed
     if ruling.action in ("wait", "leading"):
         advice, explanation = _pending(evidence, ruling)
         explanation += _forecast(evidence, ruling, found)
@@ -36,9 +38,16 @@ def decision(evidence: Evidence, sample_ratio: SampleRatio) -> Decision:
         advice, explanation = _verdict(evidence, ruling)
     else:
         advice, explanation = _alarm(evidence, ruling, sample_ratio)
+    if ruling.tamed:
+        explanation += ". These figures take an outlier as a usual subject"
     if fallen and ruling.reason != "withdrawn":
         explanation += f". The earlier verdict, to {_announced(evidence, fallen[-1].variant)}, is withdrawn"
-    if standing.winner and standing.winner in (one.variant for one in fallen if one.action == "ship"):
+    suspects = [one.variant for one in fallen] + [key] * (ruling.action == "investigate")
+    if (
+        standing.winner
+        and standing.winner in suspects
+        and standing.winner != evidence.experiment.variant_keys[0]
+    ):
         explanation += f". Everyone still gets {standing.winner}: stop again without it to roll back"
     found.explanation = f"{explanation[0].upper()}{explanation[1:]}."
     found.summary = f"{advice}: {explanation}." if advice else found.explanation
@@ -61,7 +70,9 @@ def _verdict(evidence: Evidence, ruling: Ruling) -> Words:
         others = ", and every other variant is worse too" if served(experiment).sum() > 1 else ""
         return Words(f"Keep {keys[0]}", f"the variant {keys[worst[0]]} is worse, as it {worst[1]}{others}")
     lift = float(np.nanmax(proof.worthwhile(experiment, matured.contrast.baseline)))
-    text = f"no variant improves {evidence.primary.key} by as much as {percent(lift)}"
+    live = served(experiment)
+    which = "no variant that is still served" if live.any() and not live.all() else "no variant"
+    text = f"{which} improves {evidence.primary.key} by as much as {percent(lift)}"
     if lift < experiment.analysis.target_lift:
         text += f" ({percent(experiment.analysis.target_lift)} of those who do not convert)"
     if worst := _worst(evidence):
@@ -76,6 +87,12 @@ def _alarm(evidence: Evidence, ruling: Ruling, sample_ratio: SampleRatio) -> Wor
             "Do not trust these results yet",
             f"the split is uneven, as {misplaced_share(keys, sample_ratio)}. "
             "That usually means a fault in how subjects are assigned or recorded",
+        )
+    if ruling.reason == "outlier":
+        return Words(
+            "Check an outlier",
+            f"the verdict would be to {_announced(evidence, keys[variant])}, but without one subject's very "
+            f"large value it would be to {_announced(evidence, keys[ruling.rival or 0])}",
         )
     if metric is None:
         was = f"the verdict to {_announced(evidence, keys[variant])} no longer holds"
@@ -113,17 +130,17 @@ def _why_withdrawn(evidence: Evidence, variant: int) -> str:
     if not variant:
         return f"today's counts do not rule out a worthwhile improvement of {primary.key}{waiting}"
     if waiting and proof.better(evidence, evidence.all_rows)[variant - 1]:
-        return f"its lead may not last{waiting}"
+        return f"its lead rests on subjects who have not matured{waiting}"
     if not abs(evidence.open(primary).contrast.difference[variant - 1]) > 0:
         return f"on today's counts it is not ahead of {keys[0]}{waiting}"
-    return f"on today's counts it {effect(evidence.open(primary), variant)}, which proves no gain{waiting}"
+    return f"on today's counts it {effect(evidence.open(primary), variant)}, and that is not proof{waiting}"
 
 
 def _awaiting_reports(evidence: Evidence) -> str:
     """A clause, if some windows have closed and only the grace keeps them from counting."""
     grace, now = evidence.grace(evidence.primary), evidence.standing.now
     matures = evidence.matures_at(evidence.primary)
-    if not ((matures >= now) & (matures - grace < now)).any():
+    if evidence.standing.state == "archived" or not ((matures >= now) & (matures - grace < now)).any():
         return ""
     return f", and events may still be reported up to {duration(grace)} late"
 
@@ -161,6 +178,8 @@ def _pending(evidence: Evidence, ruling: Ruling) -> Words:
     if ruling.reason == "no_subjects":
         return Words("", "no subjects have been enrolled yet")
     if ruling.reason == "retired":
+        if not evidence.experiment.variants[0].weight:
+            return Words("", f"nothing more can be compared while {keys[0]} has a weight of 0")
         return Words("", f"there is nothing to decide while only {keys[0]} has a weight above 0")
     undecided = f"no variant is clearly better than {keys[0]} on {primary.metric.key}"
     return Words("", f"{losing}, and {undecided}") if losing else Words("Too early to call", undecided)

@@ -1,13 +1,14 @@
 """One metric's evidence, worked out only as far as it is asked for."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial, wraps
 from typing import NamedTuple
 
 import numpy as np
 
 from allocator.metrics import kinds
+from allocator.metrics.outliers import without_outliers
 from allocator.metrics.strata import Strata, stratify
 from allocator.model.counts import Counts
 from allocator.model.experiment import Experiment
@@ -97,6 +98,31 @@ class Evidence:
         return np.ones(len(self.counts.subjects), dtype=bool)
 
     @cached_property
+    def tamed(self) -> "Evidence | None":
+        """The same with each subject that sways a metric by itself taken as a usual one, if there is any."""
+        experiment, counts = self.experiment, self.counts
+        cells = {one.key: without_outliers(experiment, counts, one) for one in experiment.metrics}
+        if all(cells[key] is counts.metrics[key] for key in cells):
+            return None
+        return replace(self, counts=replace(counts, metrics=cells))
+
+    @property
+    def with_and_without_outliers(self) -> list["Evidence"]:
+        return [self, self.tamed] if self.tamed else [self]
+
+    @cached_property
+    def _last_enrolment(self) -> Floats:
+        """Of each row's whole epoch, so that the rows of an epoch mature together and make one look."""
+        epochs = self.counts.epochs
+        _, first, epoch = np.unique(epochs.number, return_index=True, return_inverse=True)
+        return np.maximum.reduceat(epochs.last_enrolment, first)[epoch]
+
+    @cached_property
+    def findings(self) -> dict[tuple[object, str], Bools]:
+        """What `remembered` functions have found."""
+        return {}
+
+    @cached_property
     def _cohorts(self) -> dict[tuple[str, bytes], Cohort]:
         return {}
 
@@ -127,10 +153,7 @@ class Evidence:
 
     def matures_at(self, metric: Metric) -> Floats:
         """When each row's figures are complete. Never, if the stop cut one of its windows short."""
-        closes, stop = (
-            self.counts.epochs.last_enrolment + self.experiment.window(metric),
-            self.standing.stopped_at,
-        )
+        closes, stop = self._last_enrolment + self.experiment.window(metric), self.standing.stopped_at
         return np.where(closes < (np.inf if stop is None else stop), closes + self.grace(metric), np.inf)
 
     def matured_rows(self, metric: Metric) -> Bools:
@@ -155,10 +178,24 @@ class Evidence:
         """The test replayed on today's counts, epoch by epoch. The same rows give the same looks."""
         numbers, cells = self.counts.epochs.number, self.counts.metrics[metric.key]
         ends = _thinned(np.unique(numbers[rows]), max(FEWEST_LOOKS, MOST_REPLAYED // len(numbers)))
+        for verdict in self.standing.announced:  # thinning must not drop the look that it was reached at
+            ends = np.union1d(ends, numbers[rows & (self.matures_at(self.primary) < verdict.at)][-1:])
         covered = (rows[:, None] & (numbers[:, None] <= ends)).astype(np.float64)  # [row, look]
         pair = cells[:, None, [0, variant]].map(lambda array: array * covered[..., None])
         contrast = kinds.contrast(metric, self.strata.pool(pair), np.array([0]), np.array([1]))
         return Looks(contrast, (cells.outcome.n.sum(axis=1) @ covered)[:, None])
+
+
+def remembered(find: Callable[[Evidence, Metric], Bools]) -> Callable[[Evidence, Metric], Bools]:
+    """For what is found for all variants at once, and then asked for one variant at a time."""
+
+    @wraps(find)
+    def find_once(evidence: Evidence, metric: Metric) -> Bools:
+        if (find, metric.key) not in evidence.findings:
+            evidence.findings[find, metric.key] = find(evidence, metric)
+        return evidence.findings[find, metric.key]
+
+    return find_once
 
 
 def _thinned(numbers: Ints, most: int) -> Ints:

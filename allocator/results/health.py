@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from allocator.metrics.outliers import FEWEST_TO_COMPARE, OUTSIZED, standouts
+from allocator.metrics.outliers import OUTSIZED, standouts
 from allocator.model.counts import Counts
 from allocator.model.experiment import Experiment
 from allocator.model.fields import seconds
@@ -15,6 +15,7 @@ from allocator.policies.epochs import half_life_in_force
 from allocator.stats.sample_ratio import ALARM_BELOW, sample_ratio_p
 
 DOMINANT_SHARE = 0.1  # of a variant's total
+FEWEST_TO_COMPARE = 10  # other subjects with an event
 EXPECT_EVENTS_AFTER = 100  # subjects
 NOTABLY_SLOWER = 2  # times
 
@@ -87,7 +88,7 @@ def misplaced_share(keys: list[str], ratio: SampleRatio) -> str:
 def _outliers(metric: Metric, keys: list[str], counts: Counts, rows: Subjects | None) -> list[Outlier]:
     cells = counts.metrics[metric.key]
     if rows is None:
-        value = standouts(cells).size.max(axis=0)
+        value = standouts(metric, cells).size.max(axis=0) * (cells.conversions.sum() > FEWEST_TO_COMPARE)
     else:
         value = _largest(np.abs(outcomes(metric, rows.totals[metric.key])), rows.variant, len(keys))
     share = np.minimum(divide(value, np.abs(cells.outcome.total).sum(axis=0)), 1)

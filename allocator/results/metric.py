@@ -35,8 +35,9 @@ def metric_result(evidence: Evidence, metric: Metric, among: Evidence | None) ->
     """`among` has further pairs. Those against the control keep their own, milder correction."""
     found = comparisons(evidence, metric)
     if metric.guardrail:
-        met = margin_met(evidence, metric) if metric.margin else None
-        for at, harmed in enumerate(worse(evidence, metric).tolist()):
+        views = evidence.with_and_without_outliers
+        met = np.all([margin_met(one, metric) for one in views], axis=0) if metric.margin else None
+        for at, harmed in enumerate(np.any([worse(one, metric) for one in views], axis=0).tolist()):
             found[at].guardrail = GuardrailCheck(harmed, None if met is None else bool(met[at]))
     if among:
         found += comparisons(among, metric)[len(found) :]

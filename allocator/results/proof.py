@@ -16,7 +16,8 @@ from scipy import special
 from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
 from allocator.model.moments import Floats
-from allocator.results.evidence import Cohort, Evidence, Looks
+from allocator.model.standing import Action
+from allocator.results.evidence import Cohort, Evidence, Looks, remembered
 from allocator.stats.arrays import Bools, quietly
 from allocator.stats.sequential import Contrast, Design
 
@@ -55,8 +56,14 @@ def _differs(metric: Metric, side: int, design: Callable[[Floats | float], Desig
     )
 
 
+def _primary_design(evidence: Evidence, action: Action) -> Callable[[Floats | float], Design]:
+    slack = max((one.slack for one in evidence.standing.announced if one.action == action), default=1)
+    design, alpha = evidence.open(evidence.primary).design, slack * evidence.experiment.analysis.alpha
+    return lambda subjects: replace(design(subjects), alpha=alpha)
+
+
 def beats_control(evidence: Evidence) -> Test:
-    return _differs(evidence.primary, 1, evidence.open(evidence.primary).design)
+    return _differs(evidence.primary, 1, _primary_design(evidence, "ship"))
 
 
 def plainly_ahead(evidence: Evidence, rows: Bools) -> Bools:
@@ -69,6 +76,7 @@ def better(evidence: Evidence, rows: Bools) -> Bools:
     return _proven(evidence, evidence.primary, rows, beats_control(evidence), plainly_ahead(evidence, rows))
 
 
+@remembered
 def worse(evidence: Evidence, metric: Metric) -> Bools:
     """Windows closed or not, and on both sides without a plan, because harm must show early.
 
@@ -84,8 +92,19 @@ def worse(evidence: Evidence, metric: Metric) -> Bools:
 
 
 def secondaries(experiment: Experiment) -> list[Metric]:
-    """The metrics that are neither primary, nor guardrails, nor for information only."""
-    return [metric for metric in experiment.metrics[1:] if not metric.guardrail and metric.goal != "none"]
+    """The metrics that are neither primary, nor guardrails, nor for information only.
+
+    More of an event is not taken to be better where another metric wants less of it, as an error rate does
+    of its errors, unless a `goal` says so.
+    """
+    unwanted = {experiment.parts(one)[0].event_name for one in experiment.metrics if one.goal == "decrease"}
+    return [
+        metric
+        for metric in experiment.metrics[1:]
+        if not metric.guardrail
+        and metric.goal != "none"
+        and (metric.goal or experiment.parts(metric)[0].event_name not in unwanted)
+    ]
 
 
 @quietly
@@ -109,7 +128,7 @@ def not_worthwhile(evidence: Evidence) -> Test:
     experiment, metric = evidence.experiment, evidence.primary
 
     def test(one: Cohort | Looks) -> Bools:
-        contrast, design = one.contrast, evidence.open(metric).design(one.subjects)
+        contrast, design = one.contrast, _primary_design(evidence, "keep_control")(one.subjects)
         if not experiment.analysis.mde:
             # Giving up is a claim about one side. Testing only that wins back the time that PROMISING costs.
             design = replace(design, direction=metric.sign)
@@ -142,6 +161,7 @@ def within_margin(evidence: Evidence, guardrail: Metric) -> Test:
     return lambda one: design.read(one.contrast).rules_out(-guardrail.sign, margin, one.contrast.baseline)
 
 
+@remembered
 def margin_met(evidence: Evidence, guardrail: Metric) -> Bools:
     """On matured cohorts, because harm such as a refund comes late."""
     rows, contrast = evidence.matured_rows(guardrail), evidence.matured(guardrail).contrast

@@ -4,7 +4,6 @@ A ruling is a function of the definition, today's counts and the time. What was 
 makes a verdict: it only chooses among variants that could each be shipped, and marks a withdrawal.
 """
 
-from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
 from allocator.model.standing import Action
 from allocator.results import proof
-from allocator.results.evidence import Cohort, Evidence, Looks
+from allocator.results.evidence import Cohort, Evidence
 from allocator.results.health import sample_ratio
 from allocator.stats.arrays import Bools
 from allocator.stats.best import rank
@@ -28,6 +27,7 @@ Reason = Literal[
     "guardrail_harm",
     "trade_off",
     "margin_undefined",
+    "outlier",
     "withdrawn",
     "proven",
     "worse",
@@ -47,6 +47,7 @@ ACTIONS: dict[Reason, Action] = {
     "guardrail_harm": "investigate",
     "trade_off": "investigate",
     "margin_undefined": "investigate",
+    "outlier": "investigate",
     "withdrawn": "investigate",
     "proven": "ship",
     "worse": "keep_control",
@@ -69,6 +70,7 @@ class Ruling(NamedTuple):
     variant: int | None = None
     metric: Metric | None = None
     rival: int | None = None
+    tamed: bool = False  # found with the outliers taken as usual subjects
 
     @property
     def action(self) -> Action:
@@ -83,12 +85,21 @@ def rule(evidence: Evidence, uneven_split: bool | None = None) -> Ruling:
     """`uneven_split` replaces the sequential check of the split, for a caller that has made its own."""
     if sample_ratio(evidence.counts).alarm if uneven_split is None else uneven_split:
         return Ruling("sample_ratio")
-    if harmed := harms(evidence):
-        return harmed[0]
-    found = _verdict(evidence) or _progress(evidence)
+    found = _ruling(evidence)
+    if evidence.tamed and found.action != "investigate":
+        # One subject must neither make a verdict nor hide what speaks against it.
+        without = _ruling(evidence.tamed)._replace(tamed=True)
+        if without.action == "investigate" or (found.is_verdict and not without.is_verdict):
+            found = without
+        elif found.is_verdict and without.variant != found.variant:
+            found = Ruling("outlier", found.variant, rival=without.variant)
     if found.action in ("wait", "leading") and (announced := last_announced(evidence)) is not None:
-        return Ruling("withdrawn", announced)
+        return Ruling("withdrawn", announced, tamed=found.tamed)
     return found
+
+
+def _ruling(evidence: Evidence) -> Ruling:
+    return next(iter(harms(evidence)), None) or _verdict(evidence) or _progress(evidence)
 
 
 def last_announced(evidence: Evidence) -> int | None:
@@ -102,12 +113,14 @@ def served(experiment: Experiment) -> Bools:
 
 
 def harms(evidence: Evidence) -> list[Ruling]:
-    """Each guardrail that a variant harms while it is still served."""
+    """Each guardrail that a variant harms while it is still served: by its weight, or as the winner."""
+    experiment = evidence.experiment
+    live = served(experiment) | [key == evidence.standing.winner for key in experiment.variant_keys[1:]]
     return [
         Ruling("guardrail_harm", variant, metric)
         for metric in evidence.experiment.metrics
         if metric.guardrail
-        for variant in _positions(proof.worse(evidence, metric) & served(evidence.experiment))
+        for variant in _positions(proof.worse(evidence, metric) & live)
     ]
 
 
@@ -158,6 +171,15 @@ def side_effect(evidence: Evidence, variant: int) -> Ruling | None:
     return Ruling("margin_open", variant, margins[0]) if margins else None
 
 
+def is_safe(evidence: Evidence, variant: int) -> bool:
+    """Whether nothing speaks against serving a variant that may not be proven."""
+    guardrails = [metric for metric in evidence.experiment.metrics if metric.guardrail]
+    return not any(
+        side_effect(view, variant) or any(proof.worse(view, metric)[variant - 1] for metric in guardrails)
+        for view in evidence.with_and_without_outliers
+    )
+
+
 def open_margins(evidence: Evidence, variant: int) -> list[Metric]:
     guardrails = [metric for metric in evidence.experiment.metrics if metric.margin]
     return [metric for metric in guardrails if not proof.margin_met(evidence, metric)[variant - 1]]
@@ -176,26 +198,25 @@ def _clearly_ahead_of(evidence: Evidence, rows: Bools, variant: int) -> int | No
 def _possible_trade_off(evidence: Evidence, variant: int) -> Ruling | None:
     """A gain is often proven before a loss on a noisier metric is, and a stop then would hide the loss.
 
-    So the proof must come at a look at which no other metric is worse by a plain two-sided test.
+    So there must be a look, that of the proof or a later one, at which no other metric is worse by a plain
+    two-sided test.
     """
     experiment, rows = evidence.experiment, evidence.matured_rows(evidence.primary)
-    watched = [metric for metric in experiment.metrics[1:] if metric.goal != "none" and not metric.margin]
+    watched = proof.secondaries(experiment) + [
+        one for one in experiment.metrics if one.guardrail and not one.margin
+    ]
     if not watched:
         return None
     bound = -proof.plain_bound(experiment.analysis.alpha / 2 / len(watched))
-
-    def clean_proof(primary: Cohort | Looks, others: Sequence[Cohort | Looks]) -> Bools:
-        behind = [
-            proof.lead(metric, one.contrast) < bound for metric, one in zip(watched, others, strict=True)
-        ]
-        clean: Bools = proof.beats_control(evidence)(primary) & ~np.any(behind, axis=0)
-        return clean
-
     today = [evidence.cohort(metric, rows) for metric in watched]
-    if clean_proof(evidence.matured(evidence.primary), today)[variant - 1]:
+    if not any(proof.lead(one.metric, one.contrast)[variant - 1] < bound for one in today):
         return None
-    replayed = [evidence.looks(metric, rows, variant) for metric in watched]
-    if clean_proof(evidence.looks(evidence.primary, rows, variant), replayed).any():
+    clean = np.logical_or.accumulate(
+        proof.beats_control(evidence)(evidence.looks(evidence.primary, rows, variant))
+    )
+    for metric in watched:
+        clean &= ~(proof.lead(metric, evidence.looks(metric, rows, variant).contrast) < bound)
+    if clean.any():
         return None
     worst = min(today, key=lambda one: np.nan_to_num(proof.lead(one.metric, one.contrast))[variant - 1])
     return Ruling("possible_trade_off", variant, worst.metric)
@@ -211,7 +232,7 @@ def _progress(evidence: Evidence) -> Ruling:
         return effect if effect and effect.action == "leading" else Ruling("windows_open", ahead[0])
     if not primary.subjects:
         return Ruling("no_subjects")
-    return Ruling("too_early" if live.any() else "retired")
+    return Ruling("too_early" if live.any() and evidence.experiment.variants[0].weight else "retired")
 
 
 def _positions(chosen: Bools) -> list[int]:

@@ -182,4 +182,7 @@ def _previewed(catalog: Catalog, live: Live, number: int, missing: Missing) -> S
         missing.epochs.add((live, number))
         return None
     earlier = live.earlier[number]
-    return earlier[0] if earlier and catalog.now() - earlier[1] <= PREVIEW_SECONDS else live.split
+    if not earlier or catalog.now() - earlier[1] > PREVIEW_SECONDS:
+        return live.split
+    # A late enrolment would make a matured epoch immature again, so use it only where the variant needs it.
+    return live.split if earlier[0].draws_like(live.split) else earlier[0]

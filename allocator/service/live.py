@@ -33,6 +33,9 @@ class Split:
         self._by = attributes.index(epoch.by) if epoch.by in attributes else None
         self._other = run.segment_codes().get(SegmentValue(epoch.by, None), 0) if epoch.by else 0
 
+    def draws_like(self, other: "Split") -> bool:
+        return (self._by, self._bounds, self._group_bounds) == (other._by, other._bounds, other._group_bounds)
+
     def as_previewed(self, segments: bytes) -> bytes:
         """The codes, with a value of `by` that is newer than this epoch's weights as "other".
 

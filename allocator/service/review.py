@@ -13,8 +13,9 @@ from allocator.model.standing import Verdict
 from allocator.model.status import Decision, Status
 from allocator.policies.epochs import epoch_due
 from allocator.policies.weights import likeliest_best, next_weights
+from allocator.results.evidence import Evidence
 from allocator.results.outlook import last_maturity
-from allocator.results.verdict import side_effect
+from allocator.results.verdict import is_safe
 from allocator.service.reader import Snapshot
 from allocator.service.registry import archived, stop_message, stop_text, stopped
 from allocator.service.webhooks import announcement
@@ -71,7 +72,7 @@ def outlook_of(status: Status) -> Outlook:
     known = any(variant.conversions for variant in primary) and best.probability_best
     decision = status.decision
     leader = decision.variant if decision.action in ("ship", "leading") else best.key if known else None
-    if decision.reason in ("trade_off", "margin_undefined"):
+    if decision.reason in ("trade_off", "margin_undefined", "outlier"):
         alarms.append(decision.reason)
     return Outlook(leader, decision.action, tuple(alarms))
 
@@ -86,6 +87,10 @@ def review(snapshot: Snapshot, status: Status) -> Review:
             result.announce(f"Alarm ({alarm})", "experiment.alarm", alarm, alarm=alarm)
     _withdraw_verdict(result)
     _announce_verdict(result)
+    if result.notes and result.run.state == "running":
+        # What was just announced may rest on the open epoch. Closed, that stays a look of every replay,
+        # and the next subject cannot make it immature again.
+        result.run = result.run.next_epoch(result.run.weights(), result.now)
     if result.run.stopped_at is None:
         _end(result, snapshot)
     elif result.now >= _archives_at(result.run):
@@ -114,9 +119,7 @@ def _announce_verdict(result: Review) -> None:
     if decision.action not in VERDICTS or not decision.variant or run.verdict_in_force:
         return
     others = [one for one in run.announced if one.variant != decision.variant]
-    run = replace(run, announced=[*others, Verdict(decision.action, decision.variant, result.now)])
-    # The proof may rest on the open epoch, which the next subject would make immature again.
-    result.run = run.next_epoch(run.weights(), result.now) if run.state == "running" else run
+    result.run = replace(run, announced=[*others, Verdict(decision.action, decision.variant, result.now)])
     result.announce(decision.summary.removesuffix("."), "experiment.decision", f"decision {result.now}")
 
 
@@ -145,10 +148,12 @@ def _stop(result: Review, winner: str | None, stopped_by: str) -> None:
 
 def _safe_leader(snapshot: Snapshot, decision: Decision) -> str | None:
     """What a bandit serves when it ends without a variant to ship."""
-    if decision.action == "investigate":
+    if decision.reason == "sample_ratio" or decision.action == "keep_control":
         return None
-    experiment, evidence = snapshot.run.experiment, snapshot.evidence
-    safe = [at for at in range(len(experiment.variants)) if at == 0 or not side_effect(evidence, at)]
+    # It cannot wait for windows to close, so margins are judged on all that has come so far.
+    experiment = snapshot.run.experiment
+    evidence = Evidence(experiment, snapshot.counts, replace(snapshot.standing, now=inf))
+    safe = [at for at in range(len(experiment.variants)) if at == 0 or is_safe(evidence, at)]
     return likeliest_best(experiment, snapshot.counts, snapshot.standing.now, safe)
 
 

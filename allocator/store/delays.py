@@ -18,6 +18,7 @@ SHORTEST_DELAY = 0.25
 CLASSES_A_COUNTER = 8
 CLASSES = CLASSES_A_COUNTER * (MISSED_GROUP - DELAY_GROUP)
 ONE_LATE_IN = 100  # the grace covers all events but one in so many
+FEWEST_LATE = 5  # fewer late events than this are mishaps, and no pattern to wait for
 
 
 def learned_grace(run: Run, counts: Counts, names: NDArray[np.uint8], sums: Floats) -> dict[str, float]:
@@ -43,6 +44,7 @@ def learned_grace(run: Run, counts: Counts, names: NDArray[np.uint8], sums: Floa
         known = cells.outcome.total if metric.type == "count" else cells.conversions
         events = np.maximum(known.sum(axis=0), this_late_or_more[:, 0])
 
-        if classes := int((this_late_or_more * ONE_LATE_IN > events[:, None]).sum(axis=1).max()):
+        too_many = (this_late_or_more * ONE_LATE_IN > events[:, None]) & (this_late_or_more >= FEWEST_LATE)
+        if classes := int(too_many.sum(axis=1).max()):
             grace[metric.key] = SHORTEST_DELAY * 2 ** (classes / 2)
     return grace

@@ -8,6 +8,7 @@ from allocator.model.experiment import Experiment
 from allocator.model.formats import FORMAT, convert_stored, decode_answer
 from allocator.model.run import Run
 from allocator.model.standing import Verdict
+from allocator.stats.sequential import SIZE_WEIGHTS
 
 EXPERIMENT = {
     "variants": [{"key": "control"}, {"key": "green", "payload": {"later": 1}}],
@@ -37,7 +38,7 @@ def test_format_1_gives_its_verdict_as_announced_and_its_default_mde_as_unstated
     old = RUN | {"verdict": {"action": "ship", "variant": "green", "at": 5}}
     old["experiment"] = EXPERIMENT | {"analysis": {"alpha": 0.01, "mde": written}}
     run = convert_stored(old, Run, "a run")
-    assert run.announced == [Verdict("ship", "green", 5)]
+    assert run.announced == [Verdict("ship", "green", 5, slack=1 / SIZE_WEIGHTS[1])]
     assert (run.experiment.analysis.alpha, run.experiment.analysis.mde) == (0.01, read)
 
 

@@ -151,3 +151,21 @@ def test_an_outlier_is_reported_at_its_size():
     assert (outlier.value, outlier.share) == pytest.approx(
         (50_000, 50_000 / np.nansum(spent[1::2])), rel=0.01
     )
+
+
+def test_fewer_errors_are_no_trade_off_for_a_lower_error_rate():
+    rate = {
+        "key": "rate",
+        "type": "ratio",
+        "numerator": "errors",
+        "denominator": "visits",
+        "goal": "decrease",
+    }
+    definition = experiment(
+        metrics=[rate, {"key": "errors", "type": "count"}, {"key": "visits", "type": "count"}]
+    )
+    at = np.arange(20_000)
+    errors = np.where(at // 2 % np.where(at % 2, 20, 10) == 0, 1, np.nan)
+    assert (
+        decide(definition, rows(definition, at % 2, errors=errors, visits=1 + at // 2 % 3)).action == "ship"
+    )

@@ -2,6 +2,7 @@
 
 import pytest
 
+from allocator.model.formats import FORMAT_1_SLACK
 from allocator.model.standing import Verdict
 from allocator.results.status import status
 from tests.results.builders import DAY, LATER, experiment, rates, standing
@@ -31,7 +32,7 @@ def test_late_events_withdraw_a_verdict():
     )
     assert found.summary == (
         "Withdrawn: the verdict to ship v1 no longer holds, because on today's counts it raises m by 6% "
-        "against control, which proves no gain."
+        "against control, and that is not proof."
     )
 
 
@@ -108,3 +109,32 @@ def test_a_verdict_waits_for_the_grace(analysis, delays, action):
         decide(definition, counts, 10 * DAY, delays=delays, state="stopped", stopped_at=8.5 * DAY).action
         == "ship"
     )
+
+
+def test_a_verdict_of_format_1_is_not_withdrawn_for_the_change_of_boundary():
+    counts, old = rates([50_000] * 2, m=[2500, 2714]), [Verdict("ship", "v1", 5.0, slack=FORMAT_1_SLACK)]
+    assert decide(experiment(), counts).action == "wait"
+    assert decide(experiment(), counts, announced=old).action == "ship"
+
+
+def test_a_winner_is_heard_of_while_everyone_gets_it_whatever_its_weight():
+    counts = rates([5000] * 2, m=[500, 750], refund=[100, 600])
+    found = decide(experiment(RETIRED, GUARDED), counts, state="stopped", stopped_at=9 * DAY, winner="v1")
+    assert found.reason == "guardrail_harm"
+    assert "Everyone still gets v1" in found.summary
+
+
+def test_thinning_keeps_the_look_that_a_verdict_was_reached_at():
+    counts = rates(
+        [[5, 5], [2000] * 2, N] + [[5, 5]] * 600, m=[[0, 0], [200, 300], [2000, 2030]] + [[0.5] * 2] * 600
+    )
+    announced = [Verdict("ship", "v1", 9 * DAY + 1)]
+    assert decide(experiment(), counts).action == "wait"
+    assert decide(experiment(), counts, announced=announced).action == "ship"
+
+
+def test_the_segments_of_an_epoch_mature_together():
+    counts = rates([[2000] * 2, N], m=[[200, 320], [2000, 2000]])
+    counts.epochs.number[:], counts.epochs.group[:] = 0, [1, 2]
+    found = status(experiment(), counts, standing(experiment(), 8.5 * DAY))
+    assert found.metrics[0].comparisons[0].matured is None

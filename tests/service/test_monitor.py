@@ -134,6 +134,9 @@ def test_a_bandit_does_not_end_on_a_leader_whose_margin_is_open(server, key):
     guardrail = {"key": "crash", "event": key, "guardrail": True, "goal": "decrease", "margin": 0.01}
     trial = Trial(server, policy={"type": "thompson"}, metrics=[{"key": "buy"}, guardrail])
     visit(trial, 400, {"control": 0.1, "green": 0.5})
+    subjects = people(200)
+    trial.assign_all(subjects)
+    trial.track_all(subjects[::2], event=key)
     ok(trial.put(ends_after="PT0.1S"))
     wait_for(lambda: document(trial)["state"] == "stopped")
     assert trial.assign("late")["variant"] == "control"

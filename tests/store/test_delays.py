@@ -36,14 +36,21 @@ def grace(url, trial):
 
 
 def test_the_grace_covers_99_percent_of_the_slowest_variant(server, redis_url):
-    trial, subjects = Trial(server, metrics=METRICS), people(800)
+    trial, subjects = Trial(server, metrics=METRICS), people(1400)
     control = [one for one, got in zip(subjects, trial.variants(subjects), strict=True) if got == "control"]
-    trial.track_all([one for one in subjects if one not in control] + control[:297], value=5)
-    trial.track_all(control[297:300], value=5, timestamp=stamp(time.time() - 4))
-    assert trial.sum("conversions") == 800 - len(control) + 300
+    trial.track_all([one for one in subjects if one not in control] + control[:495], value=5)
+    trial.track_all(control[495:500], value=5, timestamp=stamp(time.time() - 4))
+    assert trial.sum("conversions") == 1400 - len(control) + 500
     assert grace(redis_url, trial) == {}
-    trial.track(control[300], value=5, timestamp=stamp(time.time() - 4))
+    trial.track(control[500], value=5, timestamp=stamp(time.time() - 4))
     assert grace(redis_url, trial) == dict.fromkeys(("buy", "orders", "revenue"), CLASS_ENDS)
+
+
+def test_a_few_late_events_are_no_pattern(server, redis_url):
+    trial, subjects = Trial(server), people(4)
+    trial.assign_all(subjects)
+    assert trial.track_all(subjects, timestamp=stamp(time.time() - 4))["counted"] == 4
+    assert grace(redis_url, trial) == {}
 
 
 def test_only_late_events_that_count_are_written(server, redis_url):
@@ -64,8 +71,8 @@ def test_delays_outlive_an_archive_and_a_backup(start_redis, start_server, tmp_p
     server = start_server("--redis-url", redis.url)
     running, archived = Trial(server), Trial(server)
     for trial in (running, archived):
-        trial.assign("one")
-        trial.track("one", timestamp=stamp(time.time() - 4))
+        trial.assign_all(subjects := people(40))
+        trial.track_all(subjects, timestamp=stamp(time.time() - 4))
     archived.do("stop")
     archived.do("archive")
     on_store(redis.url, lambda store: backup.back_up(store, path))

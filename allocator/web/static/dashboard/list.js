@@ -8,7 +8,12 @@ import { badge, cell, explained, isOver, stateBadge, tabs, VERDICTS } from "./pa
 const REFRESH_MS = 1000;
 const MOST_ROWS = 200;
 const STATES = ["running", "paused", "stopped", "archived"];
-const ALARMS = { sample_ratio: "Uneven split", trade_off: "Trade-off", margin_undefined: "Margin not testable" };
+const ALARMS = {
+  sample_ratio: "Uneven split",
+  trade_off: "Trade-off",
+  margin_undefined: "Margin not testable",
+  outlier: "Outlier",
+};
 
 const STEPS = [
   ["Create an experiment", "Name two or more variants, and the event that means success."],
