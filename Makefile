@@ -34,8 +34,8 @@ lint: .venv/dev-installed
 # For every Python and system at once: one version of a package does not always have wheels for them all.
 constraints: | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check uv
-	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --upgrade \
-		--quiet --no-header --no-annotate --output-file constraints.txt
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --fork-strategy fewest --python-version 3.11 \
+		--upgrade --quiet --no-header --no-annotate --output-file constraints.txt
 
 redis: .venv/installed
 	@sh scripts/ensure-redis.sh .venv
