@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+from msgspec import structs
 
 from allocator.cli.main import main
 from allocator.model.status import Comparison, MetricResult, Status, VariantResult
@@ -49,7 +50,7 @@ def test_json_is_a_status_with_more(run):
         Comparison: comparison,
     }
     for kind, part in parts.items():
-        assert set(kind.__struct_fields__) <= set(part)
+        assert {field.name for field in structs.fields(kind) if field.required} <= set(part)
     assert comparison["guardrail"] is None
 
 

@@ -74,6 +74,7 @@ def test_no_acknowledged_subject_is_lost_in_a_planned_failover_or_a_crash(tmp_pa
             wait_for(lambda: acknowledged)
             watched.sentinels[1].client.sentinel_failover(NAME)
             second = serving_after(watched.nodes[0])
+            second.client.connection_pool.disconnect()  # Sentinel has closed its clients' connections.
             wait_for(second.has_replica, 60)
             # A machine goes, with the primary and the only Sentinel that the URL names.
             for process in (watched.nodes[0], second, watched.sentinels[0]):
