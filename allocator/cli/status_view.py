@@ -8,6 +8,7 @@ from rich.text import Text
 
 from allocator.cli.screen import TONE_STYLES, plain, share_bar, table
 from allocator.model import figures
+from allocator.model.classical import Findings
 from allocator.model.listing import Summary
 from allocator.model.standing import Action
 from allocator.model.status import Decision, Effect, MetricResult, Observed, Status
@@ -39,15 +40,22 @@ def list_view(experiments: Sequence[Summary]) -> RenderableType:
     for one in experiments:
         alarms = plain("".join(f" ({alarm.replace('_', ' ')})" for alarm in one.alarms), "red")
         leader = plain(one.leader or figures.UNDEFINED)
+        state = plain(f"{one.state}, serving {one.serving}" if one.serving else one.state)
         rows.add_row(
-            plain(one.key), one.state, one.policy, f"{one.subjects:,}", leader, action(one.decision) + alarms
+            plain(one.key), state, one.policy, f"{one.subjects:,}", leader, action(one.decision) + alarms
         )
     return rows
 
 
+def _served(status: Status) -> str | None:
+    """What a server gives everyone after the stop. A file is stopped too, but serves nothing."""
+    over = status.state in ("stopped", "archived") and not isinstance(status, Findings)
+    return status.winner or (status.variants[0].key if over else None)
+
+
 def heading(status: Status) -> Text:
-    state = f"{status.state}, serving {status.winner}" if status.winner else status.state
-    if status.enrolment_ended_at and status.state in ("running", "paused"):
+    state = f"{status.state}, serving {_served(status)}" if _served(status) else status.state
+    if status.enrolment_ended_at and not _served(status):
         state = "enrolment ended"
     facts = f"  {state} · {status.policy} · {figures.subjects(status.subjects)}"
     return Text.assemble(plain(status.experiment, "bold"), plain(facts, "dim"))
@@ -67,8 +75,10 @@ def mean(metric: MetricResult, observed: Observed) -> str:
 
 def _allocation(status: Status) -> Table:
     rows = table("Variant", "Subjects", "Weight now", left=(0, 2))
+    only = _served(status) or (status.enrolment_ended_at and status.variants[0].key)
     for variant in status.variants:
-        rows.add_row(plain(variant.key), f"{variant.subjects:,}", share_bar(variant.weight))
+        weight = float(variant.key == only) if only else variant.weight
+        rows.add_row(plain(variant.key), f"{variant.subjects:,}", share_bar(weight))
     return rows
 
 

@@ -14,7 +14,7 @@ class Outlook(Struct, frozen=True):
     alarms: tuple[str, ...] = ()
 
 
-class Summary(Struct):
+class Summary(Struct, omit_defaults=True):
     key: str
     description: str
     state: State
@@ -23,6 +23,7 @@ class Summary(Struct):
     leader: str | None
     decision: Action
     alarms: tuple[str, ...]
+    serving: str | None = None  # once it is stopped: the winner, else the control
 
 
 class Page(Struct):

@@ -42,16 +42,21 @@ def decision(evidence: Evidence, sample_ratio: SampleRatio) -> Decision:
         explanation += ". These figures take an outlier as a usual subject"
     if fallen and ruling.reason != "withdrawn":
         explanation += f". The earlier verdict, to {_announced(evidence, fallen[-1].variant)}, is withdrawn"
-    suspects = [one.variant for one in fallen] + [key] * (ruling.action == "investigate")
-    if (
-        standing.winner
-        and standing.winner in suspects
-        and standing.winner != evidence.experiment.variant_keys[0]
-    ):
+    if winner_is_suspect(evidence, found):
         explanation += f". Everyone still gets {standing.winner}: stop again without it to roll back"
     found.explanation = f"{explanation[0].upper()}{explanation[1:]}."
     found.summary = f"{advice}: {explanation}." if advice else found.explanation
     return found
+
+
+def winner_is_suspect(evidence: Evidence, decision: Decision) -> bool:
+    """Whether a stop serves a variant that has lost its verdict, or that the counts speak against."""
+    winner = evidence.standing.winner
+    if winner in (None, evidence.experiment.variant_keys[0]):
+        return False
+    if decision.variant == winner:
+        return decision.action == "investigate"
+    return decision.reason == "worse" or any(one.variant == winner for one in evidence.standing.announced)
 
 
 def _announced(evidence: Evidence, key: str) -> str:
@@ -104,7 +109,7 @@ def _alarm(evidence: Evidence, ruling: Ruling, sample_ratio: SampleRatio) -> Wor
     if ruling.reason == "trade_off":
         return Words(
             "Weigh a trade-off",
-            f"{name} {gain}, but it {harm}. If that is no harm, change the `goal` of {metric.key}",
+            f"{name} {gain}, but it {harm}. If that is no harm, change the goal of {metric.key}",
         )
     return Words(
         "Judge a guardrail yourself",
@@ -115,8 +120,8 @@ def _alarm(evidence: Evidence, ruling: Ruling, sample_ratio: SampleRatio) -> Wor
 def _why_withdrawn(evidence: Evidence, variant: int) -> str:
     experiment, primary = evidence.experiment, evidence.primary
     keys, rows = experiment.variant_keys, evidence.matured_rows(primary)
-    for metric in experiment.metrics:
-        if variant and metric.guardrail and proof.worse(evidence, metric)[variant - 1]:
+    for metric in [one for one in experiment.metrics if one.guardrail] + proof.secondaries(experiment):
+        if variant and proof.worse(evidence, metric)[variant - 1]:
             return f"it {effect(evidence.open(metric), variant)}"
     if variant and not served(experiment)[variant - 1]:
         return "its weight is 0"
@@ -127,13 +132,15 @@ def _why_withdrawn(evidence: Evidence, variant: int) -> str:
     if objection and objection.metric:
         return _doubt(evidence, objection)
     waiting = _awaiting_reports(evidence)
+    if evidence.standing.state == "running" and not evidence.standing.enrolment_ended_at:
+        waiting += ". Keep it running for a new verdict"
     if not variant:
         return f"today's counts do not rule out a worthwhile improvement of {primary.key}{waiting}"
-    if waiting and proof.better(evidence, evidence.all_rows)[variant - 1]:
+    if proof.better(evidence, evidence.all_rows)[variant - 1]:
         return f"its lead rests on subjects who have not matured{waiting}"
     if not abs(evidence.open(primary).contrast.difference[variant - 1]) > 0:
         return f"on today's counts it is not ahead of {keys[0]}{waiting}"
-    return f"on today's counts it {effect(evidence.open(primary), variant)}, and that is not proof{waiting}"
+    return f"today's counts do not prove it. So far it {effect(evidence.open(primary), variant)}{waiting}"
 
 
 def _awaiting_reports(evidence: Evidence) -> str:
@@ -142,7 +149,7 @@ def _awaiting_reports(evidence: Evidence) -> str:
     matures = evidence.matures_at(evidence.primary)
     if evidence.standing.state == "archived" or not ((matures >= now) & (matures - grace < now)).any():
         return ""
-    return f", and events may still be reported up to {duration(grace)} late"
+    return f". Events may still be reported up to {duration(grace)} late"
 
 
 def _doubt(evidence: Evidence, ruling: Ruling) -> str:

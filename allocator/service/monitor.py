@@ -137,7 +137,7 @@ class Monitor:
             watch.wake = now + REVIEW_SECONDS
         elif now >= watch.wake:
             status = snapshot.status(by_segment=False)
-            if (outlook := outlook_of(status)) != watch.outlook:
+            if (outlook := outlook_of(snapshot, status)) != watch.outlook:
                 await self._store.runs.set_outlook(live.run.id, outlook)
             watch.outlook, watch.reviewed, watch.wake = outlook, now, next_review(snapshot)
             found = review(snapshot, status)

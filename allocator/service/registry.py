@@ -20,6 +20,8 @@ SWEEP_SECONDS = 1.0  # what a request frees itself; the monitor does the rest
 
 def with_state(run: Run, state: State, now: float) -> Run:
     """Pause or resume."""
+    if state == "running" and run.enrolment_ended_at and run.stopped_at is None:
+        raise Conflict(f"`ends_after` has ended the enrolment of {run.key!r}: set a later one to go on")
     if run.state == state:
         return run
     if run.stopped_at is not None:
@@ -82,6 +84,7 @@ class Registry:
                 leader=outlook.leader,
                 decision=outlook.decision,
                 alarms=outlook.alarms,
+                serving=(run.winner or run.experiment.variants[0].key) if run.stopped_at else None,
             )
             for run, outlook in zip(runs, outlooks, strict=True)
         ]

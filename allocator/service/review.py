@@ -13,6 +13,7 @@ from allocator.model.standing import Verdict
 from allocator.model.status import Decision, Status
 from allocator.policies.epochs import epoch_due
 from allocator.policies.weights import likeliest_best, next_weights
+from allocator.results.decision import winner_is_suspect
 from allocator.results.evidence import Evidence
 from allocator.results.outlook import last_maturity
 from allocator.results.verdict import is_safe
@@ -35,9 +36,8 @@ class Review:
     notes: list[str] = field(default_factory=list)
     messages: dict[str, str] = field(default_factory=dict)
 
-    def announce(self, note: str, kind: str, cause: str, **data: Any) -> None:
+    def announce(self, kind: str, cause: str, **data: Any) -> None:
         said = {name: getattr(self.decision, name) for name in ("action", "variant", "reason", "summary")}
-        self.notes.append(note)
         self.messages |= announcement(self.run, cause, kind, self.now, **said, **data)
 
 
@@ -62,7 +62,7 @@ def reweighted(snapshot: Snapshot) -> Run | None:
     return run.next_epoch(new, now) if shift > NOTABLE_SHIFT else None
 
 
-def outlook_of(status: Status) -> Outlook:
+def outlook_of(snapshot: Snapshot, status: Status) -> Outlook:
     alarms = ["sample_ratio"] if status.health.sample_ratio.alarm else []
     for metric in status.metrics:
         if any(comparison.guardrail and comparison.guardrail.harmed for comparison in metric.comparisons):
@@ -74,6 +74,8 @@ def outlook_of(status: Status) -> Outlook:
     leader = decision.variant if decision.action in ("ship", "leading") else best.key if known else None
     if decision.reason in ("trade_off", "margin_undefined", "outlier"):
         alarms.append(decision.reason)
+    if winner_is_suspect(snapshot.evidence, decision):
+        alarms.append("suspect_winner")
     return Outlook(leader, decision.action, tuple(alarms))
 
 
@@ -81,10 +83,11 @@ def review(snapshot: Snapshot, status: Status) -> Review:
     result = Review(snapshot.run, snapshot.standing.now, status.decision)
     if result.now > (result.run.sealed_at or inf) + SEAL_SECONDS:
         result.run = replace(result.run, sealed_at=None)
-    for alarm in outlook_of(status).alarms:
+    for alarm in outlook_of(snapshot, status).alarms:
         if alarm not in result.run.alarms:
             result.run = replace(result.run, alarms=[*result.run.alarms, alarm])
-            result.announce(f"Alarm ({alarm})", "experiment.alarm", alarm, alarm=alarm)
+            result.notes.append(f"Alarm ({alarm})")
+            result.announce("experiment.alarm", alarm, alarm=alarm)
     _withdraw_verdict(result)
     _announce_verdict(result)
     if result.notes and result.run.state == "running":
@@ -104,10 +107,9 @@ def _withdraw_verdict(result: Review) -> None:
     if verdict and (verdict.action, verdict.variant) != (decision.action, decision.variant):
         announced = [*result.run.announced[:-1], replace(verdict, withdrawn_at=result.now)]
         result.run = replace(result.run, announced=announced)
-        # A verdict that takes this one's place gets a note of its own.
-        replaced = f"Withdrawn: the verdict for {verdict.variant}"
+        if decision.action not in VERDICTS:  # else the note of the new verdict tells of this too
+            result.notes.append(decision.summary.removesuffix("."))
         result.announce(
-            replaced if decision.action in VERDICTS else decision.summary.removesuffix("."),
             "experiment.decision_withdrawn",
             f"withdrawn {result.now}",
             withdrawn={"action": verdict.action, "variant": verdict.variant},
@@ -120,7 +122,8 @@ def _announce_verdict(result: Review) -> None:
         return
     others = [one for one in run.announced if one.variant != decision.variant]
     result.run = replace(run, announced=[*others, Verdict(decision.action, decision.variant, result.now)])
-    result.announce(decision.summary.removesuffix("."), "experiment.decision", f"decision {result.now}")
+    result.notes.append(decision.summary.removesuffix("."))
+    result.announce("experiment.decision", f"decision {result.now}")
 
 
 def _end(result: Review, snapshot: Snapshot) -> None:

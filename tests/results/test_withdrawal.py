@@ -31,8 +31,8 @@ def test_late_events_withdraw_a_verdict():
         True,
     )
     assert found.summary == (
-        "Withdrawn: the verdict to ship v1 no longer holds, because on today's counts it raises m by 6% "
-        "against control, and that is not proof."
+        "Withdrawn: the verdict to ship v1 no longer holds, because today's counts do not prove it. "
+        "So far it raises m by 6% against control. Keep it running for a new verdict."
     )
 
 
@@ -60,6 +60,12 @@ def test_retiring_a_harmful_winner_does_not_bring_its_verdict_back():
     found = decide(experiment(RETIRED, GUARDED), counts, announced=SHIPPED)
     assert (found.action, found.reason) == ("investigate", "withdrawn")
     assert "raises refund by 500%" in found.summary
+
+
+def test_a_trade_off_stays_the_cause_of_a_withdrawal_once_the_variant_is_retired():
+    definition = experiment(RETIRED, [{"key": "m"}, {"key": "revenue"}])
+    counts = rates([5000] * 2, m=[500, 750], revenue=[600, 330])
+    assert "because it lowers revenue by 45%" in decide(definition, counts, announced=SHIPPED).summary
 
 
 def test_retiring_a_loser_leaves_the_verdict_against_it():

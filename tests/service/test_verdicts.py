@@ -114,11 +114,30 @@ def test_a_fixed_split_ends_enrolment_first_and_ships_when_its_windows_have_clos
     assert wait_for(lambda: sent("stopped")[1:])[0]["winner"] is None
 
 
+def test_the_list_shows_a_served_winner_that_has_lost_its_verdict(server, hook):
+    url, sent = hook
+    trial = Trial(server, metrics=[BRIEF], analysis={"grace": "PT0S"}, auto_stop=True, webhook=url)
+    groups, began = enrol(trial, 1000)
+    trial.track_all(groups["green"][::4] + groups["control"][::20], timestamp=began)
+    wait_for(lambda: sent("stopped"))
+    trial.track_all(groups["control"][::2], timestamp=began)
+    assert wait_for(lambda: sent("alarm"))[0]["alarm"] == "suspect_winner"
+
+    def listed():
+        page = ok(server.admin.get("/v1/experiments", params={"after": trial.key[:-1], "limit": 1}))
+        return [(one["serving"], one["alarms"]) for one in page["experiments"]]
+
+    assert listed() == [("green", ["suspect_winner"])]
+    trial.do("stop")
+    wait_for(lambda: listed() == [("control", [])])
+
+
 def test_a_later_end_reopens_enrolment(server):
     trial = Trial(server)
     trial.assign("first")
     ok(trial.put(ends_after="PT0.1S"))
     wait_for(lambda: trial.status().get("enrolment_ended_at"))
+    refused(server.admin.post(f"{trial.path}/resume"), 409, "set a later one")
     ok(trial.put(ends_after="P1D"))
     assert trial.assign("second")["reason"] == "assigned"
 
@@ -183,8 +202,9 @@ def test_one_subject_with_thousands_of_events_does_not_turn_a_bandit(server):
             )
         )
     epoch = trial.status()["epoch"]
-    enrol(trial, 200)
-    status = wait_for(lambda: (found := trial.status())["epoch"] > epoch and found)
+    while (status := trial.status())["epoch"] <= epoch + 1:  # so that the weights have met those events
+        enrol(trial, 20)
+        time.sleep(0.1)
     assert status["variants"][0]["weight"] > 0.95
     assert [one["variant"] for one in status["health"]["outliers"]] == ["green"]
 

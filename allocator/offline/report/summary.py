@@ -108,14 +108,18 @@ def verdict(evidence: Evidence, status: Status) -> Html:
     best = max(primary.variants, key=lambda one: one.probability_best or 0)
     if primary.trusted and best.probability_best and any(one.conversions for one in primary.variants):
         chance = f"{figures.probability(best.probability_best)} chance, on {primary.key}"
+        if not evidence.experiment.variants[primary.variants.index(best)].weight:
+            chance += "; retired"
         shown.append(_figure(term("probability_best", "Likeliest best"), h("bdi", best.key), chance))
     if status.bandit and status.subjects:
         shown.append(_gain(status.bandit, primary))
     if from_server(evidence) and status.subjects:
         first, last = _day(epochs.opened.min()), _day(epochs.last_enrolment.max())
         shown.append(_figure("Enrolled", first, "within the day" if first == last else f"to {last}"))
-    if status.winner:
-        shown.append(_figure("Serving", h("bdi", status.winner), "since it was stopped"))
+    if from_server(evidence) and status.state in ("stopped", "archived"):
+        shown.append(
+            _figure("Serving", h("bdi", status.winner or status.variants[0].key), "since it was stopped")
+        )
     sign = h("span.sign", SIGNS[tone], aria_hidden="true")
     return h("section.card.flush", h(f".call.{tone}", sign, call), h("dl.figures", shown), id="verdict")
 

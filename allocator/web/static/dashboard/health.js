@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { count, lift, plural, pValue, range, share } from "./format.js";
-import { cardHead, term } from "./parts.js";
+import { cardHead, isOver, term } from "./parts.js";
 import { TERMS } from "./terms.js";
 
 const SIGNS = { good: "✓", plain: "…", warn: "!", bad: "!" };
@@ -93,6 +93,6 @@ export function guardrails({ status }) {
     cardHead("Guardrails", TERMS.guardrail),
     guarded.length
       ? h("ul.checks", guarded.map(guardrail))
-      : h("p.muted", "This experiment has none. Add one, such as errors or refunds, under Edit."),
+      : h("p.muted", `This experiment has none.${isOver(status.state) ? "" : " Add one, such as errors or refunds, under Edit."}`),
   ];
 }

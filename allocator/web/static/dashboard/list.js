@@ -13,6 +13,7 @@ const ALARMS = {
   trade_off: "Trade-off",
   margin_undefined: "Margin not testable",
   outlier: "Outlier",
+  suspect_winner: "Roll back?",
 };
 
 const STEPS = [
@@ -54,7 +55,7 @@ const row = (one) =>
       h("a", { href: `#/experiments/${one.key}` }, one.key),
       h("small", h("bdi", one.description)),
     ),
-    h("td", stateBadge(one.state), h("small", POLICIES[one.policy])),
+    h("td", stateBadge(one.state), h("small", one.serving ? ["Serving ", h("bdi", one.serving)] : POLICIES[one.policy])),
     cell("Subjects", count(one.subjects)),
     h("td", h("span.label", "Leader"), h("bdi", one.leader ?? UNDEFINED)),
     h("td", h("span.label", "Verdict"), verdict(one)),

@@ -30,10 +30,11 @@ function favourite(primary) {
   return best.subjects && primary.variants.some(({ conversions }) => conversions) ? best : null;
 }
 
-function likeliest(best) {
+function likeliest(best, { variants }) {
   const label = term("probability_best", "Likeliest best");
   if (!best) return figure(label, UNDEFINED);
-  return figure(label, h("bdi", { title: best.key }, best.key), `${chance(best.probability_best)} chance`);
+  const retired = variants.some(({ key, weight }) => key === best.key && weight === 0) ? "; retired" : "";
+  return figure(label, h("bdi", { title: best.key }, best.key), `${chance(best.probability_best)} chance${retired}`);
 }
 
 // Where lower is better, a gain is fewer events.
@@ -97,7 +98,7 @@ export function verdict(view) {
     h(
       "dl.figures",
       figure(term("subjects", "Subjects"), count(status.subjects), `in ${status.variants.length} variants`),
-      likeliest(best),
+      likeliest(best, view.experiment),
       serving(view),
       status.bandit && gain(status),
       needed(status.decision),
