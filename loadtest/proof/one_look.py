@@ -54,10 +54,10 @@ def missed(shop: Shop, runs: int, rng: np.random.Generator) -> Bools:
     metric, control = ("spent/orders:ratio", 1) if shop.per_order else ("spent:value", BUYERS)
     mean, difference = control * (1 + LIFT), control * LIFT
     found = []
-    for _ in range(runs):
-        result = analyze(shop.file(rng), variant="variant", control=0, metric=metric, resamples=399).metrics[
-            0
-        ]
+    for run in range(runs):
+        result = analyze(
+            shop.file(rng), variant="variant", control=0, metric=metric, resamples=999, seed=run
+        ).metrics[0]
         variant, comparison = result.variants[1], result.comparisons[0]
         assert comparison.lead
         shown = [

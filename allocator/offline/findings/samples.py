@@ -18,6 +18,7 @@ from allocator.stats.skew import Mean
 from allocator.stats.urn import Urn
 
 COCHRAN = 25  # a mean is near normal from this many subjects, times the squared skewness
+ALONE = 4  # times as many are needed for one variant's interval, since skew partly cancels in a comparison
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,8 @@ class Samples:
         """Whether their means are known to be. Without the values, it takes a rate to know."""
         if self.rates or not self.values:
             return bool(self.rates)
-        return not self.sizes[variants].min() < COCHRAN * self.skewness(variants) ** 2
+        enough = COCHRAN * (ALONE if len(variants) == 1 else 1)
+        return not self.sizes[variants].min() < enough * self.skewness(variants) ** 2
 
     @cached_property
     def skewed(self) -> Mean:
