@@ -103,6 +103,7 @@ def test_delete_and_create_again_under_load_leaves_nothing_behind(own):
         b"version",
         b"lease",
         b"sign-in",
+        b"clock",
     }
     ok(trial.put())
     assert trial.counts() == (0, 0)
