@@ -5,7 +5,6 @@ import logging
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sysconfig
 import tempfile
@@ -100,7 +99,14 @@ class EmbeddedRedis:
             )
             command, self._next_look = command + _options(READ_ONLY), time.monotonic() + ROOM_SECONDS
         self._child = Tethered(
-            command, self.log, cwd=self._folder, env=redis_environment(), pass_fds=[self._files_lock]
+            command,
+            self.log,
+            cwd=self._folder,
+            env=redis_environment(),
+            pass_fds=[self._files_lock],
+            # Python ignores SIGXFSZ. If Redis does too, a limit on file sizes fails its write as a full disk
+            # does, which it outlives while it only reads.
+            restore_signals=False,
         )
 
     def tend(self) -> None:
@@ -116,7 +122,7 @@ class EmbeddedRedis:
 
     def stop(self) -> int:
         status = self._child.stop()
-        if status == -signal.SIGXFSZ or (status and "Can't recover from AOF write error" in self._said()):
+        if status and "Can't recover from AOF write error" in self._said():
             log.error("Redis could not write to the disk of %s", self._folder)
         return status
 

@@ -22,6 +22,7 @@ class Tethered:
         cwd: Path | None = None,
         env: dict[str, str] | None = None,
         pass_fds: Sequence[int] = (),
+        restore_signals: bool = True,
     ) -> None:
         with log.open("ab") as output:
             self._guard = subprocess.Popen(
@@ -40,6 +41,7 @@ class Tethered:
                 cwd=cwd,
                 env=env,
                 pass_fds=pass_fds,
+                restore_signals=restore_signals,
             )
 
     @property
