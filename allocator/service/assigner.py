@@ -1,5 +1,7 @@
 """Requests for a variant, on their way to Redis and back."""
 
+from collections.abc import Awaitable, Iterable
+
 from allocator.model.errors import Unavailable
 from allocator.model.ids import real_ids
 from allocator.model.messages import AssignRequest
@@ -28,7 +30,8 @@ class Assigner:
         if len(requests) == 1 and requests[0].same_as is None:
             self._batcher.add([Job(requests[0], caller)], done)
         else:
-            jobs = [Job(request, caller) for request in requests]
+            batch = object()
+            jobs = [Job(request, caller, batch) for request in requests]
             self._batcher.add(jobs, done, lambda: self._prepare(requests, caller))
 
     async def _prepare(self, requests: list[AssignRequest], caller: Caller) -> None:
@@ -44,13 +47,29 @@ class Assigner:
         ]
         if not doubtful:
             return
-        await self._catalog.refresh()
+        reachable = await self._unless_shipped(self._catalog.refresh(), requests)
         for index, request in doubtful:
             request.subject, request.same_as = real_ids(request.subject, request.same_as)
             if error := refusal(self._catalog.runs.get(request.experiment), request, caller):
                 raise type(error)(f"{error} - at `$[{index}]`") if len(requests) > 1 else error
-        known = [request for _, request in doubtful if request.experiment in self._catalog.runs]
-        await self._identities.link_all((r.subject, r.same_as) for r in known if r.same_as is not None)
+        linking = [r for _, r in doubtful if r.same_as is not None and r.experiment in self._catalog.runs]
+        if reachable:
+            pairs = ((r.subject, r.same_as) for r in linking if r.same_as is not None)
+            await self._unless_shipped(self._identities.link_all(pairs), linking)
+
+    async def _unless_shipped(self, step: Awaitable[None], requests: list[AssignRequest]) -> bool:
+        """Whether Redis let the step succeed. Its failure is raised, unless only winners are asked for."""
+        try:
+            await step
+        except Unavailable:
+            if not self._all_stopped(requests):
+                raise
+            return False
+        return True
+
+    def _all_stopped(self, requests: Iterable[AssignRequest]) -> bool:
+        runs = self._catalog.runs
+        return all((live := runs.get(request.experiment)) and live.stopped for request in requests)
 
     async def _process(self, jobs: list[Job]) -> list[Outcome]:
         pending = jobs
@@ -61,8 +80,7 @@ class Assigner:
 
     def _winners(self, jobs: list[Job]) -> list[Outcome] | None:
         """The answers, if all the experiments are stopped. An outage must not take back what has shipped."""
-        runs = self._catalog.runs
-        if not all((live := runs.get(job.request.experiment)) and live.stopped for job in jobs):
+        if not self._all_stopped(job.request for job in jobs):
             return None
         for job in jobs:
             plan(self._catalog, job, Missing(), self._rows)
@@ -88,9 +106,13 @@ class Assigner:
             stale = None
             replies = await catalog.store.subjects.assign(version, operations)
             for job, reply in zip(sent, replies, strict=True):
-                if reply in (ENROLLED, ABSENT):
+                if reply == ENROLLED:
                     continue
-                if isinstance(reply, int):
+                if reply == ABSENT:
+                    if job.wants_row and not job.is_new:
+                        job.is_new = True
+                        again.append(job)
+                elif isinstance(reply, int):
                     settle(job, reply)
                 elif isinstance(reply, Stale):
                     stale = reply

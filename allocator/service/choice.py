@@ -24,12 +24,15 @@ Outcome = Assignment | AllocatorError
 class Job:
     """One request. Until Redis replies, `outcome` is the answer for a subject without a record."""
 
-    __slots__ = ("anchor", "caller", "discreet", "live", "outcome", "request")
+    __slots__ = ("anchor", "batch", "caller", "discreet", "is_new", "live", "outcome", "request", "wants_row")
     outcome: Outcome
     live: Live
 
-    def __init__(self, request: AssignRequest, caller: Caller) -> None:
+    def __init__(self, request: AssignRequest, caller: Caller, batch: object = None) -> None:
         self.request, self.caller = request, caller
+        self.batch = batch  # the same for all the jobs that were sent together
+        self.wants_row = False  # it brings a segment value that has none
+        self.is_new = False  # it wants a row, and was looked up and found to have no record
         self.anchor: bytes | None = None  # of a linked subject, once none of its ids proved to be enrolled
         self.discreet: Assignment | None = (
             None  # given instead of an outcome that says too much: see `settle`
@@ -119,17 +122,20 @@ def plan(catalog: Catalog, job: Job, missing: Missing, rows: SegmentRows) -> Enr
     split = live.split if request.epoch is None else _previewed(catalog, live, request.epoch, missing)
     unseen: list[SegmentValue] = []
     segments = live.segments_of(request.attributes, unseen) if live.segments else b""
-    awaits_row = unseen and request.record and _ask_for_rows(job, handle, unseen, missing, rows)
-    if split is None or awaits_row:
+    enrols = request.record
+    if unseen and enrols and not job.is_new:
+        # Only a subject without a record may earn a row, so this round trip only looks.
+        job.wants_row, enrols = True, False
+    if split is None or (unseen and enrols and _ask_for_rows(job, handle, unseen, missing, rows)):
         missing.jobs.append(job)
         return None
     if segments and (request.epoch is not None or not request.record):
         segments = split.as_previewed(segments)
     variant, place = split.choose(variant_draw, segments)
     job.outcome = live.answer("assigned" if request.record else "preview", variant, split.number)
-    covariates = live.layout.covariates(request.covariates) if request.covariates else b""
+    covariates = live.layout.covariates(request.covariates) if request.covariates and enrols else b""
     rivals = rivals_of(catalog, live) if live.screened else ()
-    return live.layout, handle, place if request.record else b"", covariates, follow, rivals
+    return live.layout, handle, place if enrols else b"", covariates, follow, rivals
 
 
 def settle(job: Job, reply: int) -> None:
@@ -159,12 +165,15 @@ def _shipped(live: Live, request: AssignRequest) -> int:
 def _ask_for_rows(
     job: Job, handle: bytes, unseen: list[SegmentValue], missing: Missing, rows: SegmentRows
 ) -> bool:
-    """Whether any of these values is to get a row before the subject is enrolled."""
-    promised, trusted = missing.segment_values.get(job.live, []), bool(job.caller.role)
-    earned = [value for value in unseen if rows.earns_row(job.live.run, value, handle, trusted, promised)]
-    if earned:
-        missing.segment_values[job.live] = promised + [value for value in earned if value not in promised]
-    return bool(earned)
+    """Whether the subject must wait for new rows. It waits for others' too, so that they enrol first."""
+    run, trusted = job.live.run, bool(job.caller.role)
+    promised = missing.segment_values.get(job.live, [])
+    for value in unseen:
+        if not trusted:
+            rows.vote(run, value, [handle, job.batch] if job.batch else [handle])
+        if rows.earns_row(run, value, trusted, promised):
+            promised = missing.segment_values[job.live] = [*promised, value]
+    return bool(promised)
 
 
 def rivals_of(catalog: Catalog, live: Live) -> list[Layout]:

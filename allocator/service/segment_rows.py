@@ -1,41 +1,42 @@
 """Which values of a segment get a row of their own, where the experiment lists none.
 
-Rows are few and are never given back, and anyone can send any value. So the fewer are left, the more subjects
-must bring a value before a caller without a token gets it one, and the last are for callers with a token.
+Rows are few and are never given back, and anyone can send any value. So the fewer are left, the more votes a
+value needs before a caller without a token gets it one. A vote takes a new subject and a request of its own.
 """
 
-from collections import defaultdict
+from collections import Counter
+from collections.abc import Hashable
 
 from allocator.model.experiment import MOST_SEGMENT_VALUES
 from allocator.model.run import Run
 from allocator.model.segments import SegmentValue
 
 # For the first row, the second and so on. Most attributes have fewer than eight values, and never wait.
-SUBJECTS_NEEDED = (1,) * 8 + (4, 8, 16, 32, 64, 128, 256, 512)
-MOST_REMEMBERED = 20_000  # subjects, in one worker
+VOTES_NEEDED = (1,) * 8 + (5,) * 4 + (25,) * 4 + (250,) * (MOST_SEGMENT_VALUES - 16)
+MOST_VOTERS = 20_000  # that one worker remembers
+KEPT_VALUES = 2000  # the leading ones, whose votes outlast their voters
 
 
 class SegmentRows:
     def __init__(self) -> None:
-        self._subjects: dict[tuple[str, SegmentValue], set[bytes]] = defaultdict(set)
-        self._remembered = 0
+        self._votes: Counter[tuple[str, SegmentValue]] = Counter()
+        self._voted: set[tuple[str, str, Hashable]] = set()
 
-    def earns_row(
-        self, run: Run, value: SegmentValue, handle: bytes, trusted: bool, promised: list[SegmentValue]
-    ) -> bool:
-        """Note that a subject brings a value which has no row. `promised` are about to get theirs."""
-        if value in promised:
-            return True
+    def vote(self, run: Run, value: SegmentValue, voters: list[Hashable]) -> None:
+        """Count a vote, unless one of `voters`, the subject and its batch, has had one on this attribute."""
+        marks = {(run.id, value.attribute, voter) for voter in voters}
+        if not self._voted.isdisjoint(marks):
+            return
+        if len(self._voted) >= MOST_VOTERS:
+            self._voted.clear()
+            self._votes = Counter(dict(self._votes.most_common(KEPT_VALUES)))
+        self._voted |= marks
+        self._votes[run.id, value] += 1
+
+    def earns_row(self, run: Run, value: SegmentValue, trusted: bool, promised: list[SegmentValue]) -> bool:
+        """`promised` are about to get theirs."""
         taken = len(run.segment_values.get(value.attribute, ()))
         taken += sum(one.attribute == value.attribute for one in promised)
-        if trusted:
-            return taken < MOST_SEGMENT_VALUES
-        if taken >= len(SUBJECTS_NEEDED):
+        if value in promised or taken >= MOST_SEGMENT_VALUES:
             return False
-        if self._remembered >= MOST_REMEMBERED:
-            self._subjects.clear()
-            self._remembered = 0
-        self._remembered += 1
-        subjects = self._subjects[run.id, value]
-        subjects.add(handle)
-        return len(subjects) >= SUBJECTS_NEEDED[taken]
+        return trusted or self._votes[run.id, value] >= VOTES_NEEDED[taken]

@@ -9,8 +9,9 @@ from tests.support.trial import Trial, ok, people, refused
 from tests.support.waiting import wait_for
 
 
-def ask(trial, subject):
-    return trial.server.backend.post("/v1/assign", json={"experiment": trial.key, "subject": subject})
+def ask(trial, subject, **fields):
+    request = {"experiment": trial.key, "subject": subject, **fields}
+    return trial.server.backend.post("/v1/assign", json=request)
 
 
 def redis_of(server):
@@ -28,14 +29,19 @@ def memory_full(server):
 
 @contextmanager
 def disk_full(server):
-    """No file may grow past the size that Redis's has, give or take a few bytes."""
+    """No file may grow past the size that Redis's has, not by one byte."""
     [file] = server.data_dir.rglob("*.incr.aof")
+    [redis_log] = server.data_dir.rglob("redis.log")
     supervisor = psutil.Process(server.process.pid)
     before = supervisor.rlimit(psutil.RLIMIT_FSIZE)
+    with redis_of(server) as redis:
+        redis.set("expiring", 1, px=1500)  # even a Redis that only reads will want to log its end
     for process in (supervisor, server.redis()):
         process.rlimit(psutil.RLIMIT_CORE, (0, 0))
-        process.rlimit(psutil.RLIMIT_FSIZE, (file.stat().st_size + 1000, before[1]))
+        process.rlimit(psutil.RLIMIT_FSIZE, (file.stat().st_size, before[1]))
     yield "disk is full"
+    wait_for(lambda: "File too large" in redis_log.read_text().rpartition("Server initialized")[2])
+    assert ok(server.admin.get("/v1/experiments"))
     assert "Redis could not write to the disk" in server.log
     assert server.log.count("Redis ended") == 1
     for process in (server.redis(), supervisor):
@@ -44,7 +50,7 @@ def disk_full(server):
 
 def test_without_room_winners_and_returning_subjects_are_served(start_server):
     server = start_server()
-    trial, shipped, subjects = Trial(server), Trial(server), people(200)
+    trial, shipped, subjects = Trial(server, segments=["city"]), Trial(server), people(200)
     variants = trial.variants(subjects)
     trial.assign("account", same_as=subjects[0])
     shipped.do("stop", winner="green")
@@ -58,6 +64,9 @@ def test_without_room_winners_and_returning_subjects_are_served(start_server):
             event = {"subject": subjects[0], "event": trial.event}
             refused(server.backend.post("/v1/events", json=event), 503, cause)
             assert shipped.assign(newcomer)["variant"] == "green"
+            assert shipped.assign(newcomer, same_as="cookie")["variant"] == "green"
+            refused(ask(trial, subjects[1], same_as="cookie"), 503, cause)
+            assert trial.assign(subjects[0], attributes={"city": "Oslo"})["variant"] == variants[0]
             assert trial.variants([*subjects, "account"]) == [*variants, variants[0]]
             assert trial.assign("account", same_as=subjects[0])["variant"] == variants[0]
             assert trial.counts() == (200 + newcomers, 0)
@@ -82,3 +91,12 @@ def test_a_server_starts_on_a_full_redis_and_serves_winners_without_any(start_re
     redis.kill()
     assert shipped.assign("during")["variant"] == "green"
     refused(ask(trial, "during"), 503)
+    linked = {"experiment": shipped.key, "subject": "during", "same_as": "cookie"}
+    assert ok(server.backend.post("/v1/assign", json=linked))["variant"] == "green"
+    refused(server.anyone.post("/v1/assign", json=linked), 403, "same_as")
+    refused(ask(trial, "during", same_as="cookie"), 503)
+
+    bulk, context = "/ofrep/v1/evaluate/flags", {"context": {"targetingKey": "during"}}
+    flags = ok(server.anyone.post(bulk, json=context))["flags"]
+    assert [(flag["key"], flag["variant"]) for flag in flags] == [(shipped.key, "green")]
+    assert server.anyone.post(bulk, json=context, headers={"if-none-match": '"older"'}).status_code == 503

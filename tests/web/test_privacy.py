@@ -142,19 +142,42 @@ def test_a_value_that_gets_its_row_after_a_preview_records_the_variant_that_was_
     assert trial.variants(subjects, epoch=shown[0]["epoch"], **rome) == [one["variant"] for one in shown]
 
 
-def test_junk_leaves_rows_for_real_values(server):
-    trial = Trial(server, segments=["city"])
-    visit(trial, server.anyone, ["Oslo", *people(200)])
-    visit(trial, server.anyone, ["Rome", "Lima"] * 50)
-    found = rows(trial)
-    assert (len(found), found["Oslo"]) == (8 + 2 + 1, 1)
-    assert min(found["Rome"], found["Lima"]) >= 50 - 7
+def visit_singly(trial, cities):
+    for subject, city in zip(people(len(cities)), cities, strict=True):
+        request = {"experiment": trial.key, "subject": subject, "attributes": {"city": city}}
+        ok(trial.server.anyone.post("/v1/assign", json=request))
 
-    visit(trial, server.anyone, [junk for junk in people(8) for _ in range(600)])
-    backends = ["Bern", "Kyiv", "Doha", "Suva"]
-    visit(trial, server.backend, backends)
+
+def test_one_id_takes_one_row_and_is_counted_in_it(server):
+    trial, cities = Trial(server, segments=["city"]), people(16)
+    requests = [{"experiment": trial.key, "subject": 1, "attributes": {"city": city}} for city in cities]
+    ok(server.anyone.post("/v1/assign/batch", json=requests[:8]))
+    for request in requests[8:]:
+        ok(server.anyone.post("/v1/assign", json=request))
+        ok(server.backend.post("/v1/assign", json=request))
+    real = [f"city {number}" for number in range(19)]
+    visit(trial, server.backend, real)
+    assert rows(trial) == Counter([cities[0], *real])
+
+
+def test_batches_of_junk_leave_real_values_their_rows(server):
+    trial = Trial(server, segments=["city"])
+    for _ in range(2):
+        visit(trial, server.anyone, people(10) * 10)
+    real = [f"city {number}" for number in range(6)] * 3
+    visit_singly(trial, real)
     found = rows(trial)
-    assert (len(found), [found[city] for city in backends]) == (20 + 1, [1] * 4)
+    assert (len(found), [found[city] for city in real]) == (2 + 6 + 1, [3] * 18)
+
+
+def test_later_rows_need_more_visitors_and_the_last_can_be_had(server):
+    trial = Trial(server, segments=["city"])
+    for filled, city, needed in ((8, "Oslo", 5), (3, "Rome", 25), (6, "Lima", 250)):
+        visit(trial, server.backend, people(filled))
+        visit(trial, server.anyone, people(1) * 300)
+        visit_singly(trial, [city] * (needed + 1))
+        assert rows(trial)[city] == 2
+    assert len(rows(trial)) == 20 + 1
 
 
 def test_crawlers_get_the_winner_where_people_do(server):

@@ -4,9 +4,11 @@ from litestar import Response, post
 from msgspec import json
 from msgspec.structs import replace
 
+from allocator.model.errors import Unavailable
 from allocator.model.messages import Assignment
 from allocator.service.batcher import answer_of
 from allocator.service.caller import Role
+from allocator.service.choice import Outcome
 from allocator.service.live import Live
 from allocator.web.callers import caller_of
 from allocator.web.etags import tagged
@@ -37,10 +39,23 @@ async def evaluate_all(request: Request, services: Wired) -> Response[bytes]:
     """Preview every flag for OpenFeature, which enrols nobody."""
     asked = request_of((await body_of(request, FlagRequest, empty=b"{}")).context)
     caller = caller_of(request)
-    await services.catalog.refresh()
-    keys = sorted(key for key, live in services.catalog.runs.items() if _listed(live, caller.role))
-    previews = [replace(asked, experiment=key, record=False) for key in keys]
-    outcomes = await answer_of(services.assigner.assign, previews, caller) if previews else []
+
+    def listed() -> list[Live]:
+        return [live for _, live in sorted(services.catalog.runs.items()) if _listed(live, caller.role)]
+
+    async def preview(lives: list[Live]) -> list[Outcome]:
+        previews = [replace(asked, experiment=live.run.key, record=False) for live in lives]
+        return await answer_of(services.assigner.assign, previews, caller) if previews else []
+
+    try:
+        await services.catalog.refresh()
+        outcomes = await preview(listed())
+    except Unavailable:
+        # Winners need no Redis. A provider that polls keeps its flags on a 503, but would lose any left out.
+        stopped = [live for live in listed() if live.stopped]
+        if not stopped or ("if-none-match" in request.headers and stopped != listed()):
+            raise
+        outcomes = await preview(stopped)
     # A paused experiment concerns only those who are in it, but only a token may learn who they are.
     left_out = ("unknown_experiment", "paused") if caller.role else ("unknown_experiment",)
     flags = [
