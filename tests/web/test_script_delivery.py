@@ -5,6 +5,7 @@
 import pytest
 from playwright.sync_api import sync_playwright
 
+from allocator.model.ids import _STAND_INS
 from tests.support.browser import launch, new_page, page
 from tests.support.green import trial
 from tests.support.site import site
@@ -121,6 +122,18 @@ def test_an_event_is_retried_with_its_id_and_counts_once(page, site, trial, wait
     assert len(site.events()) >= 4
     assert len({event["id"] for event in site.events()}) == 1
     assert trial.counts() == {"green": (1, 1)}
+
+
+def test_an_event_whose_id_is_a_stand_in_gets_one_of_its_own(page, site, trial, wait_for):
+    missing, real = [*_STAND_INS, " <NULL> ", None], [0, "0", "nullable", "guest-7", "заказ"]
+    page.goto(site.page())
+    page.evaluate(ASSIGN, trial.key)
+    track = "([event, ids]) => ids.forEach(id => allocator.track(event, {id}))"
+    page.evaluate(track, [trial.event, missing + real])
+    wait_for(lambda: page.evaluate(SETTLED))
+    sent = {event["id"] for event in site.events()}
+    assert len(sent) == len(missing + real)
+    assert sent & {*missing, *real} == set(real)
 
 
 def test_the_next_page_delivers_what_an_outage_left_in_the_variant_shown(page, site, trial):

@@ -157,11 +157,15 @@
     return assigned;
   };
 
+  // The server drops these ids (model/ids.py), and a retry without one would count twice.
+  const NO_ID =
+    /^[\s\0\u200b"'`<>()[\]{}#]*(|undef(ined)?|null(ptr)?|none|nil|nothing|missing|false|na[nt]?|n\/a|\\n|object (object|undefined|null|promise)|no value|%![sd]\((\*string=)?<nil|optional(\.empty|\(nil)|0{8}(-0000){3}-0{12}|0{24}|0{32}|anonymous(user)?|guest|unknown|not set)[\s\0\u200b"'`<>()[\]{}#]*$/i;
+
   // An event waits for the assignments asked for before it, unless the page is leaving.
   const track = (event, options) => {
     const name = randomId();
     held.add(name);
-    send(name, { ...options, event, subject: subject(), id: options?.id ?? name });
+    send(name, { ...options, event, subject: subject(), id: NO_ID.test(options?.id) ? name : options.id });
     Promise.resolve(assigning).then(() => held.delete(name) && flush());
   };
 
