@@ -11,11 +11,11 @@ from allocator.model.messages import Event
 from allocator.model.subjects import handle_of
 from allocator.service.catalog import Catalog
 from allocator.store.layout import stored_id
-from allocator.store.search import Hits, Search, search_all
+from allocator.store.search import Hits, Search, Sought, search_all
 from allocator.store.subjects import Stale
 
 Audience = tuple[str, str | None]  # an event's name, and the one experiment that it is for, if any
-Query = tuple[bytes, Audience, bytes]  # a handle, where to look, and an order's id or nothing
+Query = tuple[bytes, Audience, Sought, bytes]  # a handle, where to look, for what, and its id if it has one
 Holders = dict[str, bytes]  # by experiment: the handle whose record takes an event
 
 
@@ -29,6 +29,18 @@ async def locate(catalog: Catalog, events: Sequence[Event]) -> list[Holders | Un
             return await _Locator(catalog).locate(events)
         except _OutOfDate as stale:
             await catalog.catch_up(*stale.args)
+
+
+def _refund_queries(event: Event, records: list[Query]) -> list[Query]:
+    """What decides which of a subject's records takes a refund, the weightiest first."""
+    if not event.is_refund or len(records) == 1:
+        return []
+    if event.refund_of is not None:
+        sought = [(Sought.ORDER, stored_id(event.event, event.refund_of))]
+    else:
+        # A retry must go where the first try went, though that may have left no balance there.
+        sought = [(Sought.REFUND, stored_id(event.event, str(event.id))), (Sought.BALANCE, b"")]
+    return [(handle, audience, what, id) for what, id in sought for handle, audience, _, _ in records]
 
 
 def audience_of(catalog: Catalog, event: str, only: str | None) -> list[str]:
@@ -48,36 +60,36 @@ class _Locator:
         audiences = [(event.event, event.experiment) for event in events]
         self._experiments = {one: audience_of(self._catalog, *one) for one in set(audiences)}
         own = [
-            (handle_of(self._installation.salt, event.subject), audience, b"")
+            (handle_of(self._installation.salt, event.subject), audience, Sought.RECORD, b"")
             for event, audience in zip(events, audiences, strict=True)
         ]
         await self._search(own)
 
         # An id's own record comes first, then those of its other ids in the order in which it met them.
         records = [[query, *((other, *query[1:]) for other in self._hits[query].others)] for query in own]
-        orders = [
-            [(handle, audience, stored_id(event.event, event.refund_of)) for handle, audience, _ in queries]
-            if event.refund_of is not None and len(queries) > 1
-            else []
-            for event, queries in zip(events, records, strict=True)
-        ]
-        await self._search(query for queries in (*records, *orders) for query in queries)
+        refunds = [_refund_queries(event, queries) for event, queries in zip(events, records, strict=True)]
+        # Balances are read first, so a retry that sees what its first try took also sees that try's id.
+        wanted = (query for queries in (*records, *refunds) for query in queries)
+        await self._search(sorted(wanted, key=lambda query: query[2]))
 
         holders = [self._first_of(queries) for queries in records]
-        in_this_batch = {
-            (query[0], event.event, str(event.id)): found
-            for event, query, found in zip(events, own, holders, strict=True)
-            if event.id is not None and not isinstance(found, Unavailable)
-        }
+        in_this_batch: dict[tuple[bytes, str, str | None], Holders] = {}  # under None, any order
+        for event, query, found in zip(events, own, holders, strict=True):
+            if not isinstance(found, Unavailable):
+                if event.id is not None:
+                    in_this_batch[query[0], event.event, str(event.id)] = found
+                if (event.value or 0) > 0:
+                    in_this_batch[query[0], event.event, None] = found
         located: list[Holders | Unavailable] = []
-        for event, audience, found, queries in zip(events, audiences, holders, orders, strict=True):
+        for event, audience, found, queries in zip(events, audiences, holders, refunds, strict=True):
             stored = self._first_of(queries)
             if isinstance(stored, Unavailable):
                 found = stored
             elif queries and not isinstance(found, Unavailable):
                 # A refund goes where its order is, or is about to be.
-                for handle, _, _ in queries:
-                    found = found | in_this_batch.get((handle, event.event, str(event.refund_of)), {})
+                order = None if event.refund_of is None else str(event.refund_of)
+                for handle, *_ in reversed(queries):
+                    found = found | in_this_batch.get((handle, event.event, order), {})
                 found = {
                     key: stored.get(key, found[key]) for key in self._experiments[audience] if key in found
                 }
@@ -87,11 +99,32 @@ class _Locator:
     async def _search(self, queries: Iterable[Query]) -> None:
         new = [query for query in dict.fromkeys(queries) if query not in self._hits]
         layouts = {one: [self._runs[key].layout for key in keys] for one, keys in self._experiments.items()}
-        searches = [Search(handle, layouts[audience], order) for handle, audience, order in new]
+        metrics = {one: self._metrics(*one) for one in {query[1:3] for query in new}}
+        searches = [
+            Search(handle, layouts[audience], sought, id, metrics[audience, sought])
+            for handle, audience, sought, id in new
+        ]
         found = await search_all(self._catalog.store.redis, self._installation.version, searches)
         if isinstance(found, Stale):
             raise _OutOfDate(found.version)
         self._hits.update(zip(new, found, strict=True))
+
+    def _metrics(self, audience: Audience, sought: Sought) -> list[int]:
+        """For each experiment, the bits of the value metrics that listen to the event."""
+        if sought == Sought.RECORD:
+            return []
+        bits = []
+        for key in self._experiments[audience]:
+            metrics = self._runs[key].run.experiment.metrics
+            values = {
+                at: metric
+                for at, metric in enumerate(metrics)
+                if metric.type == "value" and metric.event_name == audience[0]
+            }
+            # A stranger can make a balance in an open metric, and must not draw a refund from a guarded one.
+            guarded = [at for at, one in values.items() if one.needs_token and sought == Sought.BALANCE]
+            bits.append(sum(1 << at for at in guarded or values))
+        return bits
 
     def _first_of(self, queries: list[Query]) -> Holders | Unavailable:
         """A cluster node that is away matters only if an experiment is still without a holder."""

@@ -223,12 +223,12 @@ class Recorder:
         only = left[0] if left else event.experiment
         handle = left[1] if left else handle_of(catalog.installation.salt, event.subject)
         follow = catalog.installation.linked and not left
-        value = event.value or 0
+        value = event.value
         time = milliseconds(event.timestamp.timestamp()) if event.timestamp else None
         event_id, counters = b"", 0
         for key in listeners if only is None else [only] if only in listeners else []:
             live, (metrics, sums) = catalog.runs[key], listeners[key]
-            if value < 0:
+            if value and value < 0:
                 metrics = _refundable(live, metrics)
                 if not metrics:
                     continue

@@ -76,11 +76,11 @@ class Layout:
         self.buckets = run.buckets
         self.variants = len(experiment.variants)
         self.metric_numbers = {metric.key: number for number, metric in enumerate(experiment.metrics, 1)}
-        self.value_metrics = sum(1 << at for at, one in enumerate(experiment.metrics) if one.type == "value")
         self.ratios = sum(metric.type == "ratio" for metric in experiment.metrics)
         # The most counters that adding or removing one subject can move.
         self.counters = (1 + len(experiment.segments)) * (1 + len(experiment.metrics))
         self._place_bytes = 4 + len(experiment.segments) if experiment.segments else 3
+        self.state_at = self._place_bytes + TIME_BYTES
         self._created = milliseconds(run.created_at)
         described = {
             "id": run.id,
@@ -127,7 +127,7 @@ class Layout:
         return msgpack.encode(state) if state else b""
 
     def read(self, bucket: int, field: bytes, record: bytes) -> Record:
-        state_at = self._place_bytes + TIME_BYTES
+        state_at = self.state_at
         epoch, variant = divmod(int.from_bytes(record[:3]), self.variants)
         codes = record[3 : self._place_bytes]
         enrolled = self._created + int.from_bytes(record[self._place_bytes : state_at], signed=True)

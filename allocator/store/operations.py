@@ -11,14 +11,14 @@ from allocator.store.layout import Layout
 Enrolment = tuple[Layout, bytes, bytes, bytes, bool, Sequence[Layout]]
 # Run, handle, metric numbers, value, id (or empty; a refund's may be followed by its order's), milliseconds,
 # whether trusted, whether to follow links.
-Occurrence = tuple[Layout, bytes, bytes, float, bytes, int | None, bool, bool]
+Occurrence = tuple[Layout, bytes, bytes, float | None, bytes, int | None, bool, bool]
 # Run, handle, the cursor from which to look for its event ids.
 Erasure = tuple[Layout, bytes, bytes]
 # Run, metric number, how many events.
 Miss = tuple[Layout, int, int]
 
 _enrolment = Struct("<H8s?HBB").pack
-_occurrence = Struct("<H8s???ddBB").pack
+_occurrence = Struct("<H8s????ddBB").pack
 _erasure = Struct("<H8sB").pack
 _miss = Struct("<HBd").pack
 
@@ -57,8 +57,9 @@ def occurrences(operations: Sequence[Occurrence]) -> Call:
         if event_id:
             keys.append(layout.event_id_key(number))
         run = runs.get(layout) or runs.setdefault(layout, len(runs) + 1)
+        dated, has_value = time is not None, value is not None
         head = _occurrence(
-            run, field, follow, trusted, time is not None, time or 0, value, len(event_id), len(metrics)
+            run, field, follow, trusted, dated, has_value, time or 0, value or 0, len(event_id), len(metrics)
         )
         parts.append(head + metrics + event_id)
     return Call(runs, keys, b"".join(parts))

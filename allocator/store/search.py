@@ -1,7 +1,8 @@
-"""Which of many runs have a subject's record, or one of its orders, in calls of about a millisecond."""
+"""Which of many runs have a subject's record, or what a refund needs, in calls of about a millisecond."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import NamedTuple
 
 from allocator.model.errors import Unavailable
@@ -17,10 +18,21 @@ SEARCH = Script("search", flags="no-writes")
 LOOKUPS_A_CALL = 1000
 
 
+class Sought(IntEnum):
+    """What of a subject's a search looks for. search.lua has the same numbers."""
+
+    RECORD = 0
+    BALANCE = 1  # a total above zero
+    ORDER = 2
+    REFUND = 3
+
+
 class Search(NamedTuple):
     handle: bytes
     layouts: Sequence[Layout]
-    order: bytes = b""  # to look for the subject's order with this stored id, and not for its record
+    sought: Sought
+    id: bytes  # the stored id of the order or refund
+    metrics: Sequence[int]  # for each layout, a bit for each metric that matters
 
 
 @dataclass
@@ -76,11 +88,14 @@ def _rounds(searches: Sequence[Search], found: list[Hits]) -> Iterator[list[_Par
 def _call(version: int, shard: int, parts: list[_Part]) -> tuple[list[bytes], list[Argument]]:
     names = [keys.VERSIONS[shard]]
     arguments: list[Argument] = [version]
-    for (handle, layouts, order), start, _ in parts:
+    for (handle, layouts, sought, event_id, metrics), start, _ in parts:
         subject, number = keys.split_handle(handle)
         chosen = layouts[start : start + LOOKUPS_A_CALL]
-        key_of = Layout.event_id_key if order else Layout.record_key
+        key_of = Layout.event_id_key if event_id else Layout.record_key
         names += (keys.link_key(number), *[key_of(layout, number) for layout in chosen])
-        bits = b"".join(layout.value_metrics.to_bytes(4) for layout in chosen) if order else b""
-        arguments += (subject + order, len(chosen), bits)
+        details = b""
+        if sought != Sought.RECORD:
+            pairs = zip(metrics[start : start + LOOKUPS_A_CALL], chosen, strict=True)
+            details = b"".join(bits.to_bytes(4) + layout.state_at.to_bytes(1) for bits, layout in pairs)
+        arguments += (subject + event_id, len(chosen), sought.value, details)
     return names, arguments

@@ -112,6 +112,69 @@ def test_a_refund_finds_its_order_under_any_linked_id(server, same_batch):
     assert shop.books() == (97, 0)
 
 
+@pytest.mark.parametrize("same_batch", [True, False])
+def test_a_refund_that_names_no_order_goes_once_to_a_linked_id_that_has_bought(server, same_batch):
+    shop, [phone] = Shop(server, REVENUE, OPEN | {"key": "open"}), people(1)
+    shop.assign(phone)
+    ok(server.backend.post("/v1/links", json={"subject": phone, "same_as": shop.buyer}))
+    ok(server.anyone.post("/v1/events", json=shop.body(7, "b", subject=phone)))  # a decoy
+    events = [shop.body(100, "order"), shop.body(-30, "a", subject=phone), shop.body(-70, "b", subject=phone)]
+    for batch in [events] if same_batch else [[event] for event in events]:
+        shop.post(*batch)
+    assert shop.books() == (0, 0)
+    shop.send(50, "later", subject=phone)
+    assert shop.post(*events)["duplicate"] == 3
+    assert shop.books() == (50, 0)
+
+
+BROWSER, BACKEND = "anyone", "backend"
+
+
+@pytest.mark.parametrize(
+    ("events", "total"),
+    [
+        ([(BROWSER, 100, "o"), (BACKEND, -100, "r"), (BACKEND, 90, "o")], 0),
+        ([(BACKEND, 100, "p"), (BROWSER, 80, "o"), (BACKEND, -150, "r"), (BACKEND, 81, "o")], 31),
+        ([(BROWSER, 1, "o"), (BACKEND, -100, "r", 9), (BACKEND, 100, "o", 1)], 0),
+        ([(BROWSER, 1, "o"), (BACKEND, -100, "r", 9), (BACKEND, 100, "o", 20)], 99),
+        ([(BACKEND, -40, "r", -1), (BROWSER, 25, "o"), (BACKEND, 30, "o")], 30),
+        ([(BROWSER, 100, "o"), (BACKEND, -100, "r"), (BACKEND, 10, "o"), (BACKEND, 100, "p", -1)], 10),
+        ([(BROWSER, 900, "o"), (BACKEND, 0, "o")], 0),
+        ([(BROWSER, 900, "o"), (BACKEND, None, "o")], 900),
+    ],
+)
+def test_the_backends_value_replaces_a_browsers_and_refunds_stay(server, events, total):
+    shop = Shop(server, OPEN)
+    for _ in ("first try", "retry"):
+        for sender, *event in events:
+            ok(getattr(server, sender).post("/v1/events", json=shop.body(*event)))
+        assert shop.books()[0] == total
+
+
+@pytest.mark.parametrize(("at", "reason"), [(-30 * 86400, "before_enrolment"), (200, "window_closed")])
+@pytest.mark.parametrize("claimed", [1, 700])
+def test_a_browsers_copy_cannot_make_an_order_count_that_the_backend_dates_outside(
+    server, at, reason, claimed
+):
+    shop = Shop(server, OPEN)
+    shop.send(50, "other")
+    ok(server.anyone.post("/v1/events", json=shop.body(claimed, "order")))
+    assert [shop.send(700, "order", at=at) for _ in range(2)] == ["unmatched"] * 2
+    shop.send(-700, "refund", refund_of="order")
+    assert shop.books() == (50, 1)
+    assert shop.metric("revenue")["uncounted"][reason] == 2
+
+
+def test_a_correction_without_a_timestamp_has_the_time_of_the_browsers_copy(server):
+    shop = Shop(server, OPEN)
+    ok(server.anyone.post("/v1/events", json=shop.body(10, "order")))
+    time.sleep(0.01)
+    shop.send(-30, "refund")
+    shop.do("stop")
+    assert shop.send(100, "order") == "counted"
+    assert shop.books() == (70, 0)
+
+
 def test_erasure_takes_orders_and_waiting_refunds_with_it(server):
     shop = Shop(server)
     shop.post(shop.body(50, 1), shop.body(-9, "a", refund_of=2), shop.body(-70, "b", at=60))

@@ -3,7 +3,7 @@
 -- An entry's field is the subject's field, then a hash of the event's name and id. It holds:
 --   counted   a bit for each metric that has taken the event, so a browser's copy cannot block the backend's
 --   amount    what an order was worth. Unknown for those that format 1 stored.
---   open      the amount came without a token
+--   open      if the amount came without a token: when, in milliseconds since enrolment
 --   refunded  the sum of the refunds that named this id, even before the order came; and `refunds`, their number
 -- It is stored as `counted` in decimal if that is all, and else as a MessagePack array in the order above.
 
@@ -33,6 +33,10 @@ end
 
 local function with_metric(bits, m)
   return bit.bor(bits, bit.lshift(1, m - 1))
+end
+
+local function without_metric(bits, m)
+  return bit.band(bits, bit.bnot(bit.lshift(1, m - 1)))
 end
 
 -- A record's state counts the events that wrote an entry (see layout.py), those without a token apart, so

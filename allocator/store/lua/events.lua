@@ -45,7 +45,22 @@ local function write_record(run, key, field, record, state)
   redis.call('HSET', key, field, string.sub(record, 1, run.place + 5) .. cmsgpack.pack(state))
 end
 
-local function apply_event(run, key, field, record, listeners, value, id_key, id, time, trusted)
+-- Replace what a browser's copy of an order added to metric m with what the backend's adds, and give the reply.
+local function correct(run, record, cell, enrolled, state, m, entry, value, timestamp)
+  local time = timestamp or enrolled + entry.open
+  local reason = timestamp and why_not(run, run.metrics[m], true, cell, enrolled, time)
+  if reason then
+    count_missed(run, m, reason, 1)
+    entry.counted, value = without_metric(entry.counted, m), 0
+  elseif value == entry.amount then
+    return DUPLICATE
+  end
+  change(run, record, cell, state, m, after_correction(run, state, m, value, time - enrolled, entry))
+  return reason and UNMATCHED or COUNTED
+end
+
+-- `stated` is the event's value, or false if it has none.
+local function apply_event(run, key, field, record, listeners, stated, id_key, id, timestamp, trusted)
   local cell, enrolled, state, entry, full
   if record then
     cell, enrolled, state = read_record(run, record)
@@ -53,10 +68,10 @@ local function apply_event(run, key, field, record, listeners, value, id_key, id
       entry, full = read_entry(id_key, field .. id), not has_room(run, listeners, state, trusted)
     end
   end
-  time = time_of(time, enrolled)
+  local value, time = stated or 0, time_of(timestamp, enrolled)
   local seen = entry and entry.counted or 0
   -- The backend's amount replaces a browser's, or a stranger could send a real order's id first, as worth 0.
-  local corrects = entry and entry.open and trusted and value > 0 and not full
+  local corrects = entry and entry.open and trusted and stated and not full
   local reply, remember, valued = UNMATCHED, corrects, false
   for i = 1, #listeners do
     local m = string.byte(listeners, i)
@@ -64,12 +79,11 @@ local function apply_event(run, key, field, record, listeners, value, id_key, id
     local once = metric.type == 'conversion'
     local reason = why_not(run, metric, trusted, cell, enrolled, time) or full and not once and TOO_MANY_EVENTS
     if (once and record and state[m]) or (seen ~= 0 and has_metric(seen, m)) then
-      if corrects and metric.type == 'value' and value ~= entry.amount then
-        local others = less(state[m] or 0, less(entry.amount, entry.refunded))
-        change(run, record, cell, state, m, others + less(value, entry.refunded))
-        reply = COUNTED
+      if corrects and metric.type == 'value' then
+        reply = math.max(reply, correct(run, record, cell, enrolled, state, m, entry, value, timestamp))
+      else
+        reply = math.max(reply, DUPLICATE)
       end
-      reply = math.max(reply, DUPLICATE)
     elseif reason then
       count_missed(run, m, reason, 1)
     else
@@ -89,7 +103,7 @@ local function apply_event(run, key, field, record, listeners, value, id_key, id
   end
   if remember then
     if corrects or (valued and not entry.amount) then
-      entry.amount, entry.open = value, not trusted
+      entry.amount, entry.open = value, not trusted and time - enrolled
     end
     write_entry(id_key, field .. id, entry)
     take_room(state, trusted)
@@ -151,8 +165,8 @@ end
 
 local replies, at = {}, 1
 while at <= #operations do
-  local run, field, follow, trusted, dated, time, value, size, listeners, rest =
-    struct.unpack('<Hc8BBBddBBc0', operations, at)
+  local run, field, follow, trusted, dated, has_value, time, value, size, listeners, rest =
+    struct.unpack('<Hc8BBBBddBBc0', operations, at)
   local id = size > 0 and string.sub(operations, rest, rest + size - 1)
   at = rest + size
   local key = next_key()
@@ -160,6 +174,7 @@ while at <= #operations do
   local id_key = id and next_key()
   local record = redis.call('HGET', key, field)
   local apply = value < 0 and apply_refund or apply_event
+  value = has_value == 1 and value
   replies[#replies + 1] = not record and link_key and redis.call('HGET', link_key, field)
     or apply(runs[run], key, field, record, listeners, value, id_key, id, dated == 1 and time, trusted == 1)
 end

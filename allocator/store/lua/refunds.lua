@@ -20,17 +20,22 @@ local function take_by_id(state, m, amount, order)
   return math.min(amount, left or amount, less(state[m] or 0))
 end
 
+-- `tallied` says that the refund is in the tally of those that found nothing.
+local function wait_for_order(state, m, amount, age, tallied)
+  state[WAITING] = state[WAITING] or {}
+  local waiting = state[WAITING][m] or {}
+  state[WAITING][m] = waiting
+  waiting[#waiting + 1] = { amount, age, tallied }
+  if #waiting > MOST_WAITING then
+    table.remove(waiting, 1)
+  end
+end
+
 -- What is not there to take waits, because the order may be in tonight's batch. `age` is since enrolment.
 local function take_without_id(state, m, amount, age)
   local taken = math.min(amount, less(state[m] or 0))
   if less(amount, taken) > 0 then
-    state[WAITING] = state[WAITING] or {}
-    local waiting = state[WAITING][m] or {}
-    state[WAITING][m] = waiting
-    waiting[#waiting + 1] = { amount - taken, age, taken == 0 }
-    if #waiting > MOST_WAITING then
-      table.remove(waiting, 1)
-    end
+    wait_for_order(state, m, amount - taken, age, taken == 0)
   end
   return taken
 end
@@ -60,4 +65,19 @@ local function after_refunds(run, state, m, value, age, order)
   end
   state[WAITING][m] = still[1] and still
   return value
+end
+
+-- The subject's total once an order that a browser sent is worth `value`. Only the difference is applied,
+-- because refunds that named no order may have taken from it.
+local function after_correction(run, state, m, value, age, order)
+  local total, old, new = state[m] or 0, less(order.amount, order.refunded), less(value, order.refunded)
+  if new >= old then
+    return total + after_refunds(run, state, m, new - old, age)
+  end
+  local left = net(total + new, -old)
+  if left < 0 then
+    -- They took more than there was. Their times are not kept, but they came after the browser's copy.
+    wait_for_order(state, m, -left, order.open, false)
+  end
+  return math.max(0, left)
 end

@@ -1,30 +1,50 @@
--- Which buckets have a subject's record or one of its orders, and whom the subject is linked to.
+-- Which buckets have a subject's record, balance, order or refund, and whom the subject is linked to.
 -- KEYS: the shard's version, then for each search the link's bucket and those to look in.
--- ARGV: the caller's version, then for each search the field, the number of buckets to look in, and for an
--- order the bits of each bucket's value metrics (4 bytes each).
+-- ARGV: the caller's version, then for each search the field, the number of buckets to look in, what is sought,
+-- and unless that is the record, 5 bytes a bucket: the bits of the metrics, and where a record's state begins.
 -- Returns a later version, or for each search the link (or '') and the positions that have the field, from 0.
 local SUBJECT_BYTES = 8
+local RECORD, BALANCE, REFUND = 0, 1, 3 -- see Sought in search.py
 
 local version = tonumber(redis.call('GET', KEYS[1]))
 if not version or version > tonumber(ARGV[1]) then
   return version or 0
 end
 
--- An id that only a count has taken is no order: a stranger could have sent it. See event_ids.lua.
-local function has_order(key, field, value_metrics)
-  local stored = redis.call('HGET', key, field)
-  return stored and (not tonumber(stored) or bit.band(tonumber(stored), value_metrics) ~= 0)
+-- A stranger could have sent an id that only a count has taken, or a refund's as an order. See event_ids.lua.
+local function has_id(stored, metrics, sought)
+  if tonumber(stored) then
+    return bit.band(tonumber(stored), metrics) ~= 0
+  end
+  return sought ~= REFUND or not cmsgpack.unpack(stored)[3]
+end
+
+local function has_balance(record, metrics, state_at)
+  local state = #record > state_at and cmsgpack.unpack(string.sub(record, state_at + 1)) or {}
+  for m = 1, 32 do
+    if bit.band(metrics, bit.lshift(1, m - 1)) ~= 0 and (state[m] or 0) > 0 then
+      return true
+    end
+  end
+  return false
 end
 
 local replies, link_at = {}, 2
-for i = 2, #ARGV, 3 do
-  local field, buckets, bits, positions = ARGV[i], tonumber(ARGV[i + 1]), ARGV[i + 2], {}
+for i = 2, #ARGV, 4 do
+  local field, buckets, sought, details = ARGV[i], tonumber(ARGV[i + 1]), tonumber(ARGV[i + 2]), ARGV[i + 3]
+  local positions = {}
   for position = 1, buckets do
     local key, found = KEYS[link_at + position], nil
-    if bits == '' then
+    if sought == RECORD then
       found = redis.call('HEXISTS', key, field) == 1
     else
-      found = has_order(key, field, struct.unpack('>I4', bits, 4 * position - 3))
+      local stored = redis.call('HGET', key, field)
+      local metrics, state_at = struct.unpack('>I4B', details, 5 * position - 4)
+      if sought == BALANCE then
+        found = stored and has_balance(stored, metrics, state_at)
+      else
+        found = stored and has_id(stored, metrics, sought)
+      end
     end
     if found then
       positions[#positions + 1] = position - 1
