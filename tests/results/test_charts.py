@@ -107,3 +107,14 @@ def test_names_are_escaped_in_figures_and_plain_outside_them():
     assert found["posteriors"].legend[1][0] == name
     assert found["posteriors"].figure["data"][1]["name"] == "&lt;b&gt;&#37;{x}&lt;/b&gt; &amp; &#36;5"
     assert "<b>" not in json.dumps([chart.figure for chart in found.values()])
+
+
+def test_the_cumulative_chart_quotes_the_interval_of_the_status_on_skewed_values():
+    rng, definition = np.random.default_rng(0), experiment(metrics=[{"key": "m", "type": "value"}])
+    spent = np.where(rng.random(4000) < 0.3, rng.lognormal(3, 1.5, 4000), np.nan)
+    counts = rows(definition, np.arange(4000) % 2, m=spent)
+    _, high = (
+        status(definition, counts, standing(definition)).metrics[0].comparisons[0].bayesian.lift_interval
+    )
+    caption = charts(definition, counts, standing(definition))["lift_cumulative"].caption
+    assert f"to {high:+,.1%}. That is wider than the curve" in caption

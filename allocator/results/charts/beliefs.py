@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from allocator.metrics import credible
 from allocator.model.moments import Floats
 from allocator.results.charts.drawing import LIFT_AXIS, Chart, View, area, chart, colour, trace, zero_line
 from allocator.results.numbers import plain
@@ -42,6 +43,7 @@ class Lift(NamedTuple):
     median: float
     high: float
     better: float
+    interval: tuple[float, float]  # `low` to `high`, widened for skew as in the status
 
 
 @quietly
@@ -59,7 +61,10 @@ def lift_of(view: View) -> Lift | None:
     # A ratio has a long right tail, which even steps would spend all their points on.
     x = np.geomspace(1 + first, 1 + last, POINTS) - 1 if first > -1 else np.linspace(first, last, POINTS)
     better = float(pairs.probability_better(metric.sign)[0])
-    return Lift(x, pairs.lift_cdf(x[:, None]).ravel(), low, median, high, better)
+    ends = credible.of_lifts(metric, view.evidence.open(metric).strata, pairs, 2 * side).ravel()
+    if not np.isfinite(ends).all():
+        return None
+    return Lift(x, pairs.lift_cdf(x[:, None]).ravel(), low, median, high, better, (ends[0], ends[1]))
 
 
 def _between(x: Floats, y: Floats, low: float, high: float) -> tuple[list[float | None], list[float | None]]:
@@ -106,8 +111,10 @@ def lift_cumulative(view: View, lift: Lift | None) -> Chart:
             hovertemplate=hover,
         ),
     ]
-    low, median, high = (f"{one:+,.1%}".replace("-", "−") for one in (lift.low, lift.median, lift.high))
+    low, high, median = (f"{one:+,.1%}".replace("-", "−") for one in (*lift.interval, lift.median))
     caption = f"{view.pair}: median {median}, and a {100 * (1 - alpha):g}% chance of {low} to {high}."
+    if not np.allclose(lift.interval, (lift.low, lift.high)):
+        caption += " That is wider than the curve, because a few large values hold much of the total."
     chances = {"tickformat": ".0%", "range": [0, 1.03], "dtick": 0.25}
     figure = view.figure(data, LIFT_AXIS, chances, shapes=[zero_line("x")])
     return chart("lift_cumulative", title, caption, figure=figure)
