@@ -129,10 +129,12 @@ def test_no_kind_of_key_is_left_behind(source, start_redis):
     assert {"s", "i", "l", "counters", "split"} < kinds == kinds_of_key(copy.client)
 
 
-def test_the_stored_backup_of_format_1_opens_whole(target):
+@pytest.mark.parametrize("written_as", range(1, FORMAT + 1))
+def test_the_stored_backup_of_each_format_opens_whole(target, written_as):
     server, redis = target
-    restore(redis.url, FIXTURE)
-    known = json.loads(FIXTURE.with_suffix(".json").read_text())
+    fixture = FIXTURE.with_name(f"format-{written_as}.backup")
+    restore(redis.url, fixture)
+    known = json.loads(fixture.with_suffix(".json").read_text())
     status = ok(server.admin.get("/v1/experiments/checkout/status"))
     bought, orders, revenue, _ = status["metrics"]
     assert (status["subjects"], status["health"]["split_links"]) == (300, 1)
@@ -150,6 +152,29 @@ def test_the_stored_backup_of_format_1_opens_whole(target):
     assert (account["reason"], account["variant"]) == ("returning", known["shoppers"][7])
     assert ok(server.backend.post("/v1/events", json=ORDERS))["duplicate"] == len(ORDERS)
     assert_equal_counts(*counted_and_recounted(redis.url, "checkout"))
+
+
+def test_what_format_2_added_opens_whole(target):
+    server, redis = target
+    restore(redis.url, FIXTURE.with_name("format-2.backup"))
+    known = json.loads(FIXTURE.with_name("format-2.json").read_text())["returns"]
+
+    def revenue():
+        status = ok(server.admin.get("/v1/experiments/returns/status"))
+        assert (status["decision"]["reason"], status["decision"]["doubted"]) == ("withdrawn", True)
+        assert status["metrics"][0]["grace"] == known["grace"]
+        return sum(variant["total"] for variant in status["metrics"][0]["variants"])
+
+    assert revenue() == known["revenue"]
+    # 30 of this order of 100 were refunded, and the other order's refund of 5 was waiting for it.
+    sale = {"subject": known["buyer"], "event": "sale"}
+    ok(server.backend.post("/v1/events", json=sale | {"id": "r3", "refund_of": "first", "value": -90}))
+    ok(
+        server.backend.post(
+            "/v1/events", json=sale | {"id": "second", "value": 20, "timestamp": known["began"]}
+        )
+    )
+    assert revenue() == known["revenue"] - 70 + 15
 
 
 def test_a_store_of_format_1_opens_in_place_and_a_later_format_stops_the_server(start_redis, start_server):
