@@ -5,9 +5,9 @@ from argparse import ArgumentParser
 import msgspec
 import numpy as np
 
-from allocator.model.counts import Counts, Epochs
+from allocator.counts.counts import Counts, Epochs
+from allocator.counts.moments import Moments
 from allocator.model.experiment import MOST_SEGMENT_VALUES, Experiment
-from allocator.model.moments import Moments
 from allocator.model.segments import EVERYONE, SegmentValue
 from allocator.policies.epochs import epoch_due, longest_epoch
 from loadtest.report import table

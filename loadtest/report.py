@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from allocator.store.embedded import find_program
+from allocator.runtime.embedded_redis import find_program
 
 
 class Failed(Exception):

@@ -15,8 +15,8 @@ import psutil
 from msgspec import json
 
 from allocator.model.experiment import MOST_SEGMENT_VALUES
-from allocator.service.catalog import Catalog
-from allocator.service.registry import Registry
+from allocator.service.experiments.cache import ExperimentCache
+from allocator.service.experiments.lifecycle import Lifecycle
 from allocator.store.store import Store
 from loadtest.report import Failed, heading, positive, progress, require_equal, table
 from loadtest.targets import Ours
@@ -90,17 +90,17 @@ def _grow(ours: Ours, subjects: int) -> None:
 async def _age(ours: Ours, shape: Shape, epochs: int, size: int) -> None:
     """Each epoch is opened by force, with new weights, in place of waiting for years."""
     store, chance = Store(f"unix://{ours.folder / 'data/redis/redis.sock'}"), random.Random(1)
-    catalog = Catalog(store)
+    cache = ExperimentCache(store)
     for epoch in range(epochs):
         _enrol(ours, shape, range(epoch * size, (epoch + 1) * size), chance)
-        await catalog.refresh()
-        live = catalog.require("large")
+        await cache.refresh()
+        live = cache.require("large")
         weights = {}
         for value in live.run.segment_codes():
             if value.attribute in ("", "a0"):
                 shares = [1 + chance.random() for _ in range(shape.variants)]
                 weights[value] = [share / sum(shares) for share in shares]
-        await Registry(catalog).write(live, live.run.next_epoch(weights, catalog.now()))
+        await Lifecycle(cache).write(live, live.run.next_epoch(weights, cache.now()))
     await store.redis.close()
 
 

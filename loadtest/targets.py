@@ -17,7 +17,7 @@ import psutil
 from redis import Redis
 
 from allocator.cli.serving import default_workers
-from allocator.store.tether import Tethered
+from allocator.runtime.child_process import ChildProcess
 from loadtest.report import Failed, program_version, require_equal
 from loadtest.traffic import Audience
 from tests.support.redis_servers import RedisCluster, RedisServer, free_port
@@ -63,7 +63,7 @@ class Target:
     def _launch(self, stack: ExitStack, command: Sequence[object], ready: str, **env: str) -> None:
         """Returns once each worker has logged `ready`."""
         log = self.folder / "server.log"
-        child = Tethered([str(word) for word in command], log, cwd=HERE.parent, env=os.environ | env)
+        child = ChildProcess([str(word) for word in command], log, cwd=HERE.parent, env=os.environ | env)
         stack.callback(child.stop)
         wait_for(lambda: log.read_text().count(ready) == self.workers or not child.running, 60)
         if not child.running:

@@ -8,7 +8,7 @@ has() { command -v "$1" >/dev/null; }
 check() {
     "$venv/bin/python" -c '
 from allocator.model.errors import Unavailable
-from allocator.store.embedded import find_program
+from allocator.runtime.embedded_redis import find_program
 try:
     find_program()
 except Unavailable as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from allocator.store.embedded import find_program
+from allocator.runtime.embedded_redis import find_program
 
 ROOT = Path(__file__).parents[1]
 

@@ -14,7 +14,7 @@ import httpx
 import psutil
 import pytest
 
-from allocator.store.tether import Tethered
+from allocator.runtime.child_process import ChildProcess
 from tests.support.manual import DOCS
 from tests.support.prometheus import scrape
 from tests.support.redis_servers import free_port
@@ -62,7 +62,9 @@ def nginx(tmp_path):
             assert theirs in recipe
             recipe = recipe.replace(theirs, replacement)
         (tmp_path / "nginx.conf").write_text(SURROUNDINGS % (TEMPORARY, recipe))
-        child = Tethered([program, "-p", str(tmp_path), "-e", "stderr", "-c", "nginx.conf"], tmp_path / "log")
+        child = ChildProcess(
+            [program, "-p", str(tmp_path), "-e", "stderr", "-c", "nginx.conf"], tmp_path / "log"
+        )
         stack.callback(child.stop)
 
         def listening():

@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 from allocator.client.local import find_server
-from allocator.store.tether import Tethered
+from allocator.runtime.child_process import ChildProcess
 from tests.support.redis_servers import free_port
 from tests.support.trial import Trial, ok
 from tests.support.waiting import wait_for
@@ -23,7 +23,7 @@ def test_the_first_screen_goes_from_make_to_a_status(tmp_path):
     port, log = str(free_port()), tmp_path / "log"
     env = {name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "MFLAGS", "ARGS")}
     env |= {"ALLOCATOR_PORT": port, "ALLOCATOR_DATA_DIR": str(tmp_path / "data")}
-    server = Tethered(start.split(), log, cwd=ROOT, env=env)
+    server = ChildProcess(start.split(), log, cwd=ROOT, env=env)
     try:
         wait_for(lambda: " is ready at " in log.read_text() or not server.running, 170)
         script = steps.replace("8000", port).replace("/tmp/", f"{tmp_path}/")

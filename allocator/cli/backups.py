@@ -11,9 +11,9 @@ from msgspec import json, structs
 from allocator.cli.text import printable
 from allocator.client.local import FILE_NAME, default_data_dir, find_server
 from allocator.model.errors import NotFound, Unavailable
+from allocator.runtime.embedded_redis import embedded_redis
 from allocator.service import backup
-from allocator.store.connection import in_full
-from allocator.store.embedded import embedded_redis
+from allocator.store.redis.connection import in_full
 from allocator.store.store import Store
 
 

@@ -17,15 +17,14 @@ from typing import NoReturn
 import click
 import msgspec
 
-from allocator.cli.commands.serve import ServeOptions
-from allocator.cli.listening import listen, local_url
-from allocator.cli.supervisor import STOP_SIGNALS, Supervisor
 from allocator.client.local import LocalServer, announce, default_data_dir, find_server
+from allocator.model.access import LINK_SECONDS, SignInLink
 from allocator.model.errors import Unavailable
-from allocator.model.probe import Probe
-from allocator.model.settings import Settings
-from allocator.model.sign_in import LINK_SECONDS, SignInLink
-from allocator.store.embedded import embedded_redis
+from allocator.model.messages import Probe
+from allocator.runtime.embedded_redis import embedded_redis
+from allocator.runtime.settings import ServeOptions, Settings
+from allocator.runtime.sockets import listen, local_url
+from allocator.runtime.supervisor import STOP_SIGNALS, Supervisor
 
 BLAS_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 READY_SECONDS = 60
@@ -142,7 +141,7 @@ def _how_to_sign_in(url: str, settings: Settings, admin_token: str) -> str:
 
 
 async def _sign_in_link(settings: Settings, admin_token: str) -> SignInLink:
-    from allocator.store.connection import Connection
+    from allocator.store.redis.connection import Connection
     from allocator.store.sessions import Sessions
 
     redis = Connection(settings.redis_url)
@@ -153,7 +152,7 @@ async def _sign_in_link(settings: Settings, admin_token: str) -> SignInLink:
 
 
 def _monitor(settings: Settings) -> None:
-    from allocator.service.monitor import run_monitor  # Loads scipy, which the workers do without.
+    from allocator.service.monitor.loop import run_monitor  # Loads scipy, which the workers do without.
 
     run_monitor(settings)
 

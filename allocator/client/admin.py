@@ -11,7 +11,7 @@ from httpx import Response
 
 from allocator.client.backend import Backend, Subject
 from allocator.client.download import save_export
-from allocator.client.steps import Slow, Steps, operation
+from allocator.client.steps import Blocking, Steps, operation
 from allocator.client.wire import given, read
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment, State
@@ -94,7 +94,7 @@ class Admin(Backend):
 
         save = partial(save_export, self._server, experiment_path(key), Path(path), format, advance)
         try:
-            sidecar: Path = yield Slow(save)
+            sidecar: Path = yield Blocking(save)
             return sidecar
         finally:
             wanted = False

@@ -16,13 +16,13 @@ import msgspec
 
 from allocator.client.outbox import Outbox
 from allocator.client.pools import AsyncPool, Pool
-from allocator.client.sharing import Sharing, ask
+from allocator.client.shared_requests import RequestSharing, ask
 from allocator.client.steps import Steps, operation
 from allocator.client.wire import PATIENT, Assignment, Server, encode, given
 from allocator.model.errors import Invalid, Unavailable
 from allocator.model.fields import Scalar
-from allocator.model.ids import is_missing
 from allocator.model.messages import Event
+from allocator.model.subject_ids import is_missing
 
 log = logging.getLogger("allocator")
 
@@ -62,7 +62,7 @@ class Backend:
 
     def _open(self) -> None:
         self._pool = self._pool_type(self._server)
-        self._sharing = Sharing(self._server, self._timeout, self._pool.signal)
+        self._sharing = RequestSharing(self._server, self._timeout, self._pool.signal)
         self._outbox = Outbox(self._server, self._buffer)
 
     @property

@@ -5,6 +5,8 @@ from typing import Self
 
 from allocator.client.admin import Admin
 from allocator.client.pools import AsyncPool, Pool
+from allocator.client.wire import read
+from allocator.model.access import SignInLink
 
 
 class Client(Admin):
@@ -50,3 +52,8 @@ class AsyncClient(Admin):
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
+
+
+def sign_in_link(client: Client) -> str:
+    server = client._server
+    return read(client._pool.send(server.request("POST", "/v1/sign-in-links")), SignInLink).under(server.url)

@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from allocator.client.pools import Pool
 from allocator.client.wire import read
 from allocator.model.errors import Unavailable
-from allocator.model.messages import Event, Receipt
-from allocator.model.probe import Probe
+from allocator.model.messages import Event, Probe, Receipt
 
 LATE = 1.0  # seconds; until then the time of arrival will do
 TIMEOUT = 5.0

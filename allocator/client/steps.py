@@ -26,19 +26,19 @@ class Wait(NamedTuple):
     seconds: float
 
 
-class Errand(NamedTuple):
+class Shielded(NamedTuple):
     """Steps that others depend on. A thread takes them itself; a task, which may be cancelled, does not."""
 
     steps: "Steps[None]"
 
 
-class Slow(NamedTuple):
+class Blocking(NamedTuple):
     """A call that blocks, and so must stay off an event loop."""
 
     call: Callable[[], Any]
 
 
-Step = httpx.Request | Wait | Errand | Slow
+Step = httpx.Request | Wait | Shielded | Blocking
 Steps = Generator[Step, Any, T]
 
 
@@ -46,9 +46,9 @@ def _take(pool: Pool, step: Step) -> Any:
     match step:
         case Wait():
             return step.signal.wait(step.seconds)
-        case Errand():
+        case Shielded():
             return _run(pool, step.steps)
-        case Slow():
+        case Blocking():
             return step.call()
     return pool.send(step)
 
@@ -60,9 +60,9 @@ async def _take_async(pool: AsyncPool, step: Step) -> Any:
                 async with asyncio.timeout(step.seconds):
                     await step.signal.wait()
             return None
-        case Errand():
+        case Shielded():
             return pool.start(_run_async(pool, step.steps))
-        case Slow():
+        case Blocking():
             return await asyncio.to_thread(step.call)
     return await pool.send(step)
 

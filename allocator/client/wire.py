@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 import httpx
 import msgspec
 
-from allocator.client.tls import tls_context
 from allocator.model import errors
 from allocator.model.errors import AllocatorError, Invalid, Unavailable
 from allocator.model.formats import decode_answer
 from allocator.model.messages import LARGEST_OPEN_BATCH
+from allocator.tls import tls_context
 
 T = TypeVar("T")
 

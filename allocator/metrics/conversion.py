@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from allocator.counts.moments import Moments, Sample, divide
 from allocator.metrics import means, priors
 from allocator.metrics.drift import level
 from allocator.model.metric import Prior
-from allocator.model.moments import Moments, Sample, divide
 from allocator.stats.arrays import Floats, quietly
 from allocator.stats.distributions import Beta
 from allocator.stats.sequential import Contrast, Error

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from allocator.counts.moments import Moments
 from allocator.metrics import priors
 from allocator.metrics.drift import level, typical_event
 from allocator.model.metric import Prior
-from allocator.model.moments import Moments
 from allocator.stats.distributions import Gamma
 
 # A variant's dispersion starts from that of all variants, with the weight of this many active subjects.

@@ -6,12 +6,12 @@ A normal posterior knows nothing of skew, so its intervals are widened where few
 import numpy as np
 from scipy import special
 
+from allocator.counts.moments import Moments
 from allocator.metrics import kinds
 from allocator.model.metric import Metric
-from allocator.model.moments import Floats, Moments
 from allocator.stats import skew
-from allocator.stats.distributions import Distribution
-from allocator.stats.gaussian import Normal
+from allocator.stats.arrays import Floats
+from allocator.stats.distributions import Distribution, Normal
 from allocator.stats.pairs import Pairs
 
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from allocator.counts.moments import Moments, Pair, Sample, divide
 from allocator.metrics import means
-from allocator.model.moments import Floats, Moments, Pair, Sample, divide
-from allocator.stats.arrays import quietly, rounding_error
+from allocator.stats.arrays import Floats, quietly, rounding_error
 from allocator.stats.sequential import Contrast
 
 UNTRUSTED_EVENTS = 10

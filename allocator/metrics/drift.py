@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocator.model.moments import Floats, Moments, divide
+from allocator.counts.moments import Moments, divide
+from allocator.stats.arrays import Floats
 
 ROUNDS = 10
 

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from allocator.counts.moments import Moments
 from allocator.metrics import conversion, count, cuped, lognormal, means, ratio, value
 from allocator.metrics.drift import Levelled
 from allocator.model.metric import Metric, Prior
-from allocator.model.moments import Floats, Ints, Moments
+from allocator.stats.arrays import Floats, Ints
 from allocator.stats.distributions import Distribution
 from allocator.stats.sequential import Contrast, Error
 from allocator.stats.skew import Mean

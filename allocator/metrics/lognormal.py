@@ -7,11 +7,12 @@ normal, with the variances of its three terms added (Cox's method).
 import numpy as np
 from scipy import special
 
+from allocator.counts.moments import Moments, Sample, divide
 from allocator.metrics import priors
 from allocator.metrics.drift import additive_drift, level
 from allocator.model.metric import Prior
-from allocator.model.moments import Floats, Moments, Sample, divide
-from allocator.stats.gaussian import LogNormal
+from allocator.stats.arrays import Floats
+from allocator.stats.distributions import LogNormal
 
 # A variant's σ² starts from that of all variants, with this many degrees of freedom.
 BORROWED_FREEDOM = 4

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from allocator.model.moments import Floats, Moments, Sample, divide
-from allocator.stats.arrays import quietly, rounding_error
+from allocator.counts.moments import Moments, Sample, divide
+from allocator.stats.arrays import Floats, quietly, rounding_error
 from allocator.stats.sequential import Contrast, Error
 
 # A mean near zero gives no scale for relative effects. This share of the mean absolute value stands in.

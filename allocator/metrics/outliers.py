@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocator.model.counts import Counts
+from allocator.counts.counts import Counts
+from allocator.counts.moments import Moments, Sample, divide
 from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
-from allocator.model.moments import Floats, Moments, Sample, divide
-from allocator.stats.arrays import Bools
+from allocator.stats.arrays import Bools, Floats
 
 OUTSIZED = 5  # times the root mean square of the other subjects with an event
 # With this share of its variant's sum of squares, a subject moves the mean by half a standard error.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from allocator.model.metric import Prior
-from allocator.model.moments import Floats
+from allocator.stats.arrays import Floats
 
 DEFAULT_FACTOR = 4.0
 # Shapes beyond these put a posterior's mass where floats cannot tell its points apart.

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from allocator.counts.moments import Moments, Pair, Sample, divide
 from allocator.metrics import means
 from allocator.metrics.drift import Levelled, level, typical_event
 from allocator.metrics.value import normal_mean
 from allocator.model.metric import Prior
-from allocator.model.moments import Floats, Moments, Pair, Sample, divide
-from allocator.stats.arrays import quietly
-from allocator.stats.gaussian import Normal
+from allocator.stats.arrays import Floats, quietly
+from allocator.stats.distributions import Normal
 from allocator.stats.sequential import Contrast, Error
 
 NEGLIGIBLE = 1e-30  # a smaller denominator counts as none, because its ratio would overflow when squared

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from allocator.counts.moments import Moments
 from allocator.metrics import priors
 from allocator.metrics.drift import Levelled, level, typical_event
 from allocator.model.metric import Prior
-from allocator.model.moments import Floats, Moments
-from allocator.stats.arrays import rounding_error
-from allocator.stats.gaussian import Normal
+from allocator.stats.arrays import Floats, rounding_error
+from allocator.stats.distributions import Normal
 
 TINY = 1e-100  # a standard deviation, where every value is zero
 

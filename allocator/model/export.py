@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from allocator.model.experiment import Experiment
+from allocator.model.run_state import Verdict
 from allocator.model.segments import SegmentValue
-from allocator.model.standing import Verdict
 
 Format = Literal["csv", "parquet"]
 

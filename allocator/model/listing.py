@@ -3,10 +3,10 @@
 from msgspec import Struct
 
 from allocator.model.experiment import PolicyType, State
-from allocator.model.standing import Action
+from allocator.model.run_state import Action
 
 
-class Outlook(Struct, frozen=True):
+class ResultSummary(Struct, frozen=True):
     """The part of a summary that takes statistics. The monitor keeps it up to date."""
 
     leader: str | None = None

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from allocator.model.errors import Invalid
 from allocator.model.fields import Document, Key, Name, Number, Share, require_printable
-from allocator.model.ids import Id, OptionalId, is_missing, no_id
+from allocator.model.subject_ids import Id, OptionalId, is_missing, no_id
 
 LARGEST_BATCH = 10_000
 LARGEST_OPEN_BATCH = 100  # without a token
@@ -118,3 +118,8 @@ class Tokens(Struct):
     admin: str
     server: str
     webhook_secret: str
+
+
+class Probe(Struct):
+    status: str
+    time: float | None  # Unix seconds on Redis's clock, by which events are dated; None until it has answered

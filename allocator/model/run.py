@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from allocator.model.experiment import MOST_SEGMENT_VALUES, Experiment, State
 from allocator.model.fields import seconds
+from allocator.model.run_state import Verdict, Weights
 from allocator.model.segments import EVERYONE, SegmentValue
-from allocator.model.standing import Verdict, Weights
 
 Span = tuple[float, float]
 

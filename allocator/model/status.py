@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from allocator.model.experiment import PolicyType, State
 from allocator.model.metric import Goal, MetricType
-from allocator.model.standing import Action
+from allocator.model.run_state import Action
 
 Interval = tuple[float, float]
 

@@ -7,16 +7,16 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from allocator.model.classical import Correction, Method
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Analysis
+from allocator.model.fixed_horizon import Correction, Method
 from allocator.model.history import Focus
 from allocator.offline.exports import read_sidecar, study_of_export
 from allocator.offline.files.sources import opened
 from allocator.offline.findings.conclude import Analyzed, conclude
-from allocator.offline.shaping.reading import Reading, assignments, checked, wanted_metrics
+from allocator.offline.shaping.reading import TableSpec, assignments, checked, wanted_metrics
 from allocator.offline.shaping.shape import shape
-from allocator.offline.study import Progress, silent
+from allocator.offline.study import OnProgress, silent
 from allocator.results.evidence import Evidence
 
 MetricSpec = str | Mapping[str, Any]
@@ -60,7 +60,7 @@ def analyze(
     encoding: str = "utf-8",
     sheet: str | None = None,
     html: str | PathLike[str] | None = None,
-    progress: Progress = silent,
+    progress: OnProgress = silent,
 ) -> Analyzed:
     """Analyse a file or a data frame: a table of subjects, a log of events, a table of totals or an export.
 
@@ -101,7 +101,7 @@ def analyze(
         primary = {"goal": goal, "prior": prior and assignments(prior, "--prior")}
         part_type = "value" if not event else None if value else "count"
         split = checked(assignments(weights, "--weights"), dict[str, float], "--weights") if weights else None
-        reading = Reading(
+        reading = TableSpec(
             variant=variant,
             metrics=wanted_metrics(_several(metric), primary, window, _several(covariate), part_type),
             analysis=checked(design, Analysis, "options"),
@@ -122,10 +122,10 @@ def analyze(
     if experiment is None:
         analyzed.decision.decided_at = None  # a table does not say when it was first looked at
     if html is not None:
-        from allocator.offline.report.page import report  # slow to import
+        from allocator.present.report.page import report  # slow to import
 
         progress("Drawing the report", 0.97)
-        page = report(Evidence(study.experiment, study.counts, study.standing), analyzed, Focus())
+        page = report(Evidence(study.experiment, study.counts, study.run_state), analyzed, Focus())
         Path(html).expanduser().write_text(page, "utf-8")
     return analyzed
 

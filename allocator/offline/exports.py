@@ -7,20 +7,20 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from allocator.model.classical import Source
-from allocator.model.counts import Epochs
+from allocator.counts.counts import Epochs
+from allocator.counts.tally import SubjectRows, tally
 from allocator.model.errors import Invalid
 from allocator.model.export import EXPORTED_AT, Columns, ExportedEpoch, Sidecar, escaped
+from allocator.model.fixed_horizon import Source
 from allocator.model.formats import convert_stored
-from allocator.model.moments import Floats, Ints
+from allocator.model.run_state import RunState, Weights
 from allocator.model.segments import EVERYONE, SegmentValue
-from allocator.model.standing import Standing, Weights
-from allocator.model.tally import Subjects, tally
 from allocator.offline.files.numbers import numbers
 from allocator.offline.files.sources import opened
 from allocator.offline.files.table import Table, folded
 from allocator.offline.files.times import times
 from allocator.offline.study import Study
+from allocator.stats.arrays import Floats, Ints
 
 UNKNOWN = "is not in the sidecar, which is older than these rows or of another experiment"
 
@@ -66,7 +66,7 @@ def study_of_export(
         # A window that closed while the rows were being read may lack its last events.
         now = min(float(times(table, EXPORTED_AT, time_format).min()), sidecar.exported_at.timestamp())
 
-    subjects = Subjects(row, variant, totals, covariates, list(segments.values()), enrolled)
+    subjects = SubjectRows(row, variant, totals, covariates, list(segments.values()), enrolled)
     counts = tally(experiment, epochs, subjects, axis, sidecar.since, segment_metric)
     source = Source("subjects", table.rows, weights_assumed=False)
     if sidecar.last_enrolment <= now and table.rows != sidecar.subjects:
@@ -75,7 +75,7 @@ def study_of_export(
         )
     # The sidecar may be much younger than the rows, and know of a stop or a verdict that came after them.
     stopped_later = (sidecar.stopped_at or 0) > now
-    standing = Standing(
+    run_state = RunState(
         key=experiment.key or "export",
         now=now,
         weights=_weights(sidecar.epochs[-1]),
@@ -90,7 +90,7 @@ def study_of_export(
         split_links=sidecar.split_links,
     )
     # The tests that take rows would count a subject from before an appended metric as a zero.
-    return Study(experiment, counts, standing, source, None if sidecar.since else subjects)
+    return Study(experiment, counts, run_state, source, None if sidecar.since else subjects)
 
 
 def _positions(table: Table, column: str, names: dict[int, str | None]) -> Ints:

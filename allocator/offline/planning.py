@@ -11,10 +11,10 @@ from scipy import optimize
 
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Analysis
-from allocator.model.moments import Floats
 from allocator.model.plan import MOST_SUBJECTS, ModeSize, Plan, PlanRequest
-from allocator.offline.power import Comparison
+from allocator.offline.power import PlannedComparison
 from allocator.policies.epochs import FEWEST_SUBJECTS, GROWTH, PLANNED_SHARE
+from allocator.stats.arrays import Floats
 from allocator.stats.sequential import PLAN_OVERRUN, Design
 
 DEFAULT_ALPHA, DEFAULT_POWER = 0.05, 0.8
@@ -53,7 +53,7 @@ def answer(request: PlanRequest) -> Plan:
     baseline, shares = request.baseline, request.shares
     alpha, power = request.alpha or DEFAULT_ALPHA, request.power or DEFAULT_POWER
     target = baseline if request.wanted is None else request.wanted
-    test = Comparison(baseline, target, request.sd, shares, request.sides)
+    test = PlannedComparison(baseline, target, request.sd, shares, request.sides)
     total = float(len(shares) * (request.subjects or 0))
     if request.unknown in ("subjects", "mde") and power <= alpha:
         raise Invalid("`power` must be above `alpha`, which is what chance alone achieves")
@@ -125,7 +125,7 @@ def _days(request: PlanRequest, total: int) -> float | None:
 
 
 def _mode_sizes(
-    request: PlanRequest, test: Comparison, alpha: float, mde: float, power: float, fixed_total: float
+    request: PlanRequest, test: PlannedComparison, alpha: float, mde: float, power: float, fixed_total: float
 ) -> tuple[ModeSize | None, ModeSize | None]:
     """A verdict is read as each epoch matures, so the looks are as far apart as epochs are."""
     try:

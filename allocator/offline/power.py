@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special, stats
 
+from allocator.counts.moments import Moments, Sample
 from allocator.metrics import conversion, means
-from allocator.model.moments import Floats, Moments, Sample
+from allocator.stats.arrays import Floats
 from allocator.stats.sequential import Design
 
 STEP = 0.06
@@ -15,7 +16,7 @@ SCORES = np.arange(-6, 6, STEP)
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PlannedComparison:
     """The control against the variant with the smallest share, which is the hardest comparison."""
 
     baseline: float

@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from allocator.model.classical import Source
-from allocator.model.counts import Counts
+from allocator.counts.counts import Counts
+from allocator.counts.moments import Moments
+from allocator.counts.tally import SubjectRows
 from allocator.model.experiment import Experiment
-from allocator.model.moments import Ints, Moments
-from allocator.model.standing import Standing
-from allocator.model.tally import Subjects
+from allocator.model.fixed_horizon import Source
+from allocator.model.run_state import RunState
+from allocator.stats.arrays import Ints
 
 # Told what is starting, and the share of the work that is done.
-Progress = Callable[[str, float], None]
+OnProgress = Callable[[str, float], None]
 
 
 def silent(step: str, done: float) -> None:
@@ -22,9 +23,9 @@ def silent(step: str, done: float) -> None:
 class Study:
     experiment: Experiment
     counts: Counts
-    standing: Standing
+    run_state: RunState
     source: Source
-    subjects: Subjects | None = None  # a table of totals has none
+    subjects: SubjectRows | None = None  # a table of totals has none
     pairs: Ints | None = None  # each subject's pair, numbered from 0
     factor: str | None = None
     by_factor: dict[str, Moments] = field(default_factory=dict)  # by metric: cells [variant, level]

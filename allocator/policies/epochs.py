@@ -6,10 +6,10 @@ and erasures still change the old ones. So an experiment that has grown large is
 
 import numpy as np
 
-from allocator.model.counts import Counts
+from allocator.counts.counts import Counts
 from allocator.model.experiment import Experiment
 from allocator.model.fields import seconds
-from allocator.model.moments import Floats
+from allocator.stats.arrays import Floats
 from allocator.stats.sequential import PLAN_OVERRUN
 
 FEWEST_SUBJECTS = 100

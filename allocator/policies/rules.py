@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from allocator.model.experiment import Policy
-from allocator.model.moments import Floats
+from allocator.stats.arrays import Floats
 
 DEFAULT_EPSILON = 0.1
 

@@ -2,15 +2,16 @@
 
 import numpy as np
 
+from allocator.counts.moments import Moments, divide
 from allocator.metrics.drift import typical_event
 from allocator.metrics.kinds import kind
 from allocator.metrics.means import LEAST_SCALE
 from allocator.metrics.value import TINY
 from allocator.model.metric import Metric
-from allocator.model.moments import Ints, Moments, divide
 from allocator.policies.rules import Belief
+from allocator.stats.arrays import Ints
 from allocator.stats.best import rank
-from allocator.stats.sharing import share
+from allocator.stats.shrinkage import share
 
 
 def beliefs_by_group(metric: Metric, strata: Moments, group: Ints) -> dict[int, Belief]:

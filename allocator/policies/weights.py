@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from allocator.counts.counts import Counts
+from allocator.counts.moments import Moments
+from allocator.counts.strata import Strata, stratify
 from allocator.metrics import kinds
 from allocator.metrics.outliers import without_outliers
-from allocator.metrics.strata import Strata, stratify
-from allocator.model.counts import Counts
 from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
-from allocator.model.moments import Moments
+from allocator.model.run_state import Weights
 from allocator.model.segments import EVERYONE
-from allocator.model.standing import Weights
 from allocator.policies.epochs import half_life_in_force
 from allocator.policies.rules import RULES, Belief
 from allocator.policies.segmented import beliefs_by_group

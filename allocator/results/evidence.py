@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from allocator.counts.counts import Counts
+from allocator.counts.moments import Moments
+from allocator.counts.strata import Strata, stratify
 from allocator.metrics import kinds
 from allocator.metrics.outliers import without_outliers
-from allocator.metrics.strata import Strata, stratify
-from allocator.model.counts import Counts
 from allocator.model.experiment import Experiment
 from allocator.model.fields import seconds
 from allocator.model.metric import Metric
-from allocator.model.moments import Floats, Ints, Moments
-from allocator.model.standing import Standing
-from allocator.stats.arrays import Bools
+from allocator.model.run_state import RunState
+from allocator.stats.arrays import Bools, Floats, Ints
 from allocator.stats.distributions import Distribution
 from allocator.stats.sequential import Contrast, Design, Reading
 
@@ -82,7 +82,7 @@ class Evidence:
 
     experiment: Experiment
     counts: Counts
-    standing: Standing
+    run_state: RunState
     pairs: tuple[Ints, Ints] | None = None  # baselines, variants
 
     @property
@@ -149,22 +149,22 @@ class Evidence:
         """The seconds after a window closes in which its events may still be on their way."""
         if stated := self.experiment.analysis.grace:
             return seconds(stated, may_be_zero=True)
-        return max(self.standing.delays.get(part.key, 0.0) for part in self.experiment.parts(metric))
+        return max(self.run_state.delays.get(part.key, 0.0) for part in self.experiment.parts(metric))
 
     def matures_at(self, metric: Metric) -> Floats:
         """When each row's figures are complete. Never, if the stop cut one of its windows short."""
-        closes, stop = self._last_enrolment + self.experiment.window(metric), self.standing.stopped_at
+        closes, stop = self._last_enrolment + self.experiment.window(metric), self.run_state.stopped_at
         return np.where(closes < (np.inf if stop is None else stop), closes + self.grace(metric), np.inf)
 
     def matured_rows(self, metric: Metric) -> Bools:
-        return self.matures_at(metric) < self.standing.now
+        return self.matures_at(metric) < self.run_state.now
 
     def next_maturity(self) -> float:
         """When the results will next change with nothing written."""
-        if self.standing.state == "archived":
+        if self.run_state.state == "archived":
             return np.inf
         times = np.concatenate([self.matures_at(metric) for metric in self.experiment.metrics])
-        return float(times[times >= self.standing.now].min(initial=np.inf))
+        return float(times[times >= self.run_state.now].min(initial=np.inf))
 
     def cohort(self, metric: Metric, rows: Bools) -> Cohort:
         key = metric.key, rows.tobytes()
@@ -178,7 +178,7 @@ class Evidence:
         """The test replayed on today's counts, epoch by epoch. The same rows give the same looks."""
         numbers, cells = self.counts.epochs.number, self.counts.metrics[metric.key]
         ends = _thinned(np.unique(numbers[rows]), max(FEWEST_LOOKS, MOST_REPLAYED // len(numbers)))
-        for verdict in self.standing.announced:  # thinning must not drop the look that it was reached at
+        for verdict in self.run_state.announced:  # thinning must not drop the look that it was reached at
             ends = np.union1d(ends, numbers[rows & (self.matures_at(self.primary) < verdict.at)][-1:])
         covered = (rows[:, None] & (numbers[:, None] <= ends)).astype(np.float64)  # [row, look]
         pair = cells[:, None, [0, variant]].map(lambda array: array * covered[..., None])

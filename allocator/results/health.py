@@ -2,16 +2,17 @@
 
 import numpy as np
 
+from allocator.counts.counts import Counts
+from allocator.counts.moments import divide
+from allocator.counts.tally import SubjectRows, outcomes
 from allocator.metrics.outliers import OUTSIZED, standouts
-from allocator.model.counts import Counts
 from allocator.model.experiment import Experiment
 from allocator.model.fields import seconds
 from allocator.model.metric import Metric
-from allocator.model.moments import Floats, Ints, divide
-from allocator.model.standing import Standing
+from allocator.model.run_state import RunState
 from allocator.model.status import Health, Outlier, SampleRatio
-from allocator.model.tally import Subjects, outcomes
 from allocator.policies.epochs import half_life_in_force
+from allocator.stats.arrays import Floats, Ints
 from allocator.stats.sample_ratio import ALARM_BELOW, sample_ratio_p
 
 DOMINANT_SHARE = 0.1  # of a variant's total
@@ -21,7 +22,7 @@ NOTABLY_SLOWER = 2  # times
 
 
 def health(
-    experiment: Experiment, counts: Counts, standing: Standing, ratio: SampleRatio, rows: Subjects | None
+    experiment: Experiment, counts: Counts, run_state: RunState, ratio: SampleRatio, rows: SubjectRows | None
 ) -> Health:
     keys = experiment.variant_keys
     outliers = [
@@ -44,19 +45,19 @@ def health(
             "Check that it is being sent."
             for metric in silent_guardrails(experiment, counts)
         ]
-    if standing.split_links:
+    if run_state.split_links:
         warnings.append(
-            f"Linked ids were already in different variants in {standing.split_links:,} "
-            f"{'case' if standing.split_links == 1 else 'cases'}, which makes the variants look more alike."
+            f"Linked ids were already in different variants in {run_state.split_links:,} "
+            f"{'case' if run_state.split_links == 1 else 'cases'}, which makes the variants look more alike."
         )
-    if (stated := experiment.policy.half_life) and standing.state == "running":
-        slower = (half_life_in_force(experiment, counts, standing.now) or 0) / seconds(stated)
+    if (stated := experiment.policy.half_life) and run_state.state == "running":
+        slower = (half_life_in_force(experiment, counts, run_state.now) or 0) / seconds(stated)
         if slower >= NOTABLY_SLOWER:
             warnings.append(
                 f"This experiment has grown so large that it adapts {slower:,.0f} times more slowly than its "
                 "half-life asks. A new experiment would adapt at full speed."
             )
-    return Health(ratio, outliers, standing.split_links, warnings)
+    return Health(ratio, outliers, run_state.split_links, warnings)
 
 
 def silent_guardrails(experiment: Experiment, counts: Counts) -> list[Metric]:
@@ -85,7 +86,7 @@ def misplaced_share(keys: list[str], ratio: SampleRatio) -> str:
     return f"{keys[at]} has {seen[at]:.1%} of the subjects where {expected[at]:.1%} were expected"
 
 
-def _outliers(metric: Metric, keys: list[str], counts: Counts, rows: Subjects | None) -> list[Outlier]:
+def _outliers(metric: Metric, keys: list[str], counts: Counts, rows: SubjectRows | None) -> list[Outlier]:
     cells = counts.metrics[metric.key]
     if rows is None:
         value = standouts(metric, cells).size.max(axis=0) * (cells.conversions.sum() > FEWEST_TO_COMPARE)

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from allocator.counts.moments import sum_by
 from allocator.metrics import kinds
 from allocator.model.history import Chosen, ComparisonHistory, History, VariantHistory
-from allocator.model.moments import Floats, Ints, sum_by
 from allocator.results.evidence import Evidence
-from allocator.results.numbers import intervals, plain, whole
-from allocator.stats.arrays import quietly
+from allocator.results.json_numbers import intervals, plain, whole
+from allocator.stats.arrays import Floats, Ints, quietly
 
 MOST_POINTS = 100
 MOST_CELLS = 200_000  # rows times points in one step, which bounds memory however old an experiment is
@@ -36,7 +36,7 @@ def history(evidence: Evidence, chosen: Chosen) -> History:
     means = np.where(units > 0, summed(cells.outcome.total).cumsum(axis=0) / units, np.nan)
     latest = np.maximum.accumulate(np.where(arrivals[:, 0] > 0, epochs.last_enrolment, -np.inf))
     return History(
-        experiment=evidence.standing.key,
+        experiment=evidence.run_state.key,
         metric=chosen.metric.key,
         epoch=ends.tolist(),
         opened=epochs.opened[np.searchsorted(point, np.arange(size))].tolist(),

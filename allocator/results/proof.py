@@ -15,10 +15,9 @@ from scipy import special
 
 from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
-from allocator.model.moments import Floats
-from allocator.model.standing import Action
+from allocator.model.run_state import Action
 from allocator.results.evidence import Cohort, Evidence, Looks, remembered
-from allocator.stats.arrays import Bools, quietly
+from allocator.stats.arrays import Bools, Floats, quietly
 from allocator.stats.sequential import Contrast, Design
 
 # Without a stated `mde`, a variant this many standard errors ahead looks too good to give up on.
@@ -57,7 +56,7 @@ def _differs(metric: Metric, side: int, design: Callable[[Floats | float], Desig
 
 
 def _primary_design(evidence: Evidence, action: Action) -> Callable[[Floats | float], Design]:
-    slack = max((one.slack for one in evidence.standing.announced if one.action == action), default=1)
+    slack = max((one.slack for one in evidence.run_state.announced if one.action == action), default=1)
     design, alpha = evidence.open(evidence.primary).design, slack * evidence.experiment.analysis.alpha
     return lambda subjects: replace(design(subjects), alpha=alpha)
 

@@ -6,15 +6,16 @@ from itertools import chain
 
 import numpy as np
 
+from allocator.counts.moments import Moments, sum_by
 from allocator.metrics import kinds
 from allocator.model.metric import Metric
-from allocator.model.moments import Ints, Moments, sum_by
 from allocator.model.segments import EVERYONE
 from allocator.model.status import Allocation, SegmentMetric, SegmentResult
+from allocator.results.comparisons import effects, observed
 from allocator.results.evidence import Evidence
 from allocator.results.health import ratio_check
-from allocator.results.metric import effects, observed
-from allocator.results.numbers import whole
+from allocator.results.json_numbers import whole
+from allocator.stats.arrays import Ints
 from allocator.stats.sample_ratio import sample_ratio_p
 
 MOST_CELLS = 100_000  # strata × segments × variants in one step, unless one segment has more
@@ -22,7 +23,7 @@ MOST_CELLS = 100_000  # strata × segments × variants in one step, unless one s
 
 def segment_results(evidence: Evidence) -> list[SegmentResult]:
     """Only for segments that have subjects. Alpha, and the sample-ratio threshold, are divided among them."""
-    experiment, counts, weights = evidence.experiment, evidence.counts, evidence.standing.weights
+    experiment, counts, weights = evidence.experiment, evidence.counts, evidence.run_state.weights
     cells, width = counts.by_segment, len(experiment.variants)
     order = np.argsort(cells.segment, kind="stable")
     shown, starts = np.unique(cells.segment[order], return_index=True)

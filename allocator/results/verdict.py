@@ -11,7 +11,7 @@ import numpy as np
 from allocator.metrics import kinds
 from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
-from allocator.model.standing import Action
+from allocator.model.run_state import Action
 from allocator.results import proof
 from allocator.results.evidence import Cohort, Evidence
 from allocator.results.health import sample_ratio
@@ -22,7 +22,7 @@ from allocator.stats.best import rank
 # variants would often take the verdict from each other.
 OUTCLASSED = 0.01
 
-Reason = Literal[
+RulingReason = Literal[
     "sample_ratio",
     "guardrail_harm",
     "trade_off",
@@ -42,7 +42,7 @@ Reason = Literal[
     "no_subjects",
 ]
 
-ACTIONS: dict[Reason, Action] = {
+ACTIONS: dict[RulingReason, Action] = {
     "sample_ratio": "investigate",
     "guardrail_harm": "investigate",
     "trade_off": "investigate",
@@ -66,7 +66,7 @@ ACTIONS: dict[Reason, Action] = {
 class Ruling(NamedTuple):
     """The rule that decided, and what it found. Variants are positions, and the control is 0."""
 
-    reason: Reason
+    reason: RulingReason
     variant: int | None = None
     metric: Metric | None = None
     rival: int | None = None
@@ -103,7 +103,7 @@ def _ruling(evidence: Evidence) -> Ruling:
 
 
 def last_announced(evidence: Evidence) -> int | None:
-    announced = evidence.standing.announced
+    announced = evidence.run_state.announced
     return evidence.experiment.variant_keys.index(announced[-1].variant) if announced else None
 
 
@@ -115,7 +115,7 @@ def served(experiment: Experiment) -> Bools:
 def harms(evidence: Evidence) -> list[Ruling]:
     """Each guardrail that a variant harms while it is still served: by its weight, or as the winner."""
     experiment = evidence.experiment
-    live = served(experiment) | [key == evidence.standing.winner for key in experiment.variant_keys[1:]]
+    live = served(experiment) | [key == evidence.run_state.winner for key in experiment.variant_keys[1:]]
     return [
         Ruling("guardrail_harm", variant, metric)
         for metric in evidence.experiment.metrics

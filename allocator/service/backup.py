@@ -15,13 +15,14 @@ from msgspec import json, structs
 from allocator.model.errors import Conflict, Invalid, NotFound
 from allocator.model.formats import FORMAT, too_new
 from allocator.model.run import Run
-from allocator.service.catalog import Catalog
+from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.startup import check_redis
-from allocator.store import backup_file, dumping
-from allocator.store.backup_file import Definition, End, Frame, Rows
-from allocator.store.layout import Layout
-from allocator.store.loading import Loader
-from allocator.store.runs import decode_run
+from allocator.store.backup import dump
+from allocator.store.backup import file as backup_file
+from allocator.store.backup.file import Definition, End, Frame, Rows
+from allocator.store.backup.load import Loader
+from allocator.store.codec import RunCodec
+from allocator.store.experiments import decode_run
 from allocator.store.store import Store
 
 
@@ -47,17 +48,17 @@ def contents_of(file: BinaryIO) -> Contents:
     return Contents(definitions, subjects, end)
 
 
-async def _runs(catalog: Catalog) -> list[Run]:
-    await catalog.refresh()
-    return [live.run for live in catalog.runs.values()]
+async def _runs(cache: ExperimentCache) -> list[Run]:
+    await cache.refresh()
+    return [prepared.run for prepared in cache.runs.values()]
 
 
 async def _save(store: Store, write: Callable[[Frame], None]) -> None:
-    redis, catalog = store.redis, Catalog(store)
-    before = await dumping.read_state(redis)
+    redis, cache = store.redis, ExperimentCache(store)
+    before = await dump.read_state(redis)
     if not before:
         raise NotFound("this Redis holds no data of Allocator's")
-    runs, began = await _runs(catalog), catalog.now()
+    runs, began = await _runs(cache), cache.now()
 
     # A run that is created or redefined after this had no subjects when the backup began, or lost them all.
     progress = await store.shards.progress([run.id for run in runs])
@@ -65,30 +66,28 @@ async def _save(store: Store, write: Callable[[Frame], None]) -> None:
     for run in runs:
         if run.state != "archived" and progress[run.id].subjects:
             scanned.add((run.id, run.first_epoch))
-            async for rows in dumping.subjects(redis, run):
+            async for rows in dump.subjects(redis, run):
                 write(rows)
-    if "linked" in await dumping.read_state(redis):
-        async for rows in dumping.links(redis):
+    if "linked" in await dump.read_state(redis):
+        async for rows in dump.links(redis):
             write(rows)
 
-    runs = await _runs(catalog)
-    if catalog.installation.version != int(before["version"]):
-        await store.shards.fence(
-            catalog.installation.version
-        )  # a run just archived must have stopped counting
+    runs = await _runs(cache)
+    if cache.installation.version != int(before["version"]):
+        await store.shards.fence(cache.installation.version)  # a run just archived must have stopped counting
     for run in runs:
-        async for rows in dumping.particulars(redis, run):
+        async for rows in dump.particulars(redis, run):
             write(rows)
-    outlooks = await store.runs.outlooks([run.id for run in runs])
-    async for rows in dumping.outbox(redis):
+    summaries = await store.runs.summaries([run.id for run in runs])
+    async for rows in dump.outbox(redis):
         write(rows)
 
-    surviving = {run.id for run in await _runs(catalog)}
-    for run, outlook in zip(runs, outlooks, strict=True):
+    surviving = {run.id for run in await _runs(cache)}
+    for run, result_summary in zip(runs, summaries, strict=True):
         if run.id in surviving:
             has_subjects = run.state != "archived" and (run.id, run.first_epoch) in scanned
-            write(Definition(json.encode(run), json.encode(outlook), has_subjects))
-    state = await dumping.read_state(redis)
+            write(Definition(json.encode(run), json.encode(result_summary), has_subjects))
+    state = await dump.read_state(redis)
     if any(state.get(name) != before.get(name) for name in ("salt", "restored", "restoring")):
         raise Conflict("the store was emptied or restored during the backup")
     write(End(began, state))
@@ -105,20 +104,20 @@ async def restore(store: Store, file: BinaryIO, contents: Contents, *, replace: 
     """Returns the state that the store had before."""
     for node in await store.redis.describe():
         check_redis(node, allow_volatile=True)
-    before = await dumping.read_state(store.redis)
+    before = await dump.read_state(store.redis)
     if int(before.get("format", FORMAT)) > FORMAT:
         raise Invalid(too_new("the store", int(before["format"])))
 
-    loader, layouts = Loader(store), {}
+    loader, codecs = Loader(store), {}
     await loader.begin(contents.end.state, replace=replace)
     for old_id, (run, definition) in contents.definitions.items():
         # With a new id, no running server can mix counters that it remembers with these.
         run = structs.replace(run, id=await store.runs.new_id())
-        layouts[old_id] = Layout(run)
-        await loader.define(run, definition.outlook)
+        codecs[old_id] = RunCodec(run)
+        await loader.define(run, definition.result_summary)
     for frame in backup_file.frames(file):
         if isinstance(frame, Rows) and _stands(frame, contents):
-            await loader.load(frame, layouts.get(frame.run))
+            await loader.load(frame, codecs.get(frame.run))
     await loader.end(contents.end.state)
     return before
 

@@ -7,11 +7,11 @@ from contextlib import suppress
 from allocator.model.errors import Invalid, Unavailable
 from allocator.model.formats import FORMAT, too_new
 from allocator.model.messages import Tokens
-from allocator.model.settings import Settings
-from allocator.service.catalog import Catalog
-from allocator.store.connection import in_full
-from allocator.store.durability import Durability
-from allocator.store.runs import Installation
+from allocator.runtime.settings import Settings
+from allocator.service.experiments.cache import ExperimentCache
+from allocator.store.experiments import Installation
+from allocator.store.redis.connection import in_full
+from allocator.store.redis.durability import Durability
 from allocator.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -45,11 +45,11 @@ async def prepare(settings: Settings) -> Tokens:
     store = Store(settings.redis_url)
     try:
         await _check(store, settings)
-        catalog = Catalog(store)
-        await catalog.refresh()
+        cache = ExperimentCache(store)
+        await cache.refresh()
         with suppress(Unavailable):  # one node of a cluster may be down; the monitor tries again
-            await store.shards.fence(catalog.installation.version)
-        return tokens_of(settings, catalog.installation)
+            await store.shards.fence(cache.installation.version)
+        return tokens_of(settings, cache.installation)
     except Unavailable as error:
         raise Unavailable(in_full(error)) from None
     finally:

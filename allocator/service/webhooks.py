@@ -12,12 +12,12 @@ from typing import Any
 import httpx
 from msgspec import Struct, json
 
-from allocator.client.tls import tls_context
 from allocator.model.errors import Invalid, Unavailable
 from allocator.model.experiment import Webhook
 from allocator.model.run import Run
-from allocator.service.catalog import Catalog
-from allocator.service.proxies import proxy_for
+from allocator.service.experiments.cache import ExperimentCache
+from allocator.service.webhook_proxy import proxy_for
+from allocator.tls import tls_context
 
 RETRY_SECONDS = (1, 5, 30, 300, 1800, 7200, 18_000, 36_000, 86_400)
 TIMEOUT = 15
@@ -47,14 +47,14 @@ def announcement(run: Run, cause: str, kind: str, now: float, **data: Any) -> di
     return {f"msg_{sha256(f'{run.salt} {cause}'.encode()).hexdigest()[:32]}": json.encode(message).decode()}
 
 
-class Courier:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog, self._outbox = catalog, catalog.store.outbox
+class WebhookSender:
+    def __init__(self, cache: ExperimentCache) -> None:
+        self._cache, self._outbox = cache, cache.store.outbox
         self._deliveries: set[asyncio.Task[None]] = set()
 
     async def dispatch(self) -> None:
         """Start what is due, without waiting for it."""
-        now, room = self._catalog.now(), MOST_IN_FLIGHT - len(self._deliveries)
+        now, room = self._cache.now(), MOST_IN_FLIGHT - len(self._deliveries)
         for name, message in (await self._outbox.claim(now, now + 2 * TIMEOUT, room)).items():
             delivery = asyncio.create_task(self._deliver(name, json.decode(message, type=Message)))
             self._deliveries.add(delivery)
@@ -69,7 +69,7 @@ class Courier:
                     "The webhook of %s failed (%s); trying again in %d s", message.experiment, failure, wait
                 )
                 message.failures += 1
-                await self._outbox.postpone(name, json.encode(message), self._catalog.now() + wait)
+                await self._outbox.postpone(name, json.encode(message), self._cache.now() + wait)
                 return
             if failure:
                 log.error("The webhook of %s failed (%s) for the last time", message.experiment, failure)
@@ -77,11 +77,11 @@ class Courier:
 
     async def _post(self, name: str, message: Message) -> str | None:
         # A retry goes where the experiment points now, so that mending a wrong URL mends the delivery.
-        live = self._catalog.runs.get(message.experiment)
-        webhook = (live and live.run.experiment.webhook) or message.webhook
+        prepared = self._cache.runs.get(message.experiment)
+        webhook = (prepared and prepared.run.experiment.webhook) or message.webhook
         webhook = Webhook(webhook) if isinstance(webhook, str) else webhook
-        key = b64decode((webhook.secret or self._catalog.installation.webhook_secret).removeprefix("whsec_"))
-        timestamp = str(int(self._catalog.now()))
+        key = b64decode((webhook.secret or self._cache.installation.webhook_secret).removeprefix("whsec_"))
+        timestamp = str(int(self._cache.now()))
         signature = hmac.digest(key, f"{name}.{timestamp}.{message.body}".encode(), "sha256")
         headers = {
             "content-type": "application/json",

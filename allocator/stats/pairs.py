@@ -7,8 +7,7 @@ import numpy as np
 from scipy import special
 
 from allocator.stats.arrays import Bools, Floats, Ints, quietly
-from allocator.stats.distributions import Distribution
-from allocator.stats.gaussian import Normal
+from allocator.stats.distributions import Distribution, Normal
 
 # The trapezoid rule on normal scores converges geometrically for a smooth integrand.
 SCORES = np.linspace(-5.5, 5.5, 23)

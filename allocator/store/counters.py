@@ -11,11 +11,11 @@ import numpy as np
 from msgspec import msgpack
 from numpy.typing import NDArray
 
-from allocator.model.moments import Floats, Ints
-from allocator.store import keys, twofold
-from allocator.store.connection import Connection
-from allocator.store.layout import DELAY_GROUP, Sum
-from allocator.store.scripts import Script
+from allocator.stats.arrays import Floats, Ints
+from allocator.store import double_double, keys
+from allocator.store.codec import DELAY_GROUP, Sum
+from allocator.store.redis.connection import Connection
+from allocator.store.redis.scripts import Script
 from allocator.store.shards import groups_of
 
 READ = Script("read_counters", flags="no-writes")
@@ -157,7 +157,7 @@ class Counters:
         shards, sums = np.diff(starts, append=len(numbers)), values[starts]
         for further in range(1, shards.max(initial=0)):
             at = np.flatnonzero(shards > further)
-            sums[at] = twofold.add(sums[at], values[starts[at] + further])
+            sums[at] = double_double.add(sums[at], values[starts[at] + further])
         if part == 0 and sums.shape[1] > 1:  # the last enrolment is the one figure that is a maximum
             sums[:, 1, 0] = np.maximum.reduceat(values[:, 1, 0], starts)
         return numbers[starts], sums

@@ -9,10 +9,10 @@ the variant and the metric.
 import numpy as np
 from numpy.typing import NDArray
 
-from allocator.model.counts import Counts
-from allocator.model.moments import Floats
+from allocator.counts.counts import Counts
 from allocator.model.run import Run
-from allocator.store.layout import DELAY_GROUP, MISSED_GROUP
+from allocator.stats.arrays import Floats
+from allocator.store.codec import DELAY_GROUP, MISSED_GROUP
 
 SHORTEST_DELAY = 0.25
 CLASSES_A_COUNTER = 8

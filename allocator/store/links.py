@@ -6,10 +6,10 @@ order in which it met them.
 
 from typing import NamedTuple
 
-from allocator.model.subjects import HANDLE_BYTES
-from allocator.store.connection import Connection
+from allocator.model.subject_ids import HANDLE_BYTES
 from allocator.store.keys import link_key, split_handle
-from allocator.store.scripts import Script
+from allocator.store.redis.connection import Connection
+from allocator.store.redis.scripts import Script
 
 LINK = Script("link")
 TIME_BYTES = 7
@@ -22,30 +22,30 @@ class Anchor(NamedTuple):
     handle: bytes
 
 
-class Ties(NamedTuple):
+class LinkedHandles(NamedTuple):
     anchor: Anchor
     others: list[bytes]
 
 
-def ties_in(stored: bytes) -> Ties:
+def linked_handles(stored: bytes) -> LinkedHandles:
     anchor, *others = (stored[at : at + HANDLE_BYTES] for at in range(TIME_BYTES, len(stored), HANDLE_BYTES))
-    return Ties(Anchor(int.from_bytes(stored[:TIME_BYTES]), anchor), others)
+    return LinkedHandles(Anchor(int.from_bytes(stored[:TIME_BYTES]), anchor), others)
 
 
 class Links:
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
 
-    async def ties(self, handle: bytes) -> Ties | None:
+    async def linked_ids(self, handle: bytes) -> LinkedHandles | None:
         field, number = split_handle(handle)
         key = link_key(number)
         stored = await self._redis.call(key, "HGET", key, field)
-        return ties_in(stored) if stored else None
+        return linked_handles(stored) if stored else None
 
-    async def add(self, handle: bytes, anchor: Anchor, others: list[bytes]) -> Ties:
+    async def add(self, handle: bytes, anchor: Anchor, others: list[bytes]) -> LinkedHandles:
         field, number = split_handle(handle)
         packed = anchor.microseconds.to_bytes(TIME_BYTES) + anchor.handle
-        return ties_in(await self._redis.run(LINK, [link_key(number)], field, packed, *others))
+        return linked_handles(await self._redis.run(LINK, [link_key(number)], field, packed, *others))
 
     async def remove(self, handle: bytes) -> None:
         field, number = split_handle(handle)

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from struct import Struct
 from typing import NamedTuple
 
+from allocator.store.codec import RunCodec
 from allocator.store.keys import link_key, split_handle
-from allocator.store.layout import Layout
 
 # Run, handle, place (empty only looks), covariates, whether to follow links, the other runs of its layer.
-Enrolment = tuple[Layout, bytes, bytes, bytes, bool, Sequence[Layout]]
+Enrolment = tuple[RunCodec, bytes, bytes, bytes, bool, Sequence[RunCodec]]
 # Run, handle, metric numbers, value, id (or empty; a refund's may be followed by its order's), milliseconds,
 # whether trusted, whether to follow links.
-Occurrence = tuple[Layout, bytes, bytes, float | None, bytes, int | None, bool, bool]
+Occurrence = tuple[RunCodec, bytes, bytes, float | None, bytes, int | None, bool, bool]
 # Run, handle, the cursor from which to look for its event ids.
-Erasure = tuple[Layout, bytes, bytes]
+EraseOperation = tuple[RunCodec, bytes, bytes]
 # Run, metric number, how many events.
-Miss = tuple[Layout, int, int]
+Miss = tuple[RunCodec, int, int]
 
 _enrolment = Struct("<H8s?HBB").pack
 _occurrence = Struct("<H8s????ddBB").pack
@@ -24,22 +24,22 @@ _miss = Struct("<HBd").pack
 
 
 class Call(NamedTuple):
-    runs: dict[Layout, int]  # numbered from 1
+    runs: dict[RunCodec, int]  # numbered from 1
     keys: list[bytes]
     packed: bytes
 
 
 def enrolments(operations: Sequence[Enrolment]) -> Call:
-    runs: dict[Layout, int] = {}
+    runs: dict[RunCodec, int] = {}
     keys, parts = [], []
-    for layout, handle, place, covariates, follow, rivals in operations:
+    for codec, handle, place, covariates, follow, rivals in operations:
         field, number = split_handle(handle)
-        keys.append(layout.record_key(number))
+        keys.append(codec.record_key(number))
         if follow:
             keys.append(link_key(number))
         if rivals:
             keys += [rival.record_key(number) for rival in rivals]
-        run = runs.get(layout) or runs.setdefault(layout, len(runs) + 1)
+        run = runs.get(codec) or runs.setdefault(codec, len(runs) + 1)
         parts.append(
             _enrolment(run, field, follow, len(rivals), len(covariates), len(place)) + place + covariates
         )
@@ -47,16 +47,16 @@ def enrolments(operations: Sequence[Enrolment]) -> Call:
 
 
 def occurrences(operations: Sequence[Occurrence]) -> Call:
-    runs: dict[Layout, int] = {}
+    runs: dict[RunCodec, int] = {}
     keys, parts = [], []
-    for layout, handle, metrics, value, event_id, time, trusted, follow in operations:
+    for codec, handle, metrics, value, event_id, time, trusted, follow in operations:
         field, number = split_handle(handle)
-        keys.append(layout.record_key(number))
+        keys.append(codec.record_key(number))
         if follow:
             keys.append(link_key(number))
         if event_id:
-            keys.append(layout.event_id_key(number))
-        run = runs.get(layout) or runs.setdefault(layout, len(runs) + 1)
+            keys.append(codec.event_id_key(number))
+        run = runs.get(codec) or runs.setdefault(codec, len(runs) + 1)
         dated, has_value = time is not None, value is not None
         head = _occurrence(
             run, field, follow, trusted, dated, has_value, time or 0, value or 0, len(event_id), len(metrics)
@@ -65,17 +65,17 @@ def occurrences(operations: Sequence[Occurrence]) -> Call:
     return Call(runs, keys, b"".join(parts))
 
 
-def erasures(operations: Sequence[Erasure]) -> Call:
-    runs: dict[Layout, int] = {}
+def erasures(operations: Sequence[EraseOperation]) -> Call:
+    runs: dict[RunCodec, int] = {}
     keys, parts = [], []
-    for layout, handle, cursor in operations:
+    for codec, handle, cursor in operations:
         field, number = split_handle(handle)
-        keys += [layout.record_key(number), layout.event_id_key(number)]
-        parts.append(_erasure(runs.setdefault(layout, len(runs) + 1), field, len(cursor)) + cursor)
+        keys += [codec.record_key(number), codec.event_id_key(number)]
+        parts.append(_erasure(runs.setdefault(codec, len(runs) + 1), field, len(cursor)) + cursor)
     return Call(runs, keys, b"".join(parts))
 
 
 def misses(operations: Sequence[Miss]) -> Call:
-    runs: dict[Layout, int] = {}
-    parts = [_miss(runs.setdefault(layout, len(runs) + 1), *rest) for layout, *rest in operations]
+    runs: dict[RunCodec, int] = {}
+    parts = [_miss(runs.setdefault(codec, len(runs) + 1), *rest) for codec, *rest in operations]
     return Call(runs, [], b"".join(parts))

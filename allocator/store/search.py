@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from allocator.model.errors import Unavailable
 from allocator.store import keys
-from allocator.store.connection import Argument, Connection
-from allocator.store.layout import Layout
-from allocator.store.links import ties_in
-from allocator.store.scripts import Script
+from allocator.store.codec import RunCodec
+from allocator.store.links import linked_handles
+from allocator.store.redis.connection import Argument, Connection
+from allocator.store.redis.scripts import Script
 from allocator.store.subjects import Stale
 
 SEARCH = Script("search", flags="no-writes")
@@ -29,7 +29,7 @@ class Sought(IntEnum):
 
 class Search(NamedTuple):
     handle: bytes
-    layouts: Sequence[Layout]
+    codecs: Sequence[RunCodec]
     sought: Sought
     id: bytes  # the stored id of the order or refund
     metrics: Sequence[int]  # for each layout, a bit for each metric that matters
@@ -67,7 +67,7 @@ async def search_all(redis: Connection, version: int, searches: Sequence[Search]
                 continue
             for (_, start, hits), (link, positions) in zip(own, answer, strict=True):
                 hits.positions += [start + position for position in positions]
-                hits.others = ties_in(link).others if link else []
+                hits.others = linked_handles(link).others if link else []
     return found
 
 
@@ -75,9 +75,9 @@ def _rounds(searches: Sequence[Search], found: list[Hits]) -> Iterator[list[_Par
     parts: list[_Part] = []
     lookups = 0
     for search, hits in zip(searches, found, strict=True):
-        for start in range(0, len(search.layouts), LOOKUPS_A_CALL):
+        for start in range(0, len(search.codecs), LOOKUPS_A_CALL):
             parts.append(_Part(search, start, hits))
-            lookups += 1 + len(search.layouts) - start
+            lookups += 1 + len(search.codecs) - start
             if lookups >= LOOKUPS_A_CALL:
                 yield parts
                 parts, lookups = [], 0
@@ -88,14 +88,14 @@ def _rounds(searches: Sequence[Search], found: list[Hits]) -> Iterator[list[_Par
 def _call(version: int, shard: int, parts: list[_Part]) -> tuple[list[bytes], list[Argument]]:
     names = [keys.VERSIONS[shard]]
     arguments: list[Argument] = [version]
-    for (handle, layouts, sought, event_id, metrics), start, _ in parts:
+    for (handle, codecs, sought, event_id, metrics), start, _ in parts:
         subject, number = keys.split_handle(handle)
-        chosen = layouts[start : start + LOOKUPS_A_CALL]
-        key_of = Layout.event_id_key if event_id else Layout.record_key
-        names += (keys.link_key(number), *[key_of(layout, number) for layout in chosen])
+        chosen = codecs[start : start + LOOKUPS_A_CALL]
+        key_of = RunCodec.event_id_key if event_id else RunCodec.record_key
+        names += (keys.link_key(number), *[key_of(codec, number) for codec in chosen])
         details = b""
         if sought != Sought.RECORD:
             pairs = zip(metrics[start : start + LOOKUPS_A_CALL], chosen, strict=True)
-            details = b"".join(bits.to_bytes(4) + layout.state_at.to_bytes(1) for bits, layout in pairs)
+            details = b"".join(bits.to_bytes(4) + codec.state_at.to_bytes(1) for bits, codec in pairs)
         arguments += (subject + event_id, len(chosen), sought.value, details)
     return names, arguments

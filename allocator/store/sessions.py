@@ -3,10 +3,10 @@
 import hmac
 import secrets
 
-from allocator.model.sign_in import LINK_SECONDS, SESSION_SECONDS, SignInLink
-from allocator.store.connection import Connection
+from allocator.model.access import LINK_SECONDS, SESSION_SECONDS, SignInLink
 from allocator.store.keys import meta
-from allocator.store.scripts import Script
+from allocator.store.redis.connection import Connection
+from allocator.store.redis.scripts import Script
 
 # An operator must be able to sign in to a full Redis, to delete something.
 EXPIRING = Script("expiring", flags="allow-oom")

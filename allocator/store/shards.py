@@ -6,9 +6,9 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from allocator.store import keys
-from allocator.store.connection import Argument, Connection
 from allocator.store.keys import SHARDS, RunKeys
-from allocator.store.scripts import Script
+from allocator.store.redis.connection import Argument, Connection
+from allocator.store.redis.scripts import Script
 from allocator.store.subjects import READ_HASHES
 
 FENCE = Script("fence", flags="allow-oom")

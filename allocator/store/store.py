@@ -1,12 +1,12 @@
 """One connection, and everything that is kept through it."""
 
-from allocator.store.clock import Clock
-from allocator.store.connection import Connection
+from allocator.store.experiments import Runs
 from allocator.store.links import Links
-from allocator.store.outbox import Outbox
-from allocator.store.runs import Runs
+from allocator.store.redis.clock import Clock
+from allocator.store.redis.connection import Connection
 from allocator.store.shards import Shards
 from allocator.store.subjects import Subjects
+from allocator.store.webhook_queue import WebhookQueue
 
 
 class Store:
@@ -17,4 +17,4 @@ class Store:
         self.shards = Shards(self.redis)
         self.subjects = Subjects(self.redis, self.clock)
         self.links = Links(self.redis)
-        self.outbox = Outbox(self.redis)
+        self.outbox = WebhookQueue(self.redis)

@@ -9,10 +9,8 @@ from msgspec import msgpack
 
 from allocator.model.errors import Unavailable
 from allocator.store import keys
-from allocator.store.clock import Clock
-from allocator.store.connection import Connection, ScriptCall, is_full
+from allocator.store.codec import Record, RunCodec, milliseconds
 from allocator.store.keys import SHARDS, split_handle
-from allocator.store.layout import Layout, Record, milliseconds
 from allocator.store.operations import (
     Call,
     Enrolment,
@@ -23,7 +21,9 @@ from allocator.store.operations import (
     misses,
     occurrences,
 )
-from allocator.store.scripts import Script
+from allocator.store.redis.clock import Clock
+from allocator.store.redis.connection import Connection, ScriptCall, is_full
+from allocator.store.redis.scripts import Script
 
 ASSIGN = Script("counters", "moments", "assign")
 FIND = Script("counters", "moments", "assign", flags="no-writes", confirmed=True)
@@ -70,9 +70,9 @@ class Subjects:
 
     def _addressed(self, call: Call, version: int, shard: int) -> ScriptCall:
         names = [keys.VERSIONS[shard], keys.PROGRESS[shard]]
-        for layout in call.runs:
-            names += (layout.keys.counters[shard], layout.keys.written[shard])
-        runs = msgpack.encode([layout.described for layout in call.runs])
+        for codec in call.runs:
+            names += (codec.keys.counters[shard], codec.keys.written[shard])
+        runs = msgpack.encode([codec.described for codec in call.runs])
         now = milliseconds(self._clock.now()) if self._clock.known else b""
         return names + call.keys, (version, runs, call.packed, now)
 
@@ -96,8 +96,8 @@ class Subjects:
             at for at, reply in enumerate(replies) if isinstance(reply, Unavailable) and is_full(reply)
         ]
         looks = [
-            (layout, handle, b"", b"", follow, rivals)
-            for layout, handle, _, _, follow, rivals in (operations[at] for at in refused)
+            (codec, handle, b"", b"", follow, rivals)
+            for codec, handle, _, _, follow, rivals in (operations[at] for at in refused)
         ]
         found = await self._apply(FIND, enrolments, version, looks) if looks else []
         for at, reply in zip(refused, found, strict=True):
@@ -105,9 +105,9 @@ class Subjects:
             if reply != ABSENT or not place:
                 replies[at] = reply
 
-    async def find(self, version: int, wanted: Sequence[tuple[Layout, bytes]]) -> list[Reply | Unavailable]:
+    async def find(self, version: int, wanted: Sequence[tuple[RunCodec, bytes]]) -> list[Reply | Unavailable]:
         """The cell of each subject's own record, or ABSENT."""
-        operations = [(layout, handle, b"", b"", False, ()) for layout, handle in wanted]
+        operations = [(codec, handle, b"", b"", False, ()) for codec, handle in wanted]
         return await self._apply(FIND, enrolments, version, operations)
 
     async def count(self, version: int, operations: Sequence[Occurrence]) -> list[Reply | Unavailable]:
@@ -120,17 +120,17 @@ class Subjects:
         answer = await self._redis.run(NOT_ENROLLED, names, *arguments)
         return Stale(answer) if isinstance(answer, int) else None
 
-    async def erase(self, version: int, wanted: Sequence[tuple[Layout, bytes]]) -> list[Stale]:
+    async def erase(self, version: int, wanted: Sequence[tuple[RunCodec, bytes]]) -> list[Stale]:
         """In as many short calls as it takes. Returns nothing, or why it must be begun again."""
-        left = [(layout, handle, b"0") for layout, handle in wanted]
+        left = [(codec, handle, b"0") for codec, handle in wanted]
         while left:
-            size = max(1, bisect(list(accumulate(layout.counters for layout, *_ in left)), ERASED_COUNTERS))
+            size = max(1, bisect(list(accumulate(codec.counters for codec, *_ in left)), ERASED_COUNTERS))
             replies = _whole(await self._apply(ERASE, erasures, version, left[:size]))
             if stale := [reply for reply in replies if isinstance(reply, Stale)]:
                 return stale
             left[:size] = [
-                (layout, handle, cursor)
-                for (layout, handle, _), cursor in zip(left[:size], replies, strict=True)
+                (codec, handle, cursor)
+                for (codec, handle, _), cursor in zip(left[:size], replies, strict=True)
                 if isinstance(cursor, bytes)
             ]
         return []
@@ -158,16 +158,16 @@ class Subjects:
                 replies[index] = reply
         return replies
 
-    async def scan(self, layout: Layout) -> AsyncIterator[list[Record]]:
+    async def scan(self, codec: RunCodec) -> AsyncIterator[list[Record]]:
         """Every record of a run, in slices that each hold Redis for a millisecond or two."""
         size = 1
         for shard in range(SHARDS):
-            buckets = range(shard, layout.buckets, SHARDS)
+            buckets = range(shard, codec.buckets, SHARDS)
             while buckets:
                 part, buckets = buckets[:size], buckets[size:]
-                hashes = await self._redis.run(READ_HASHES, [layout.record_key(bucket) for bucket in part])
+                hashes = await self._redis.run(READ_HASHES, [codec.record_key(bucket) for bucket in part])
                 records = [
-                    layout.read(bucket, field, record)
+                    codec.read(bucket, field, record)
                     for bucket, flat in zip(part, hashes, strict=True)
                     for field, record in zip(flat[::2], flat[1::2], strict=True)
                 ]

@@ -9,16 +9,15 @@ from litestar.datastructures import CacheControlHeader, State
 from litestar.di import Provide
 from litestar.handlers import BaseRouteHandler
 
-from allocator.model.settings import Settings
-from allocator.service.caller import Role
+from allocator.model.access import Role
+from allocator.runtime.settings import Settings
 from allocator.service.services import Services
 from allocator.web import routes
-from allocator.web.auth import Connection, guard
-from allocator.web.front import Front, headers_of
-from allocator.web.gate import Gate, meant_for_us
-from allocator.web.hot import ROUTES, HotRoutes
-from allocator.web.meter import Meter
+from allocator.web.access import AccessCheck, AnyConnection, guard, meant_for_us
+from allocator.web.fastpath.asgi import FastPathApp, headers_of
+from allocator.web.fastpath.dispatch import ROUTES, Dispatcher
 from allocator.web.problems import MEDIA_TYPE, problem
+from allocator.web.prometheus import PrometheusMeter
 from allocator.web.routing import Request
 
 # Each module of the routes package lists its handlers in `routes`.
@@ -41,27 +40,27 @@ def _respond(_: Request, error: Exception) -> Response[bytes]:
     return Response(body, status_code=status, headers=headers, media_type=MEDIA_TYPE)
 
 
-async def _limit_rate(connection: Connection, handler: BaseRouteHandler) -> None:
+async def _limit_rate(connection: AnyConnection, handler: BaseRouteHandler) -> None:
     """Of the open routes, those that take a POST do work for a stranger. The rest are files and probes."""
     if handler.opt.get("access") is Role.ANYONE and connection.scope.get("method") == "POST":
         headers = headers_of(connection.scope)
         if meant_for_us(headers.get(b"authorization")) is None:
-            connection.app.state.gate.rate_limit.charge(connection.client, headers.get(b"x-forwarded-for"))
+            connection.app.state.access.rate_limit.charge(connection.client, headers.get(b"x-forwarded-for"))
 
 
-def create_app(settings: Settings) -> Front:
+def create_app(settings: Settings) -> FastPathApp:
     services = Services(settings)
-    gate, meter = Gate(services), Meter(settings.metrics, ENDPOINTS)
+    access, meter = AccessCheck(services), PrometheusMeter(settings.metrics, ENDPOINTS)
     app = Litestar(
         HANDLERS,
         cache_control=CacheControlHeader(no_store=True),
         dependencies={"services": Provide(lambda: services, sync_to_thread=False)},
         exception_handlers={Exception: _respond},
-        guards=[guard, _limit_rate] if gate.rate_limit else [guard],
+        guards=[guard, _limit_rate] if access.rate_limit else [guard],
         lifespan=[lambda _: meter.running(), lambda _: services.running()],
         logging_config=None,
         openapi_config=None,
         response_headers={"x-content-type-options": "nosniff"},
-        state=State({"gate": gate, "meter": meter, "services": services}),
+        state=State({"access": access, "meter": meter, "services": services}),
     )
-    return Front(app, HotRoutes(services, gate, meter), gate, meter)
+    return FastPathApp(app, Dispatcher(services, access, meter), access, meter)

@@ -10,10 +10,12 @@ from importlib.metadata import distribution
 from pathlib import Path
 from typing import NamedTuple
 
+from allocator import present
 from allocator.model.errors import NotFound
-from allocator.results.charts.terms import TERMS
+from allocator.present.terms import TERMS
 
 FOLDER = Path(__file__).parent / "static" / "dashboard"
+SHARED = Path(present.__file__).parent / "static"  # which the report has too
 MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 # Plotly adds its rules by script to an empty <style>, which the hash of nothing allows.
@@ -42,7 +44,11 @@ def _page() -> bytes:
     return (FOLDER / "index.html").read_bytes().replace(b"</head>", taken + b"</head>")
 
 
-SOURCES = {path.name: path.read_bytes for path in FOLDER.iterdir() if path.suffix in MEDIA_TYPES} | {
+SOURCES = {
+    path.name: path.read_bytes
+    for path in (*FOLDER.iterdir(), *SHARED.iterdir())
+    if path.suffix in MEDIA_TYPES
+} | {
     "index.html": _page,
     "plotly.min.js": _plotly,
     "terms.js": lambda: f"export const TERMS = {json.dumps(TERMS)};".encode(),

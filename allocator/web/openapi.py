@@ -11,9 +11,9 @@ import msgspec
 from litestar import Litestar
 from litestar.routes import HTTPRoute
 
+from allocator.model.access import Role
 from allocator.model.fields import Key
-from allocator.service.caller import Role
-from allocator.web.hot import ROUTES
+from allocator.web.fastpath.dispatch import ROUTES
 from allocator.web.problems import MEDIA_TYPE, Problem
 
 REFERENCE = "#/components/schemas/{name}"

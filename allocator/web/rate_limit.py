@@ -7,7 +7,7 @@ from time import monotonic
 
 from litestar.exceptions import TooManyRequestsException
 
-from allocator.model.settings import Settings
+from allocator.runtime.settings import Settings
 
 PERIOD = 60
 MOST_PROXIES = 16

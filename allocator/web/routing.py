@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import cache
+from hashlib import sha256
 from typing import Any, TypeVar
 
 import msgspec
@@ -10,10 +11,11 @@ from litestar import Response
 from litestar.di import NamedDependency
 from litestar.params import SkipValidation
 
+from allocator.model.access import Caller, Role
 from allocator.model.errors import Invalid
-from allocator.service.caller import Role
+from allocator.service.ingest.crawlers import LONGEST_AGENT
 from allocator.service.services import Services
-from allocator.web.auth import role_of
+from allocator.web.access import role_of
 from allocator.web.bodies import LARGEST_OPEN_BODY, decode, read_body
 
 T = TypeVar("T")
@@ -53,3 +55,19 @@ def query_of(request: Request, kind: type[T]) -> T:
 def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response[bytes]:
     body = value if isinstance(value, bytes) else msgspec.json.encode(value)
     return Response(body, status_code=status, media_type="application/json", headers=headers)
+
+
+def tagged(
+    request: Request, body: bytes, media_type: str, headers: dict[str, str] | None = None
+) -> Response[bytes]:
+    """The body under an ETag derived from it, or a 304 if the client has it already."""
+    etag = f'"{sha256(body).hexdigest()[:32]}"'
+    headers = {"etag": etag, **(headers or {})}
+    # A search, because the header may be a list, and a proxy that compresses makes tags weak.
+    if etag in request.headers.get("if-none-match", ""):
+        return Response(b"", status_code=304, media_type=media_type, headers=headers)
+    return Response(body, status_code=200, media_type=media_type, headers=headers)
+
+
+def caller_of(request: Request) -> Caller:
+    return Caller(role_of(request), request.headers.get("user-agent", "")[:LONGEST_AGENT])

@@ -7,11 +7,11 @@ from contextlib import suppress
 
 import uvicorn
 
-from allocator.model.settings import Settings
-from allocator.service.crawlers import is_crawler
+from allocator.runtime.settings import Settings
+from allocator.service.ingest.crawlers import is_crawler
 from allocator.web.app import create_app
 from allocator.web.connection import HttpConnection
-from allocator.web.protocol import ShortCutConnection
+from allocator.web.fastpath.short_cut import ShortCutConnection
 
 DRAIN_SECONDS = 10
 OPEN_FILES = 65_536

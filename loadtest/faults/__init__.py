@@ -8,7 +8,7 @@ from itertools import cycle, islice
 from pathlib import Path
 from time import monotonic
 
-from allocator.store.embedded import find_program
+from allocator.runtime.embedded_redis import find_program
 from loadtest.faults.clusters import Replicated, Sharded
 from loadtest.faults.rig import Rig
 from loadtest.faults.single import Embedded, External

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from allocator.model.counts import Counts
+from allocator.counts.counts import Counts
 from loadtest.report import Failed
 
 KEY = "faults"

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocator.model.moments import Floats
-from allocator.stats.arrays import Bools
+from allocator.stats.arrays import Bools, Floats
 from loadtest.proof import cases
 from loadtest.proof.peeking import Look, looks
 from loadtest.proof.study import ALPHA, Case, Settings, exceeds, share

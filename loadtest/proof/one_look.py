@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd  # type: ignore[import-untyped]
 
-from allocator.model.moments import Floats
 from allocator.offline.analysis import analyze
-from allocator.stats.arrays import Bools
+from allocator.stats.arrays import Bools, Floats
 from loadtest.proof.study import ALPHA, Settings, exceeds, share
 from loadtest.report import table
 

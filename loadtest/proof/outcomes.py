@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from allocator.model.moments import Floats, Ints, Moments, Pair, Sample, divide
-from allocator.offline.simulation.world import Outcome
+from allocator.counts.moments import Moments, Pair, Sample, divide
+from allocator.offline.simulation.world import DrawOutcomes
+from allocator.stats.arrays import Floats, Ints
 
 Rng = np.random.Generator
 
@@ -29,7 +30,7 @@ def _pair(x: Floats, y: Floats, cell: Ints, n: Ints) -> Pair:
     return Pair(sample, y_total, _tally(cell, n, x * y) - sample.mean * y_total)
 
 
-def revenue(sigma: float, *, logs: bool = False) -> Outcome:
+def revenue(sigma: float, *, logs: bool = False) -> DrawOutcomes:
     """A share of subjects buy, which is what drifts, and each spends a log-normal amount with a mean of 1."""
 
     def draw(rng: Rng, subjects: Ints, mean: Floats) -> Moments:
@@ -62,7 +63,7 @@ def visits(rng: Rng, subjects: Ints, mean: Floats) -> Moments:
     )
 
 
-def _each_subject(act: Callable[[Rng, Floats], tuple[Floats, Floats | None]]) -> Outcome:
+def _each_subject(act: Callable[[Rng, Floats], tuple[Floats, Floats | None]]) -> DrawOutcomes:
     """`act` gives each subject's outcome and covariate, which is NaN where it is missing."""
 
     def draw(rng: Rng, subjects: Ints, mean: Floats) -> Moments:
@@ -82,7 +83,7 @@ def around_zero(rng: Rng, mean: Floats) -> tuple[Floats, None]:
     return rng.normal(mean - 1), None
 
 
-def correlated(correlation: float, *, passed: bool = True) -> Outcome:
+def correlated(correlation: float, *, passed: bool = True) -> DrawOutcomes:
     """Normal with an sd of 1, and a covariate that the backend may or may not pass."""
 
     def act(rng: Rng, mean: Floats) -> tuple[Floats, Floats | None]:

@@ -7,12 +7,11 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from allocator.counts.strata import stratify
 from allocator.metrics import kinds
-from allocator.metrics.strata import stratify
-from allocator.model.moments import Ints
 from allocator.offline.simulation.batch import Batch
 from allocator.results.evidence import Cohort
-from allocator.stats.arrays import Bools, quietly
+from allocator.stats.arrays import Bools, Ints, quietly
 from allocator.stats.sequential import Reading
 
 LOOKS_AN_EPOCH = 4

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from allocator.counts.moments import Moments, Sample
 from allocator.metrics import conversion, means
 from allocator.model.experiment import DEFAULT_MDE
-from allocator.model.moments import Floats, Moments, Sample
 from allocator.offline.planning import plan
 from allocator.offline.simulation.world import conversions
-from allocator.stats.arrays import Bools
+from allocator.stats.arrays import Bools, Floats
 from allocator.stats.sequential import PLAN_OVERRUN, Design
 from loadtest.proof import outcomes
 from loadtest.proof.speed import POWER

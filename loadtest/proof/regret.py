@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from allocator.model.counts import Counts
+from allocator.counts.counts import Counts
 from allocator.model.experiment import Experiment
-from allocator.model.moments import Floats
 from allocator.offline.simulation.batch import Batch, Schedule
 from allocator.offline.simulation.world import DAY, World
 from allocator.policies.epochs import epoch_due
+from allocator.stats.arrays import Floats
 from loadtest.proof.study import Case, Settings, average, experiment, standard_error
 from loadtest.report import table
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from allocator.model.moments import Floats
 from allocator.offline.planning import plan
 from allocator.offline.simulation.world import World, conversions
+from allocator.stats.arrays import Floats
 from loadtest.proof import outcomes
 from loadtest.proof.peeking import looks
 from loadtest.proof.study import Case, Settings, experiment, share

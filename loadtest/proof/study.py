@@ -12,10 +12,9 @@ import numpy as np
 from scipy import stats
 
 from allocator.model.experiment import Experiment
-from allocator.model.moments import Floats
 from allocator.offline.simulation.batch import Batch
 from allocator.offline.simulation.world import World
-from allocator.stats.arrays import Bools
+from allocator.stats.arrays import Bools, Floats
 
 ALPHA = 0.05
 RUNS_AT_ONCE = 500

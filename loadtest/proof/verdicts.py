@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import structs
 
-from allocator.model.counts import Counts
+from allocator.counts.counts import Counts
+from allocator.counts.moments import Moments
 from allocator.model.metric import Metric
-from allocator.model.moments import Floats, Moments
 from allocator.offline.simulation.batch import Batch
 from allocator.offline.simulation.compare import first_verdict
 from allocator.offline.simulation.world import DAY, conversions
-from allocator.stats.arrays import Bools
+from allocator.stats.arrays import Bools, Floats
 from loadtest.proof.cases import FOUR, case
 from loadtest.proof.study import ALPHA, Case, Settings, exceeds, share
 from loadtest.report import table

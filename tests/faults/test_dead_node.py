@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from redis.crc import key_slot
 
-from allocator.model.subjects import handle_of
+from allocator.model.subject_ids import handle_of
 from allocator.store import keys
 from tests.support.trial import Trial, ok, people
 

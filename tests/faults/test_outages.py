@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 from redis.crc import key_slot
 
-from allocator.model.subjects import handle_of
+from allocator.model.subject_ids import handle_of
 from allocator.store import keys
 from tests.support.redis_servers import frozen
 from tests.support.server import has_ended

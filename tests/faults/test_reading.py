@@ -6,8 +6,8 @@ import shutil
 from msgspec import msgpack
 
 from allocator.store import keys
-from allocator.store.connection import Connection
 from allocator.store.counters import Counters
+from allocator.store.redis.connection import Connection
 
 RUN = keys.RunKeys("1")
 

@@ -3,9 +3,9 @@
 import msgspec
 import numpy as np
 
+from allocator.counts.moments import Moments, Pair, Sample
 from allocator.metrics import kinds
 from allocator.model.metric import Metric
-from allocator.model.moments import Moments, Pair, Sample
 
 
 def conversions(rate):

@@ -7,11 +7,11 @@ import tea_tasting
 from scipy import stats
 from statsmodels.stats.contingency_tables import StratifiedTable
 
-from allocator.metrics.strata import stratify
+from allocator.counts.strata import stratify
 from allocator.results.evidence import Evidence
 from allocator.stats.sequential import Design
 from tests.metrics.peeking import WORLDS, looks
-from tests.results.builders import epochs, experiment, rates, rows, standing
+from tests.support.builders import epochs, experiment, rates, rows, run_state
 from tests.support.public_data import ABSENT, DATA
 
 VALUE = {"key": "m", "type": "value"}
@@ -19,7 +19,7 @@ RATIO = {"key": "r", "type": "ratio", "numerator": "m", "denominator": "n"}
 
 
 def contrast(definition, counts):
-    return Evidence(definition, counts, standing(definition)).open(definition.metrics[0]).contrast
+    return Evidence(definition, counts, run_state(definition)).open(definition.metrics[0]).contrast
 
 
 def test_a_stratum_is_a_run_of_equal_weights_within_a_group():

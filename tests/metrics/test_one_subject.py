@@ -6,9 +6,9 @@ import msgspec
 import numpy as np
 import pytest
 
+from allocator.counts.moments import Moments, Pair, Sample
 from allocator.metrics import kinds
 from allocator.model.metric import Metric
-from allocator.model.moments import Moments, Pair, Sample
 from allocator.stats.sequential import Design
 from tests.metrics.peeking import WORLDS
 

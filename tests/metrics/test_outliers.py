@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 
 import allocator
+from allocator.counts.tally import SubjectRows, tally
 from allocator.model.segments import EVERYONE
-from allocator.model.tally import Subjects, tally
 from allocator.policies.weights import next_weights
-from allocator.results.status import status
-from tests.results.builders import epochs, experiment, standing
+from allocator.present.status import status
+from tests.support.builders import epochs, experiment, run_state
 
 COUNT, VALUE = {"key": "orders", "type": "count"}, {"key": "revenue", "type": "value"}
 RATIO = {"key": "basket", "type": "ratio", "numerator": "revenue", "denominator": "orders"}
@@ -22,7 +22,7 @@ def shop(definition, **planted):
     totals = {"orders": orders, "revenue": orders * rng.lognormal(np.where(at % 2, 3, 3.6), 0.4)}
     for key, (subject, value) in planted.items():
         totals[key][subject] = value
-    return tally(definition, epochs([[1, 1]] * 8), Subjects(at // 500, at % 2, totals))
+    return tally(definition, epochs([[1, 1]] * 8), SubjectRows(at // 500, at % 2, totals))
 
 
 @pytest.mark.parametrize("size", [2e3, 1e6, 1e12])
@@ -44,8 +44,8 @@ def test_the_largest_of_several_outliers_is_found_from_sums_and_exactly_from_row
     values = np.random.default_rng(0).normal(10, 1, 1000)
     values[1:10:2] = 1000, 1200, 1500, 2000, 3000
     variant, definition = np.arange(1000) % 2, experiment(metrics=[VALUE])
-    counts = tally(definition, epochs([1, 1]), Subjects(0 * variant, variant, {"revenue": values}))
-    [estimated] = status(definition, counts, standing(definition)).health.outliers
+    counts = tally(definition, epochs([1, 1]), SubjectRows(0 * variant, variant, {"revenue": values}))
+    [estimated] = status(definition, counts, run_state(definition)).health.outliers
     assert 2000 < estimated.value <= 3000
     table = pd.DataFrame({"group": variant, "revenue": values})
     [exact] = allocator.analyze(
@@ -64,7 +64,7 @@ def counts_of(definition, rates, subjects, planted, epoch_size=200):
     for key, subject, value in planted:
         totals[key][subject] = value
     table = epochs([[1] * variants] * (subjects // epoch_size))
-    return tally(definition, table, Subjects(at // epoch_size, at % variants, totals))
+    return tally(definition, table, SubjectRows(at // epoch_size, at % variants, totals))
 
 
 @pytest.mark.parametrize(
@@ -94,11 +94,11 @@ def test_one_subject_cannot_hide_harm(second, rates, subject, reason):
     counts = counts_of(
         definition, {"buy": [0.1, 0.2], second["key"]: rates}, 4000, [(second["key"], subject, 200)]
     )
-    assert status(definition, counts, standing(definition)).decision.reason == reason
+    assert status(definition, counts, run_state(definition)).decision.reason == reason
 
 
 def test_one_subject_cannot_hide_that_another_variant_is_the_best():
     definition = experiment(3, [COUNT])
     counts = counts_of(definition, {"orders": [0.1, 0.16, 0.3]}, 9000, [("orders", 2, 2000)], 300)
-    found = status(definition, counts, standing(definition)).decision
+    found = status(definition, counts, run_state(definition)).decision
     assert (found.action, found.reason) == ("investigate", "outlier")

@@ -5,13 +5,13 @@ import pytest
 
 from allocator.metrics.drift import level
 from allocator.results.evidence import Evidence
-from tests.results.builders import experiment, rates, rows, standing
+from tests.support.builders import experiment, rates, rows, run_state
 
 
 def posterior(counts=None, values=None, **metric):
     definition = experiment(metrics=[{"key": "m", **metric}])
     counts = counts or rows(definition, np.arange(len(values)) % 2, m=values)
-    return Evidence(definition, counts, standing(definition)).open(definition.metrics[0]).posterior
+    return Evidence(definition, counts, run_state(definition)).open(definition.metrics[0]).posterior
 
 
 @pytest.mark.parametrize(

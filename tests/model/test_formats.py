@@ -7,7 +7,7 @@ from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment
 from allocator.model.formats import FORMAT, convert_stored, decode_answer
 from allocator.model.run import Run
-from allocator.model.standing import Verdict
+from allocator.model.run_state import Verdict
 from allocator.stats.sequential import SIZE_WEIGHTS
 
 EXPERIMENT = {

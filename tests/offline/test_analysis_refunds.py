@@ -1,4 +1,4 @@
-"""Reading the columns of ids. tests/service/test_refunds.py holds the rules equal to the server's."""
+"""Reading the columns of ids. tests/service/ingest/test_refunds.py holds the rules equal to the server's."""
 
 import pandas as pd
 import pytest

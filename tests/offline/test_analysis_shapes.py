@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from allocator import analyze
-from allocator.model.classical import Method
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Policy
+from allocator.model.fixed_horizon import Method
 from allocator.offline.findings.conclude import conclude
 
 DAY = 86_400

@@ -5,7 +5,7 @@ import pytest
 
 from allocator.policies import epochs as module
 from allocator.policies.epochs import epoch_due, half_life_in_force
-from tests.results.builders import DAY, experiment, rates
+from tests.support.builders import DAY, experiment, rates
 
 
 @pytest.mark.parametrize(

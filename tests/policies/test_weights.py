@@ -7,9 +7,9 @@ from allocator.model.experiment import Policy
 from allocator.model.segments import EVERYONE, SegmentValue
 from allocator.policies.rules import Belief, top_two
 from allocator.policies.weights import likeliest_best, next_weights
-from allocator.results.status import status
-from tests.results.builders import DAY, experiment, rates, rows, standing
-from tests.results.traffic import play, regret
+from allocator.present.status import status
+from tests.support.builders import DAY, experiment, rates, rows, run_state
+from tests.support.traffic import play, regret
 
 RATES = np.array([0.04, 0.045, 0.05, 0.06])
 CLEAR = rates([1e4] * 3, m=[500, 900, 100], other=[900, 100, 500])
@@ -85,7 +85,7 @@ def test_thompson_loses_few_conversions_and_reports_its_gain():
     lost, gained = [], []
     for _ in range(10):
         history = list(play(definition, RATES, 140_000, rng))
-        found = status(definition, history[-1][0], standing(definition))
+        found = status(definition, history[-1][0], run_state(definition))
         assert not found.health.sample_ratio.alarm
         lost.append(sum(each for _, each in history))
         gained.append(found.bandit.gain)

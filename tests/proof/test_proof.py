@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from allocator.offline.simulation.world import World
-from allocator.results.status import status
+from allocator.present.status import status
 from loadtest.proof import alarms, cases, errors, main, one_look, outcomes, regret, speed, verdicts
 from loadtest.proof.cases import case
 from loadtest.proof.peeking import Look, looks
@@ -35,7 +35,7 @@ def test_reading_all_runs_at_once_gives_each_run_its_status(tested):
     *_, look = looks(batch, an_epoch=1)
     for run in range(2):
         counts = batch.counts(run)
-        shown = status(tested.experiment, counts, batch.standing(run, batch.now))
+        shown = status(tested.experiment, counts, batch.run_state(run, batch.now))
         views = [(look, [shown])] + [(Look(batch, look.labels, True), shown.segments)] * bool(shown.segments)
         for view, parts in views:
             theirs = [

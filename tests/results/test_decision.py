@@ -1,19 +1,19 @@
 import numpy as np
 import pytest
 
-from allocator.model import figures
+from allocator.present import numbers
+from allocator.present.status import status
 from allocator.results.evidence import Evidence
-from allocator.results.status import status
 from allocator.results.verdict import rule
-from tests.results.builders import DAY, LATER, experiment, rates, rows, standing
-from tests.results.traffic import play
+from tests.support.builders import DAY, LATER, experiment, rates, rows, run_state
+from tests.support.traffic import play
 
 N = [20_000, 20_000]
 WIN = rates(N, m=[2000, 2400])
 
 
 def decide(definition, counts, **fields):
-    return status(definition, counts, standing(definition, **fields)).decision
+    return status(definition, counts, run_state(definition, **fields)).decision
 
 
 def guarded(**fields):
@@ -96,11 +96,11 @@ def test_a_variant_that_is_never_served_holds_nothing_up():
 
 
 def test_an_uneven_split_gives_the_shares_and_calls_nothing_better():
-    found = status(experiment(), rates([20_000, 22_000], [1, 1], m=[2000, 2900]), standing(experiment()))
+    found = status(experiment(), rates([20_000, 22_000], [1, 1], m=[2000, 2900]), run_state(experiment()))
     assert (found.decision.action, found.decision.reason) == ("investigate", "sample_ratio")
     assert "control has 47.6% of the subjects where 50.0% were expected" in found.decision.summary
     assert found.health.sample_ratio.expected == [0.5, 0.5]
-    assert figures.direction(found.metrics[0], found.metrics[0].comparisons[0]) == ("plain", "higher")
+    assert numbers.direction(found.metrics[0], found.metrics[0].comparisons[0]) == ("plain", "higher")
 
 
 @pytest.mark.parametrize("now", [DAY, LATER])
@@ -133,6 +133,6 @@ def test_a_drifting_bandit_on_equal_variants_ships_nothing(policy):
     shipped = 0
     for _ in range(10):
         history = play(definition, [[0.05] * 2, [0.2] * 2], 10_000, rng, drift=lambda share: 1 + 2 * share)
-        reached = (rule(Evidence(definition, counts, standing(definition))) for counts, _ in history)
+        reached = (rule(Evidence(definition, counts, run_state(definition))) for counts, _ in history)
         shipped += any(one.action == "ship" for one in reached)
     assert shipped <= 1

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from allocator.counts.tally import SubjectRows, tally
 from allocator.model.segments import EVERYONE, SegmentValue
 from allocator.model.status import Status
-from allocator.model.tally import Subjects, tally
 from allocator.policies.weights import next_weights
-from allocator.results.status import status
-from tests.results.builders import DAY, LATER, epochs, experiment, rates, rows, standing
+from allocator.present.status import status
+from tests.support.builders import DAY, LATER, epochs, experiment, rates, rows, run_state
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -41,7 +41,7 @@ METRICS = [
 
 
 def check(definition, counts, now=LATER):
-    found = status(definition, counts, standing(definition, now), compare_all=True)
+    found = status(definition, counts, run_state(definition, now), compare_all=True)
     json.dumps(msgspec.to_builtins(found), allow_nan=False)
     assert msgspec.json.decode(msgspec.json.encode(found), type=Status) == found
     assert "nan" not in found.decision.summary
@@ -85,7 +85,7 @@ def test_any_subjects(seed):
     covariates = dict.fromkeys(totals, covariate) if rng.random() < 0.4 else {}
     row, variant = rng.integers(0, 4, size), rng.integers(0, rng.choice([1, 2, 3, 3, 3]), size)
     table = epochs([[1, 1, 1]] * 2 + [[1, 1.1, 1]] * 2, group=[1, 2, 1, 2])
-    counts = tally(definition, table, Subjects(row, variant, totals, covariates, [1 + row % 2]), SEGMENTS)
+    counts = tally(definition, table, SubjectRows(row, variant, totals, covariates, [1 + row % 2]), SEGMENTS)
     check(definition, counts, now=rng.choice([4 * DAY, LATER]).item())
 
 

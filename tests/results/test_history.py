@@ -3,16 +3,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from allocator.model.counts import Counts, Epochs
+from allocator.counts.counts import Counts, Epochs
+from allocator.counts.tally import SubjectRows, tally
 from allocator.model.errors import Invalid
 from allocator.model.history import Focus, choose
-from allocator.model.tally import Subjects, tally
+from allocator.present.status import status
 from allocator.results import history as module
 from allocator.results.evidence import Evidence
 from allocator.results.history import MOST_POINTS, history
-from allocator.results.status import status
-from tests.results.builders import DAY, epochs, experiment, rates, standing
-from tests.results.traffic import play
+from tests.support.builders import DAY, epochs, experiment, rates, run_state
+from tests.support.traffic import play
 
 METRICS = [
     {"key": "buy"},
@@ -24,7 +24,7 @@ METRICS = [
 
 
 def history_of(definition, counts, **focus):
-    return history(Evidence(definition, counts, standing(definition)), choose(definition, Focus(**focus)))
+    return history(Evidence(definition, counts, run_state(definition)), choose(definition, Focus(**focus)))
 
 
 def prefix(counts, rows):
@@ -37,7 +37,7 @@ def shop(definition):
     orders = np.where(rng.random(size) < 0.3, rng.integers(1, 4, size), np.nan)
     spend = orders * rng.lognormal(3, 0.5, size)
     refund = np.where(rng.random(size) < 0.05, 1, np.nan)
-    subjects = Subjects(
+    subjects = SubjectRows(
         rng.integers(0, 4, size),
         rng.integers(0, 3, size),
         {"buy": orders, "orders": orders, "spend": spend, "refund": refund},
@@ -56,7 +56,7 @@ def test_each_point_is_the_status_of_the_subjects_enrolled_by_then(analysis, bas
         for metric in METRICS
     ]
     for point in range(4):
-        then = status(definition, prefix(counts, point + 1), standing(definition), compare_all=True)
+        then = status(definition, prefix(counts, point + 1), run_state(definition), compare_all=True)
         for past, result in zip(pasts, then.metrics, strict=True):
             [pair] = [one for one in result.comparisons if (one.baseline, one.variant) == (baseline, variant)]
             assert past.subjects[point] == then.subjects

@@ -6,15 +6,15 @@ import msgspec
 import numpy as np
 import pytest
 
+from allocator.counts.counts import Epochs
+from allocator.counts.tally import SubjectRows, tally
 from allocator.metrics import kinds
-from allocator.model.counts import Epochs
 from allocator.model.segments import EVERYONE, SegmentValue
-from allocator.model.tally import Subjects, tally
 from allocator.policies import epochs as schedule
 from allocator.policies.weights import next_weights
+from allocator.present.status import status
 from allocator.results import evidence, segments
-from allocator.results.status import status
-from tests.results.builders import DAY, experiment, rates, standing
+from tests.support.builders import DAY, experiment, rates, run_state
 
 KINDS = [
     {"key": "buy"},
@@ -44,7 +44,7 @@ def bandit(variants, metrics, attributes, values, epochs, size):
         one["key"]: np.where(rng.random(size) < 0.4, 1 + rng.poisson(3, size), np.nan) for one in metrics
     }
     covariates = {metrics[0]["key"]: np.where(rng.random(size) < 0.8, rng.normal(size=size), np.nan)}
-    return definition, table, Subjects(row, variant, totals, covariates, places), axis
+    return definition, table, SubjectRows(row, variant, totals, covariates, places), axis
 
 
 def leaves(value):
@@ -58,7 +58,7 @@ def leaves(value):
 
 def test_a_segment_has_the_estimates_of_its_own_subjects_in_the_same_strata():
     definition, table, subjects, axis = bandit(3, KINDS, 2, 3, epochs=40, size=900)
-    found = status(definition, tally(definition, table, subjects, axis), standing(definition)).segments
+    found = status(definition, tally(definition, table, subjects, axis), run_state(definition)).segments
     assert len(found) == 6
     for at, segment in enumerate(found, 1):
         own = subjects.segments[at > 3] == at
@@ -66,8 +66,8 @@ def test_a_segment_has_the_estimates_of_its_own_subjects_in_the_same_strata():
             {key: values[own] for key, values in one.items()}
             for one in (subjects.totals, subjects.covariates)
         )
-        counts = tally(definition, table, Subjects(subjects.row[own], subjects.variant[own], *columns))
-        alone = status(definition, counts, standing(definition))
+        counts = tally(definition, table, SubjectRows(subjects.row[own], subjects.variant[own], *columns))
+        alone = status(definition, counts, run_state(definition))
         assert segment.variants == alone.variants
         assert segment.sample_ratio.p_value == pytest.approx(min(1, 6 * alone.health.sample_ratio.p_value))
         for ours, theirs in zip(segment.metrics, alone.metrics, strict=True):
@@ -79,7 +79,7 @@ def test_a_segment_has_the_estimates_of_its_own_subjects_in_the_same_strata():
 
 def test_small_steps_give_the_same_status(monkeypatch):
     definition, *given = bandit(4, KINDS, 2, 3, epochs=10, size=3000)
-    look = definition, tally(definition, *given), standing(definition, now=12 * DAY)
+    look = definition, tally(definition, *given), run_state(definition, now=12 * DAY)
     at_once = status(*look, compare_all=True)
     monkeypatch.setattr(kinds, "MOST_CELLS", 1)
     monkeypatch.setattr(segments, "MOST_CELLS", 1)
@@ -90,7 +90,7 @@ def test_small_steps_give_the_same_status(monkeypatch):
 def peak_megabytes(definition, *given, compare_all=False):
     tracemalloc.start()
     try:
-        status(definition, tally(definition, *given), standing(definition), compare_all=compare_all)
+        status(definition, tally(definition, *given), run_state(definition), compare_all=compare_all)
         return tracemalloc.get_traced_memory()[1] / 1e6
     finally:
         tracemalloc.stop()
@@ -108,7 +108,7 @@ def test_all_pairs_of_an_old_bandit_take_little_memory():
 def test_a_bandit_whose_epochs_were_stretched_keeps_what_it_learned_and_says_so(monkeypatch):
     definition = experiment(policy={"type": "thompson", "half_life": "PT10M"})
     counts = rates([[1000, 1000]] * 3, m=[[100, 200]] * 3)  # a day each, which is 144 half-lives
-    now = standing(definition, 3 * DAY)
+    now = run_state(definition, 3 * DAY)
     assert not status(definition, counts, now).health.warnings
     monkeypatch.setattr(schedule, "ROOM", -8 * schedule.DOUBLING)
     assert next_weights(definition, counts, 3 * DAY)[EVERYONE][1] > 0.95

@@ -4,8 +4,8 @@ import msgspec
 import numpy as np
 import pytest
 
-from allocator.results.status import status
-from tests.results.builders import DAY, LATER, experiment, rates, rows, standing
+from allocator.present.status import status
+from tests.support.builders import DAY, LATER, experiment, rates, rows, run_state
 
 GUARDRAIL = {"key": "g", "guardrail": True, "goal": "decrease"}
 RETIRED = [{"key": "control"}, {"key": "v1"}, {"key": "v2", "weight": 0}]
@@ -13,7 +13,7 @@ THEN_RETIRED = [[2000] * 3, [10**6, 10**6, 0]]
 
 
 def decide(definition, counts, now=LATER, **fields):
-    return status(definition, counts, standing(definition, now, **fields)).decision
+    return status(definition, counts, run_state(definition, now, **fields)).decision
 
 
 def guarded(variants=2, mde=0.1, **fields):
@@ -66,7 +66,7 @@ def test_a_margin_without_events_does_not_block_for_ever(n, events, reason):
 
 
 def test_a_guardrail_whose_event_never_came_is_called_out():
-    found = status(guarded(), rates([2000] * 2, m=[200, 400], g=[0, 0]), standing(guarded()))
+    found = status(guarded(), rates([2000] * 2, m=[200, 400], g=[0, 0]), run_state(guarded()))
     assert "No event has come for the guardrail g" in found.decision.summary
     assert "guards nothing yet" in found.health.warnings[0]
 
@@ -147,7 +147,7 @@ def test_an_outlier_is_reported_at_its_size():
     spent = np.where(rng.random(200_000) < 0.05, rng.lognormal(3.5, 0.8, 200_000), np.nan)
     spent[1] = 50_000
     counts = rows(definition, np.arange(200_000) % 2, m=spent)
-    (outlier,) = status(definition, counts, standing(definition)).health.outliers
+    (outlier,) = status(definition, counts, run_state(definition)).health.outliers
     assert (outlier.value, outlier.share) == pytest.approx(
         (50_000, 50_000 / np.nansum(spent[1::2])), rel=0.01
     )

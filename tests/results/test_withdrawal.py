@@ -3,9 +3,9 @@
 import pytest
 
 from allocator.model.formats import FORMAT_1_SLACK
-from allocator.model.standing import Verdict
-from allocator.results.status import status
-from tests.results.builders import DAY, LATER, experiment, rates, standing
+from allocator.model.run_state import Verdict
+from allocator.present.status import status
+from tests.support.builders import DAY, LATER, experiment, rates, run_state
 
 SHIPPED, KEPT = [Verdict("ship", "v1", 5.0)], [Verdict("keep_control", "control", 5.0)]
 RETIRED = [{"key": "control"}, {"key": "v1", "weight": 0}]
@@ -14,7 +14,7 @@ N = [20_000] * 2
 
 
 def decide(definition, counts, now=LATER, **fields):
-    return status(definition, counts, standing(definition, now, **fields)).decision
+    return status(definition, counts, run_state(definition, now, **fields)).decision
 
 
 def test_a_verdict_that_still_holds_keeps_its_time():
@@ -39,7 +39,7 @@ def test_late_events_withdraw_a_verdict():
 @pytest.mark.parametrize(("later", "action"), [(1000, "ship"), (880, "wait")])
 def test_a_proof_outlasts_a_dip_while_the_variant_is_plainly_ahead(later, action):
     counts = rates([[2000] * 2, [10_000] * 2], m=[[200, 300], [1000, later]])
-    found = status(experiment(analysis={"mde": 0.02}), counts, standing(experiment()))
+    found = status(experiment(analysis={"mde": 0.02}), counts, run_state(experiment()))
     assert not found.metrics[0].comparisons[0].sequential.significant
     assert found.decision.action == action
 
@@ -142,5 +142,5 @@ def test_thinning_keeps_the_look_that_a_verdict_was_reached_at():
 def test_the_segments_of_an_epoch_mature_together():
     counts = rates([[2000] * 2, N], m=[[200, 320], [2000, 2000]])
     counts.epochs.number[:], counts.epochs.group[:] = 0, [1, 2]
-    found = status(experiment(), counts, standing(experiment(), 8.5 * DAY))
+    found = status(experiment(), counts, run_state(experiment(), 8.5 * DAY))
     assert found.metrics[0].comparisons[0].matured is None

@@ -14,10 +14,12 @@ from allocator.client.local import find_server
 from allocator.model.errors import Conflict, Invalid
 from allocator.model.formats import FORMAT
 from allocator.service import backup
-from allocator.store import backup_file, dumping, keys
-from allocator.store.loading import Loader
+from allocator.store import keys
+from allocator.store.backup import dump
+from allocator.store.backup import file as backup_file
+from allocator.store.backup.load import Loader
 from allocator.store.store import Store
-from tests.store.test_counts import assert_equal_counts
+from tests.store.test_to_counts import assert_equal_counts
 from tests.support.server import Server
 from tests.support.stocked import (
     EXPERIMENTS,
@@ -266,7 +268,7 @@ def test_changes_in_the_middle_of_a_backup_leave_it_consistent(target, tmp_path,
     archived, deleted, reweighted = trials = [Trial(server) for _ in range(3)]
     for trial in trials:
         trial.assign_all(SHOPPERS)
-    read_subjects, changed = dumping.subjects, []
+    read_subjects, changed = dump.subjects, []
 
     async def interrupted(connection, run):
         async for rows in read_subjects(connection, run):
@@ -279,7 +281,7 @@ def test_changes_in_the_middle_of_a_backup_leave_it_consistent(target, tmp_path,
                 reweighted.assign_all(NEWCOMERS)
                 changed.append(Trial(server))
 
-    monkeypatch.setattr(dumping, "subjects", interrupted)
+    monkeypatch.setattr(dump, "subjects", interrupted)
     on_store(redis.url, lambda store: backup.back_up(store, tmp_path / "file"))
     restore(redis.url, tmp_path / "file")
     assert [trial.counts()[0] for trial in (archived, reweighted, *changed)] == [300, 360, 0]

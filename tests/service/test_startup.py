@@ -5,10 +5,10 @@ import pytest
 
 from allocator.model.errors import AllocatorError, Invalid
 from allocator.model.formats import FORMAT
-from allocator.model.settings import Settings
+from allocator.runtime.settings import Settings
 from allocator.service.startup import check_redis, prepare
 from allocator.store import keys
-from allocator.store.durability import Durability
+from allocator.store.redis.durability import Durability
 from tests.support.certificates import private_authority
 from tests.support.trial import Trial, people, refused
 

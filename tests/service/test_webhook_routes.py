@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import pytest
 
-from allocator.service.proxies import proxy_for
+from allocator.service.webhook_proxy import proxy_for
 from allocator.service.webhooks import post
 from tests.support.certificates import private_authority
 

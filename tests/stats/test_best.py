@@ -5,8 +5,7 @@ import pytest
 from scipy import integrate, special, stats
 
 from allocator.stats.best import rank
-from allocator.stats.distributions import Beta, Gamma
-from allocator.stats.gaussian import LogNormal, Normal
+from allocator.stats.distributions import Beta, Gamma, LogNormal, Normal
 
 
 def make(family, *parameters):

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from allocator.stats.distributions import Beta, Gamma
-from allocator.stats.gaussian import Normal
+from allocator.stats.distributions import Beta, Gamma, Normal
 from allocator.stats.pairs import Pairs
 from tests.stats.test_best import CASES, make
 

@@ -6,8 +6,7 @@ from scipy import stats
 
 from allocator.stats.corrections import corrected
 from allocator.stats.fixed import Rate
-from allocator.stats.resampling import Resampler
-from allocator.stats.urn import MOST_BINS, Urn
+from allocator.stats.resampling import MOST_BINS, Resampler, Urn
 
 RESAMPLER = Resampler(4999, seed=0)
 

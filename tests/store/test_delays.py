@@ -3,11 +3,11 @@ import time
 import pytest
 
 from allocator.service import backup
-from allocator.service.catalog import Catalog
-from allocator.service.reader import Reader
+from allocator.service.analysis.snapshots import SnapshotReader
+from allocator.service.experiments.cache import ExperimentCache
+from allocator.store.codec import DELAY_GROUP
 from allocator.store.counters import Counters
 from allocator.store.delays import learned_grace
-from allocator.store.layout import DELAY_GROUP
 from tests.service.test_backup import on_store, restore
 from tests.support.trial import Trial, people, stamp
 
@@ -22,8 +22,8 @@ CLASS_ENDS = pytest.approx(0.25 * 2**4.5)  # of the class from 4 to 5.66 seconds
 
 def counters(url, key):
     async def read(store):
-        catalog = Catalog(store)
-        snapshot = await Reader(catalog).snapshot(key)
+        cache = ExperimentCache(store)
+        snapshot = await SnapshotReader(cache).snapshot(key)
         copy = Counters(store.redis, snapshot.run.id)
         await copy.pull()
         return snapshot.run, snapshot.counts, *copy.tallies()

@@ -9,8 +9,8 @@ from urllib.parse import quote
 import psutil
 import redis
 
-from allocator.store.embedded import DURABLE, redis_command, redis_environment
-from allocator.store.tether import Tethered
+from allocator.runtime.child_process import ChildProcess
+from allocator.runtime.embedded_redis import DURABLE, redis_command, redis_environment
 from tests.support.waiting import wait_for
 
 SLOTS = 16384
@@ -69,7 +69,7 @@ class RedisServer:
     def start(self):
         program, *options = redis_command(self.config)
         command = [os.environ.get("ALLOCATOR_TEST_REDIS", program), *options]
-        self._child = Tethered(
+        self._child = ChildProcess(
             command, self.folder / "redis.log", cwd=self.folder, env=redis_environment() | (self.env or {})
         )
         self.pid = self._child.process.pid

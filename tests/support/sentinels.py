@@ -4,8 +4,8 @@ import os
 
 import redis
 
-from allocator.store.embedded import find_program, redis_environment
-from allocator.store.tether import Tethered
+from allocator.runtime.child_process import ChildProcess
+from allocator.runtime.embedded_redis import find_program, redis_environment
 from tests.support.redis_servers import PATIENCE, RedisServer, free_port
 from tests.support.waiting import wait_for
 
@@ -24,7 +24,9 @@ class Sentinel(RedisServer):
 
     def start(self):
         command = [os.environ.get("ALLOCATOR_TEST_REDIS") or find_program(), "sentinel.conf", "--sentinel"]
-        self._child = Tethered(command, self.folder / "redis.log", cwd=self.folder, env=redis_environment())
+        self._child = ChildProcess(
+            command, self.folder / "redis.log", cwd=self.folder, env=redis_environment()
+        )
         self.pid = self._child.process.pid
         wait_for(self._answers, PATIENCE)
 

@@ -8,7 +8,7 @@ import httpx
 import psutil
 
 from allocator.client.local import find_server
-from allocator.store.tether import Tethered
+from allocator.runtime.child_process import ChildProcess
 from tests.support.waiting import wait_for
 
 ALLOCATOR = (sys.executable, "-m", "allocator")
@@ -39,7 +39,7 @@ class Server:
         """Start, or start again on the same port and data, and wait until it is ready."""
         command = [*self._command, "--port", str(self.port), "--workers", "1", *self._args]
         ready_before = self.log.count(" is ready at ")
-        self._child = Tethered(command, self.folder / "server.log", cwd=self.folder, env=self.env)
+        self._child = ChildProcess(command, self.folder / "server.log", cwd=self.folder, env=self.env)
         self.process = self._child.process
         try:
             wait_for(lambda: self.log.count(" is ready at ") > ready_before or not self._child.running, 60)

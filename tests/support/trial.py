@@ -6,10 +6,10 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
-from allocator.service.catalog import Catalog
-from allocator.service.reader import Reader
-from allocator.store.counts import from_records
+from allocator.service.analysis.snapshots import SnapshotReader
+from allocator.service.experiments.cache import ExperimentCache
 from allocator.store.store import Store
+from allocator.store.to_counts import from_records
 
 TWO = [{"key": "control"}, {"key": "green"}]
 
@@ -113,9 +113,9 @@ def counted_and_recounted(redis_url, key):
 
     async def read():
         store = Store(redis_url)
-        catalog = Catalog(store)
-        snapshot = await Reader(catalog).snapshot(key, by_segment=True)
-        records = [record async for part in store.subjects.scan(catalog.runs[key].layout) for record in part]
+        cache = ExperimentCache(store)
+        snapshot = await SnapshotReader(cache).snapshot(key, by_segment=True)
+        records = [record async for part in store.subjects.scan(cache.runs[key].codec) for record in part]
         await store.redis.close()
         return snapshot.counts, from_records(snapshot.run, snapshot.epochs, records)
 

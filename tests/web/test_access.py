@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from allocator.model.settings import Settings
+from allocator.runtime.settings import Settings
 from allocator.web.app import create_app
-from allocator.web.hot import ROUTES
+from allocator.web.fastpath.dispatch import ROUTES
 
 RULES = {
     "anyone": """

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from allocator.store.tether import Tethered
+from allocator.runtime.child_process import ChildProcess
 from tests.support.browser import browser, new_page  # noqa: F401
 from tests.support.redis_servers import free_port
 from tests.support.trial import Trial, ok, people, stamp
@@ -35,7 +35,7 @@ def proxied(server, tmp_path):
     """The server under a sub-path of an nginx that has its default buffering."""
     port = free_port()
     (tmp_path / "nginx.conf").write_text(NGINX % (port, server.url))
-    nginx = Tethered(
+    nginx = ChildProcess(
         ["nginx", "-p", str(tmp_path), "-c", "nginx.conf", "-e", "stderr"], tmp_path / "nginx.log"
     )
 

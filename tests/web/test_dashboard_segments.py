@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.service.test_large_experiments import large  # noqa: F401
+from tests.service.analysis.test_large_experiments import large  # noqa: F401
 from tests.support.browser import browser, new_page  # noqa: F401
 from tests.web.test_dashboard import visit  # noqa: F401
 

@@ -7,7 +7,7 @@ import pytest
 
 from allocator import Client
 from allocator.client.outbox import Outbox
-from allocator.model.ids import is_missing
+from allocator.model.subject_ids import is_missing
 from tests.support.trial import Trial, ok, people, refused
 
 STAND_INS = [
@@ -105,7 +105,8 @@ def test_the_python_client_gives_such_an_event_an_id_so_that_a_retry_counts_once
 
 
 def test_what_release_0_1_0_stored_under_one_can_be_erased(server, start_server, redis_url):
-    lax = "from allocator.model import ids; ids._STAND_INS = (); from allocator.cli.main import main; main()"
+    lax = "import allocator.model.subject_ids as ids; ids._STAND_INS = ()\n"
+    lax += "from allocator.cli.main import main; main()"
     old = start_server("--redis-url", redis_url, program=(sys.executable, "-c", lax))
     trial = Trial(old)
     trial.assign("undefined")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
 
-from allocator.model.settings import Settings
+from allocator.runtime.settings import Settings
 from allocator.web import openapi
 from allocator.web.app import create_app
 from tests.support.server import Server

@@ -4,7 +4,7 @@ from ipaddress import ip_network
 import pytest
 from litestar.exceptions import TooManyRequestsException
 
-from allocator.model.settings import Settings
+from allocator.runtime.settings import Settings
 from allocator.web import rate_limit
 from tests.support.stocked import command
 from tests.support.trial import Trial, ok, refused

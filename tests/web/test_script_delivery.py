@@ -5,7 +5,7 @@
 import pytest
 from playwright.sync_api import sync_playwright
 
-from allocator.model.ids import _STAND_INS
+from allocator.model.subject_ids import _STAND_INS
 from tests.support.browser import launch, new_page, page
 from tests.support.green import trial
 from tests.support.site import site

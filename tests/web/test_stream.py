@@ -3,10 +3,10 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
-from allocator.model.settings import Settings
-from allocator.service.feeds import Feeds, Topic
+from allocator.runtime.settings import Settings
+from allocator.service.analysis.feeds import Feeds, Topic
+from allocator.service.analysis.jobs import Update
 from allocator.service.services import Services
-from allocator.service.views import Update
 from tests.support.trial import Trial, ok, people
 
 
@@ -86,7 +86,7 @@ def test_viewers_share_computations_and_a_slow_one_holds_only_the_latest(server,
     async def watch():
         services = Services(Settings(redis_url=redis_url))
         services.analyst = CountingAnalyst()
-        await services.catalog.refresh()
+        await services.cache.refresh()
         feeds, topic = Feeds(services), Topic("", 0.005, None, trial.key)
         with ExitStack() as stack:
             quick, *slow = (stack.enter_context(feeds.watching([topic])) for _ in range(50))

@@ -73,8 +73,8 @@ def analyze(file: Path, as_json: bool, **options: Any) -> None:
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(findings)))
     else:
-        from allocator.cli.analysis_view import analysis_view
-        from allocator.cli.screen import console
+        from allocator.cli.views.analysis import analysis_view
+        from allocator.cli.views.screen import console
 
         console().print(analysis_view(findings))
 

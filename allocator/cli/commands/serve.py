@@ -1,9 +1,8 @@
-"""`allocator serve`, and the options that it shares with `allocator demo`."""
+"""`allocator serve` and `allocator demo`, and the options that they share."""
 
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
@@ -12,28 +11,10 @@ from urllib.parse import urlsplit
 
 import click
 
-from allocator.model.settings import KEEP_ALIVE_SECONDS
+from allocator.runtime.settings import KEEP_ALIVE_SECONDS, ServeOptions
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
 UNITS = {"mb": 2**20, "gb": 2**30}  # as Redis reads them
-
-
-@dataclass(frozen=True, kw_only=True)
-class ServeOptions:
-    host: str
-    port: int
-    workers: int | None
-    data_dir: Path | None
-    redis_url: str | None
-    redis_memory: int | None
-    origins: tuple[str, ...]
-    admin_token: str | None
-    server_token: str | None
-    allow_volatile_redis: bool
-    rate_limit: int | None
-    trusted_proxies: tuple[IPv4Network | IPv6Network, ...]
-    keep_alive: int
-    no_short_cut: bool
 
 
 def _host(text: str) -> str:
@@ -192,7 +173,7 @@ def serve(**options: Any) -> None:
     Give tokens and passwords by variable: other users of this machine can read a command line.
     """
     from allocator.cli.serving import serving
-    from allocator.service.logs import configure_logging
+    from allocator.runtime.logs import configure_logging
 
     # The workers and the monitor are forked, and so inherit it.
     configure_logging(options["redis_url"], options["admin_token"], options["server_token"])
@@ -200,4 +181,24 @@ def serve(**options: Any) -> None:
         server.supervise()
 
 
-commands = [serve]
+@click.command()
+@serve_options
+def demo(**options: Any) -> None:
+    """Serve sample experiments to simulated visitors, and watch.
+
+    The data goes to a throwaway store: neither --redis-url nor the data directory's store is used.
+    """
+    from allocator.cli.serving import serving
+
+    with serving(ServeOptions(**options), demo=True) as server:
+        from allocator import Client
+        from allocator.cli.demo.show import run_demo
+
+        client = Client(server.url, server.admin_token, timeout=10)
+        try:
+            run_demo(client, server.url, server.revive)
+        finally:
+            client.close(timeout=1)
+
+
+commands = [serve, demo]

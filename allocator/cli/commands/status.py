@@ -31,8 +31,8 @@ def status(client: Client, key: str | None, metric: str | None, watch: bool, as_
     """Show an experiment's results, or list all experiments."""
     import msgspec
 
-    from allocator.cli.screen import console
-    from allocator.cli.status_view import list_view, status_view
+    from allocator.cli.views.screen import console
+    from allocator.cli.views.status import list_view, status_view
 
     if as_json and watch:
         raise click.UsageError("--json writes one document, so it cannot go with --watch.")
@@ -58,7 +58,7 @@ def status(client: Client, key: str | None, metric: str | None, watch: bool, as_
 def _watch(view: Callable[[], RenderableType]) -> None:
     from rich.console import Group
 
-    from allocator.cli.screen import console, display, plain
+    from allocator.cli.views.screen import console, display, plain
 
     out = console()
     latest = current = view()

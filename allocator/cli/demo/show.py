@@ -10,12 +10,12 @@ from rich.text import Text
 from allocator import Client
 from allocator.cli.demo.samples import EXPERIMENTS, RATES, SHOP
 from allocator.cli.demo.visitors import Visitors
-from allocator.cli.screen import console, display, plain, share_bar, table
-from allocator.cli.status_view import action, mean
-from allocator.client.sign_in import sign_in_link
-from allocator.model import figures
+from allocator.cli.views.screen import console, display, plain, share_bar, table
+from allocator.cli.views.status import action, mean
+from allocator.client.clients import sign_in_link
 from allocator.model.errors import NotFound, Unavailable
 from allocator.model.status import Status
+from allocator.present import numbers
 
 TICK = 0.25  # seconds
 # Visitors a tick: a trickle, which swells slowly enough to see the weights move, and is back after a minute.
@@ -66,9 +66,9 @@ def _table(statuses: list[Status]) -> RenderableType:
             rows.add_row(
                 plain(f"  {variant.key}"),
                 f"{variant.subjects:,}",
-                figures.rate(RATES[status.experiment].get(variant.key)),
+                numbers.rate(RATES[status.experiment].get(variant.key)),
                 mean(primary, result),
-                figures.probability(result.probability_best),
+                numbers.probability(result.probability_best),
                 share_bar(variant.weight),
             )
         rows.add_row()

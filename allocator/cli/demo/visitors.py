@@ -11,7 +11,7 @@ from allocator.cli.demo.samples import DEVICES, EXPERIMENTS, LONGEST_DELAY, RATE
 from allocator.client.backend import AssignRequest
 
 
-class Action(NamedTuple):
+class VisitorAction(NamedTuple):
     due: float
     subject: str
     event: str
@@ -23,7 +23,7 @@ class Visitors:
         self._client = client
         self._random = random.Random()
         self._numbers = itertools.count(1)
-        self._actions: list[Action] = []
+        self._actions: list[VisitorAction] = []
 
     def arrive(self, count: int) -> None:
         """Each visitor sees every experiment, and may decide to act a little later."""
@@ -45,9 +45,9 @@ class Visitors:
         if self._random.random() < RATES[key][variant] * keenness:
             event = EXPERIMENTS[key].metrics[0].key
             basket = round(self._random.lognormvariate(3.7, 0.5), 2) if event == "purchase" else None
-            heapq.heappush(self._actions, Action(due, subject, event, basket))
+            heapq.heappush(self._actions, VisitorAction(due, subject, event, basket))
         if key == "checkout" and self._random.random() < SUPPORT_RATE:
-            heapq.heappush(self._actions, Action(due, subject, "support"))
+            heapq.heappush(self._actions, VisitorAction(due, subject, "support"))
 
     def act(self) -> None:
         while self._actions and self._actions[0].due <= time.monotonic():

@@ -3,8 +3,8 @@
 import numpy as np
 
 from allocator.model.fields import LARGEST_VALUE
-from allocator.model.moments import Floats
 from allocator.offline.files.table import Table
+from allocator.stats.arrays import Floats
 
 WORDS = {
     "1": ("true", "t", "yes", "y"),

@@ -9,8 +9,7 @@ import numpy as np
 from duckdb import DuckDBPyConnection
 
 from allocator.model.errors import Invalid
-from allocator.model.moments import Ints
-from allocator.stats.arrays import Bools
+from allocator.stats.arrays import Bools, Ints
 
 MOST_LABELS = 100_000
 # What an export writes for a missing id, and what a spreadsheet leaves of a long one.

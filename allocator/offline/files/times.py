@@ -4,8 +4,8 @@ import duckdb
 import numpy as np
 
 from allocator.model.errors import Invalid
-from allocator.model.moments import Floats
 from allocator.offline.files.table import Table
+from allocator.stats.arrays import Floats
 
 CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%d-%b-%y", "%d-%b-%Y", "%b %d %Y", "%B %d %Y")

@@ -3,14 +3,13 @@
 import numpy as np
 from scipy import special
 
-from allocator.model.classical import Classical, EffectSize, Intervals, Lead, TestedComparison
-from allocator.model.moments import Floats
+from allocator.model.fixed_horizon import Classical, EffectSize, Intervals, Lead, TestedComparison
 from allocator.model.status import Comparison
 from allocator.offline.findings.figures import extended, interval, number, outcome, percentiles
 from allocator.offline.findings.samples import Samples
 from allocator.stats import exact, fixed, skew
-from allocator.stats.arrays import quietly, rounding_error
-from allocator.stats.urn import Urn
+from allocator.stats.arrays import Floats, quietly, rounding_error
+from allocator.stats.resampling import Urn
 
 LEAST_EXPECTED = 10  # conversions, and non-conversions, in each variant for the z-test
 

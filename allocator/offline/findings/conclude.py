@@ -7,14 +7,14 @@ import msgspec
 import numpy as np
 import scipy
 
-from allocator.metrics.strata import stratify
-from allocator.model.classical import Correction, Correlation, Findings, Method, TestedMetric
-from allocator.model.tally import outcomes
+from allocator.counts.strata import stratify
+from allocator.counts.tally import outcomes
+from allocator.model.fixed_horizon import Correction, Correlation, Findings, Method, TestedMetric
 from allocator.offline.findings.figures import extended, outcome
 from allocator.offline.findings.metrics import untested, with_tests
-from allocator.offline.study import Progress, Study, silent
-from allocator.results.numbers import plain
-from allocator.results.status import status
+from allocator.offline.study import OnProgress, Study, silent
+from allocator.present.status import status
+from allocator.results.json_numbers import plain
 from allocator.stats import fixed
 from allocator.stats.corrections import corrected
 from allocator.stats.resampling import Resampler
@@ -31,7 +31,7 @@ class Analyzed(Findings, dict=True, kw_only=True):
         return document
 
 
-def conclude(study: Study, method: Method, progress: Progress = silent) -> Analyzed:
+def conclude(study: Study, method: Method, progress: OnProgress = silent) -> Analyzed:
     """Fixed-horizon tests pool all subjects, so there are none where weights varied.
 
     Nor are there any before the end, or where the results themselves decided when to stop.
@@ -39,7 +39,7 @@ def conclude(study: Study, method: Method, progress: Progress = silent) -> Analy
     experiment, counts = study.experiment, study.counts
     strata = stratify(counts.epochs)
     filled = np.flatnonzero(counts.subjects.sum(axis=1))
-    ended = study.standing.state == "stopped" and not experiment.auto_stop
+    ended = study.run_state.state == "stopped" and not experiment.auto_stop
     steady = ended and experiment.policy.type == "fixed" and len(set(strata.labels[filled])) == 1
 
     split = None
@@ -50,7 +50,7 @@ def conclude(study: Study, method: Method, progress: Progress = silent) -> Analy
     is_file = experiment.key is None
     split_p, rows = split.p_value if split and is_file else None, study.subjects if is_file else None
     live = status(
-        experiment, counts, study.standing, compare_all=method.compare_all, split_p=split_p, rows=rows
+        experiment, counts, study.run_state, compare_all=method.compare_all, split_p=split_p, rows=rows
     )
 
     resampler, metrics = Resampler(method.resamples, method.seed, method.replacement), []

@@ -7,11 +7,10 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from allocator.model.classical import Outcome
-from allocator.model.moments import Floats
+from allocator.model.fixed_horizon import TestOutcome
 from allocator.model.status import Interval
-from allocator.results.numbers import intervals
-from allocator.stats.arrays import quietly
+from allocator.results.json_numbers import intervals
+from allocator.stats.arrays import Floats, quietly
 from allocator.stats.fixed import Result
 
 S = TypeVar("S", bound=Struct)
@@ -34,6 +33,6 @@ def percentiles(draws: Floats, tail: float) -> Interval | None:
     return interval(np.quantile(draws, [tail, 1 - tail]))
 
 
-def outcome(result: Result) -> Outcome:
+def outcome(result: Result) -> TestOutcome:
     df = number(result.df) if isinstance(result.df, float) else result.df
-    return Outcome(number(result.statistic), number(result.p_value), df, result.method)
+    return TestOutcome(number(result.statistic), number(result.p_value), df, result.method)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from allocator.metrics import kinds
-from allocator.model.classical import Omnibus, TestedComparison, TestedMetric, TestedVariant, TwoWay
+from allocator.model.fixed_horizon import Omnibus, TestedComparison, TestedMetric, TestedVariant, TwoWay
 from allocator.model.status import MetricResult
 from allocator.offline.findings.comparisons import tested
 from allocator.offline.findings.figures import extended, interval, outcome

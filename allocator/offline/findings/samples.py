@@ -5,17 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
+from allocator.counts.tally import outcomes
 from allocator.metrics import kinds
 from allocator.model.metric import Metric
-from allocator.model.moments import Floats
 from allocator.model.status import VariantResult
-from allocator.model.tally import outcomes
 from allocator.offline.study import Study
-from allocator.stats.arrays import quietly
+from allocator.stats.arrays import Floats, quietly
 from allocator.stats.fixed import Rate
-from allocator.stats.resampling import Resampler
+from allocator.stats.resampling import Resampler, Urn
 from allocator.stats.skew import Mean
-from allocator.stats.urn import Urn
 
 COCHRAN = 25  # a mean is near normal from this many subjects, times the squared skewness
 ALONE = 4  # times as many are needed for one variant's interval, since skew partly cancels in a comparison

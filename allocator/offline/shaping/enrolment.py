@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocator.model.moments import Floats, Ints
-from allocator.stats.arrays import Bools
+from allocator.stats.arrays import Bools, Floats, Ints
 
 SKEW = 5.0  # seconds by which an event may precede enrolment, as on the server
 
 
-class Enrolment(NamedTuple):
+class Enrolments(NamedTuple):
     subject: Ints  # of each row; -1 where the subject is never given a variant
     first: Ints  # of each subject: the row that enrolled it
     times: Floats | None  # of each row
@@ -35,7 +34,7 @@ class Enrolment(NamedTuple):
         return reasons
 
 
-def enrol(ids: Ints, variant: Ints, times: Floats | None) -> Enrolment:
+def enrol(ids: Ints, variant: Ints, times: Floats | None) -> Enrolments:
     """A subject belongs to its first row that names a variant: by time, and then by row."""
     size = int(ids.max()) + 1
     rows = np.flatnonzero(variant >= 0)
@@ -46,4 +45,4 @@ def enrol(ids: Ints, variant: Ints, times: Floats | None) -> Enrolment:
     first = np.full(size, len(ids))
     np.minimum.at(first, ids[rows], rows)
     enrolled = first < len(ids)
-    return Enrolment(np.where(enrolled, enrolled.cumsum() - 1, -1)[ids], first[enrolled], times)
+    return Enrolments(np.where(enrolled, enrolled.cumsum() - 1, -1)[ids], first[enrolled], times)

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocator.model.moments import Ints
 from allocator.offline.files.table import Table
-from allocator.offline.shaping.enrolment import Enrolment
-from allocator.stats.arrays import Bools
+from allocator.offline.shaping.enrolment import Enrolments
+from allocator.stats.arrays import Bools, Ints
 
 NO_ID = r"(?i)null|nan|na|n/a|none|undefined|\\N"
 ROUNDED_ID = r"(?i)\d([.,]\d+)?e\+\d+"
@@ -44,7 +43,7 @@ def event_ids(table: Table, own: str | None, order: str | None) -> EventIds:
     return EventIds(*numbered)
 
 
-def repeats(enrolment: Enrolment, ids: Ints, happened: Bools, counts: Bools) -> Bools:
+def repeats(enrolment: Enrolments, ids: Ints, happened: Bools, counts: Bools) -> Bools:
     """Of the rows that `happened`, those after one of the same subject and id that `counts`."""
     rows = enrolment.in_order(happened & (ids >= 0) & (enrolment.subject >= 0))
     pairs, pair = np.unique(ids[rows] * len(enrolment.first) + enrolment.subject[rows], return_inverse=True)

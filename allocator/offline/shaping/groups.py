@@ -6,10 +6,10 @@ import numpy as np
 
 from allocator.model.errors import Invalid
 from allocator.model.experiment import MOST_SEGMENT_VALUES, Variant
-from allocator.model.moments import Ints
 from allocator.model.segments import EVERYONE, SegmentValue
 from allocator.offline.files.table import Labels, Table, folded, listed
-from allocator.offline.shaping.reading import Reading, checked
+from allocator.offline.shaping.reading import TableSpec, checked
+from allocator.stats.arrays import Ints
 
 MOST_VARIANTS = MOST_LEVELS = 100
 MISSING = {"na", "n/a", "nan", "null", "\\n"}  # as R, pandas and databases write it
@@ -21,7 +21,7 @@ class Variants(NamedTuple):
     variants: list[Variant]
 
 
-def variants(table: Table, reading: Reading) -> Variants:
+def variants(table: Table, reading: TableSpec) -> Variants:
     """The control comes first, and the others by name."""
     column = reading.variant
     meant = {folded(name) for name in (reading.control or "", *(reading.weights or ()))}

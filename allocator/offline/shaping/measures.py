@@ -9,14 +9,13 @@ from msgspec.structs import replace
 from allocator.model.errors import Invalid
 from allocator.model.fields import seconds
 from allocator.model.metric import Metric
-from allocator.model.moments import Floats
 from allocator.offline.files.numbers import numbers
 from allocator.offline.files.table import Labels, Table, listed
-from allocator.offline.shaping.enrolment import Enrolment
+from allocator.offline.shaping.enrolment import Enrolments
 from allocator.offline.shaping.event_ids import EventIds, event_ids, repeats
-from allocator.offline.shaping.reading import Reading, Wanted
+from allocator.offline.shaping.reading import TableSpec, Wanted
 from allocator.offline.shaping.refunds import take_back
-from allocator.stats.arrays import Bools
+from allocator.stats.arrays import Bools, Floats
 
 UNCLEAR = "may mean zero or unknown; give --empty zero, or --empty drop to leave such subjects out"
 
@@ -28,7 +27,7 @@ class Measure(NamedTuple):
 
 
 class Measurer:
-    def __init__(self, table: Table, reading: Reading, enrolment: Enrolment) -> None:
+    def __init__(self, table: Table, reading: TableSpec, enrolment: Enrolments) -> None:
         self.table, self.reading, self.enrolment = table, reading, enrolment
         self.notes: list[str] = []
         self.dropped: Bools = np.zeros(len(enrolment.first), dtype=bool)

@@ -36,7 +36,7 @@ class Wanted:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class TableSpec:
     variant: str
     metrics: list[Wanted]
     analysis: Analysis

@@ -4,10 +4,9 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from allocator.model.moments import Floats
-from allocator.offline.shaping.enrolment import Enrolment
+from allocator.offline.shaping.enrolment import Enrolments
 from allocator.offline.shaping.event_ids import EventIds
-from allocator.stats.arrays import Bools
+from allocator.stats.arrays import Bools, Floats
 
 Order = tuple[int, int]  # a subject, and an id
 
@@ -18,7 +17,7 @@ def _less(amount: float, refunded: float) -> float:
 
 
 def take_back(
-    totals: Floats, enrolment: Enrolment, ids: EventIds, amounts: Floats, orders: Bools, refunds: Bools
+    totals: Floats, enrolment: Enrolments, ids: EventIds, amounts: Floats, orders: Bools, refunds: Bools
 ) -> tuple[Floats, int]:
     """The totals after the refunds, and how many refunds found nothing to take back.
 

@@ -4,27 +4,28 @@ from dataclasses import replace
 
 import numpy as np
 
-from allocator.model.classical import Source
-from allocator.model.counts import Counts, Epochs
+from allocator.counts.counts import Counts, Epochs
+from allocator.counts.moments import Moments, Sample
+from allocator.counts.tally import SubjectRows, outcomes, tally
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment, Variant
+from allocator.model.fixed_horizon import Source
 from allocator.model.metric import Metric
-from allocator.model.moments import Floats, Ints, Moments, Sample
+from allocator.model.run_state import RunState
 from allocator.model.segments import EVERYONE, segment_metrics
-from allocator.model.standing import Standing
-from allocator.model.tally import Subjects, outcomes, tally
 from allocator.offline.files.numbers import numbers
 from allocator.offline.files.table import Table
 from allocator.offline.files.times import times
 from allocator.offline.shaping import groups
 from allocator.offline.shaping.enrolment import enrol
 from allocator.offline.shaping.measures import Measurer
-from allocator.offline.shaping.reading import Reading
+from allocator.offline.shaping.reading import TableSpec
 from allocator.offline.shaping.totals import lines
-from allocator.offline.study import Progress, Study
+from allocator.offline.study import OnProgress, Study
+from allocator.stats.arrays import Floats, Ints
 
 
-def shape(table: Table, reading: Reading, name: str, progress: Progress) -> Study:
+def shape(table: Table, reading: TableSpec, name: str, progress: OnProgress) -> Study:
     progress("Finding the variants", 0.3)
     variant, variants = groups.variants(table, reading)
     if reading.trials:
@@ -56,7 +57,7 @@ def shape(table: Table, reading: Reading, name: str, progress: Progress) -> Stud
         if one.covariate
     }
     totals = {key: measure.totals[kept] for key, measure in measures.items()}
-    subjects = Subjects(epoch, variant[rows], totals, covariates, places, enrolled)
+    subjects = SubjectRows(epoch, variant[rows], totals, covariates, places, enrolled)
     epochs = _epochs(experiment, int(epoch.max()) + 1, enrolled.min())
     counts = tally(experiment, epochs, subjects, axis, segment_metric=reading.segment_metric)
 
@@ -77,10 +78,10 @@ def shape(table: Table, reading: Reading, name: str, progress: Progress) -> Stud
         enrolment.in_two_variants(variant),
         list(dict.fromkeys(notes)),
     )
-    standing = _standing(experiment, name, now)
-    standing.uncounted = {key: measure.uncounted for key, measure in measures.items()}
+    run_state = _run_state(experiment, name, now)
+    run_state.uncounted = {key: measure.uncounted for key, measure in measures.items()}
     pairs = groups.pairs(table, reading.pair, rows, subjects.variant) if reading.pair else None
-    study = Study(experiment, counts, standing, source, subjects, pairs)
+    study = Study(experiment, counts, run_state, source, subjects, pairs)
     if not reading.factor:
         return study
     ones = np.ones(len(rows))
@@ -91,7 +92,7 @@ def shape(table: Table, reading: Reading, name: str, progress: Progress) -> Stud
     return _with_factor(study, table, reading.factor, rows, subjects.variant, each)
 
 
-def _of_totals(table: Table, reading: Reading, name: str, variant: Ints, variants: list[Variant]) -> Study:
+def _of_totals(table: Table, reading: TableSpec, name: str, variant: Ints, variants: list[Variant]) -> Study:
     each = lines(table, reading)
     experiment = _experiment(reading, variants, [one.metric for one in reading.metrics])
     rows = np.arange(table.rows)
@@ -113,11 +114,11 @@ def _of_totals(table: Table, reading: Reading, name: str, variant: Ints, variant
     source = Source("totals", table.rows, reading.weights is None)
     if reading.time:
         source.notes.append(f"A variant's rows are added up, whatever their {reading.time}.")
-    study = Study(experiment, counts, _standing(experiment, name, 1.0), source)
+    study = Study(experiment, counts, _run_state(experiment, name, 1.0), source)
     return _with_factor(study, table, reading.factor, rows, variant, each) if reading.factor else study
 
 
-def _experiment(reading: Reading, variants: list[Variant], metrics: list[Metric]) -> Experiment:
+def _experiment(reading: TableSpec, variants: list[Variant], metrics: list[Metric]) -> Experiment:
     return Experiment(
         variants=variants, metrics=metrics, analysis=reading.analysis, segments=[*reading.segments]
     )
@@ -135,9 +136,9 @@ def _epochs(experiment: Experiment, size: int, opened: float) -> Epochs:
     return Epochs(np.arange(size), np.zeros(size, dtype=np.intp), weights, start, start)
 
 
-def _standing(experiment: Experiment, name: str, now: float) -> Standing:
+def _run_state(experiment: Experiment, name: str, now: float) -> RunState:
     weights = {EVERYONE: experiment.starting_weights()}
-    return Standing(key=name, now=now, weights=weights, state="stopped", stopped_at=now)
+    return RunState(key=name, now=now, weights=weights, state="stopped", stopped_at=now)
 
 
 def _with_factor(

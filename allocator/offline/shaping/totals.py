@@ -2,14 +2,15 @@
 
 import numpy as np
 
+from allocator.counts.moments import Moments, Sample
 from allocator.model.errors import Invalid
-from allocator.model.moments import Floats, Moments, Sample
 from allocator.offline.files.numbers import numbers
 from allocator.offline.files.table import Table
-from allocator.offline.shaping.reading import Reading
+from allocator.offline.shaping.reading import TableSpec
+from allocator.stats.arrays import Floats
 
 
-def lines(table: Table, reading: Reading) -> dict[str, Moments]:
+def lines(table: Table, reading: TableSpec) -> dict[str, Moments]:
     """By metric, one cell a row."""
 
     def read(column: str, *, whole: bool = False) -> Floats:

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from allocator.model.counts import Counts, Epochs
+from allocator.counts.counts import Counts, Epochs
+from allocator.counts.moments import Moments
 from allocator.model.experiment import Experiment
 from allocator.model.fields import seconds
-from allocator.model.moments import Floats, Moments
+from allocator.model.run_state import RunState
 from allocator.model.segments import EVERYONE, SegmentValue
-from allocator.model.standing import Standing
 from allocator.offline.simulation.world import DAY, World
 from allocator.policies.epochs import epoch_due, epoch_size, longest_epoch
 from allocator.policies.weights import next_weights
+from allocator.stats.arrays import Floats
 
 Schedule = Callable[[Experiment, Counts, int, float, float], bool]
 
@@ -70,8 +71,8 @@ class Batch:
                 metrics[part.key] = Moments(values, cells.conversions)
         return Counts.of_tables(self.epochs(run), cells.outcome.n, metrics, self.segments)
 
-    def standing(self, run: int, now: float) -> Standing:
-        return Standing(key="simulated", now=now, weights={EVERYONE: self._weights[-1, run, 0].tolist()})
+    def run_state(self, run: int, now: float) -> RunState:
+        return RunState(key="simulated", now=now, weights={EVERYONE: self._weights[-1, run, 0].tolist()})
 
     def epochs(self, run: int) -> Epochs:
         groups = np.arange(1, len(self.segments)) if self.experiment.policy.by else np.zeros(1, np.intp)

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from allocator.model.counts import Counts
+from allocator.counts.counts import Counts
 from allocator.model.experiment import Policy
 from allocator.model.fields import seconds
-from allocator.model.standing import Verdict
+from allocator.model.run_state import Verdict
 from allocator.offline.simulation.batch import Batch
 from allocator.offline.simulation.scenario import Performance, Scenario, Simulation
 from allocator.offline.simulation.world import DAY, World
@@ -76,7 +76,7 @@ def _world(scenario: Scenario) -> World:
 def first_verdict(batch: Batch, run: int) -> Verdict | None:
     """The server's own rules, each time that an epoch matures, on the subjects enrolled by then."""
     experiment, counts, metric = batch.experiment, batch.counts(run), batch.metric
-    in_the_end = Evidence(experiment, counts, batch.standing(run, math.inf))
+    in_the_end = Evidence(experiment, counts, batch.run_state(run, math.inf))
     times = np.unique(in_the_end.matures_at(metric)) + 1e-3
     for now in times[_first_crossing(in_the_end) :].tolist():
         enrolled = counts.epochs.opened < now
@@ -85,7 +85,7 @@ def first_verdict(batch: Batch, run: int) -> Verdict | None:
             counts.subjects * enrolled[:, None],
             {key: cells.map(enrolled[:, None].__mul__) for key, cells in counts.metrics.items()},
         )
-        ruling = rule(Evidence(experiment, so_far, batch.standing(run, now)))
+        ruling = rule(Evidence(experiment, so_far, batch.run_state(run, now)))
         if ruling.is_verdict:
             return Verdict(ruling.action, str(ruling.variant), now)
     return None

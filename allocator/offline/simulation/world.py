@@ -6,12 +6,13 @@ from typing import Literal
 
 import numpy as np
 
-from allocator.model.moments import Floats, Ints, Moments
+from allocator.counts.moments import Moments
+from allocator.stats.arrays import Floats, Ints
 
 DAY = 86_400
 
 # From the subjects of each cell, and the mean that they should have, to what they did.
-Outcome = Callable[[np.random.Generator, Ints, Floats], Moments]
+DrawOutcomes = Callable[[np.random.Generator, Ints, Floats], Moments]
 
 
 def conversions(rng: np.random.Generator, subjects: Ints, rate: Floats) -> Moments:
@@ -30,7 +31,7 @@ class World:
     delayed: float = 0  # the share of conversions that come late; for conversions only
     delay: float = 2 * DAY  # their mean: exponential, and cut off at the window
     mix: tuple[float, ...] = (1.0,)  # each segment's share of subjects
-    outcome: Outcome = conversions
+    outcome: DrawOutcomes = conversions
 
     @property
     def subjects(self) -> int:

@@ -7,7 +7,7 @@ from math import inf
 
 from allocator.model.export import ID_PREFIX, Columns, escaped
 from allocator.model.run import Epoch, Run
-from allocator.store.layout import Record, milliseconds
+from allocator.store.codec import Record, milliseconds
 
 REMEMBERED = 65_536
 
@@ -26,7 +26,7 @@ def _number(value: float | None) -> str:
     return "" if value is None else repr(value).removesuffix(".0")
 
 
-class Rows:
+class CsvRows:
     """`run` and `epochs` must be kept up to date: a record may name an epoch or a segment that is new."""
 
     def __init__(self, run: Run, exported_at: float, *, for_spreadsheets: bool) -> None:

@@ -11,12 +11,12 @@ from allocator.model.formats import FORMAT
 from allocator.service.export.writer import exportable
 
 if TYPE_CHECKING:
-    from allocator.service.reader import Reader
+    from allocator.service.analysis.snapshots import SnapshotReader
 
 
-async def sidecar_json(reader: "Reader", key: str) -> bytes:
+async def sidecar_json(reader: "SnapshotReader", key: str) -> bytes:
     snapshot = await reader.snapshot(key)
-    run, counts, standing = exportable(snapshot.run), snapshot.counts, snapshot.standing
+    run, counts, run_state = exportable(snapshot.run), snapshot.counts, snapshot.run_state
     values = {code: segment.value for segment, code in run.segment_codes().items()}
     epochs = [
         ExportedEpoch(
@@ -30,7 +30,7 @@ async def sidecar_json(reader: "Reader", key: str) -> bytes:
     ]
     sidecar = Sidecar(
         format=FORMAT,
-        exported_at=datetime.fromtimestamp(standing.now, UTC),
+        exported_at=datetime.fromtimestamp(run_state.now, UTC),
         experiment=replace(run.document(), webhook=None),  # its URL is a secret too
         subjects=round(counts.subjects.sum()),
         last_enrolment=float(counts.epochs.last_enrolment.max()),
@@ -38,10 +38,10 @@ async def sidecar_json(reader: "Reader", key: str) -> bytes:
         announced=run.announced,
         since=run.since,
         segments=counts.segments[1:],
-        uncounted=standing.uncounted,
-        split_links=standing.split_links,
+        uncounted=run_state.uncounted,
+        split_links=run_state.split_links,
         epochs=epochs,
         enrolment_ended_at=run.enrolment_ended_at,
-        delays=standing.delays,
+        delays=run_state.delays,
     )
     return json.format(json.encode(sidecar)) + b"\n"

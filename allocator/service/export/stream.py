@@ -19,7 +19,7 @@ _ERRORS = {str(error.status): error for error in AllocatorError.__subclasses__()
 _turns = asyncio.Semaphore(MOST_AT_ONCE)
 
 
-async def chunks(order: writer.Order) -> AsyncGenerator[bytes]:
+async def chunks(order: writer.ExportOrder) -> AsyncGenerator[bytes]:
     """Ends without an error only if the file is whole."""
     if _turns.locked():
         raise Unavailable(f"{MOST_AT_ONCE} exports are running already: try again when one has ended")

@@ -16,12 +16,12 @@ from msgspec import Struct, json
 from allocator.model.errors import AllocatorError, Conflict
 from allocator.model.export import EXPORTED_AT, Columns, Format
 from allocator.model.run import Run
-from allocator.service.catalog import Catalog
-from allocator.service.export.rows import Rows
+from allocator.service.experiments.cache import ExperimentCache
+from allocator.service.export.rows import CsvRows
 from allocator.store.store import Store
 
 
-class Order(Struct):
+class ExportOrder(Struct):
     redis_url: str
     key: str
     format: Format
@@ -36,12 +36,12 @@ def exportable(run: Run) -> Run:
     return run
 
 
-async def _lines(catalog: Catalog, rows: Rows) -> AsyncIterator[bytes]:
-    first, store = rows.run, catalog.store
-    async for records in store.subjects.scan(catalog.runs[first.key].layout):
+async def _lines(cache: ExperimentCache, rows: CsvRows) -> AsyncIterator[bytes]:
+    first, store = rows.run, cache.store
+    async for records in store.subjects.scan(cache.runs[first.key].codec):
         # Buckets are freed only after the run says so. If it is still whole now, so was the slice.
-        await catalog.refresh()
-        run = rows.run = exportable(catalog.require(first.key).run)
+        await cache.refresh()
+        run = rows.run = exportable(cache.require(first.key).run)
         if (run.id, run.first_epoch) != (first.id, first.first_epoch):
             raise Conflict(f"{run.key!r} was replaced during the export")
         if len(rows.epochs) <= run.epoch.number:
@@ -97,20 +97,20 @@ def _as_parquet(types: dict[str, str]) -> Iterator[BinaryIO]:
     converter.join()
 
 
-async def _write(order: Order) -> None:
-    catalog = Catalog(Store(order.redis_url))
-    await catalog.refresh()
-    run = exportable(catalog.require(order.key).run)
-    rows = Rows(run, catalog.now(), for_spreadsheets=order.format == "csv")
+async def _write(order: ExportOrder) -> None:
+    cache = ExperimentCache(Store(order.redis_url))
+    await cache.refresh()
+    run = exportable(cache.require(order.key).run)
+    rows = CsvRows(run, cache.now(), for_spreadsheets=order.format == "csv")
     with sys.stdout.buffer if order.format == "csv" else _as_parquet(_types(run, rows.columns)) as out:
         if order.format == "csv":
             out.write(rows.header())
-        async for lines in _lines(catalog, rows):
+        async for lines in _lines(cache, rows):
             out.write(lines)
-    await catalog.store.redis.close()
+    await cache.store.redis.close()
 
 
 if __name__ == "__main__":
     os.nice(10)
     with _ending_on_failure():
-        asyncio.run(_write(json.decode(sys.stdin.buffer.read(), type=Order)))
+        asyncio.run(_write(json.decode(sys.stdin.buffer.read(), type=ExportOrder)))

@@ -12,9 +12,10 @@ from allocator.model.experiment import Experiment, State
 from allocator.model.fields import Document, Key
 from allocator.model.listing import Change, Page
 from allocator.model.messages import Stop
+from allocator.model.plan import Plan, PlanRequest
 from allocator.model.run import Run
 from allocator.model.status import Status
-from allocator.service import jobs
+from allocator.service.analysis import jobs
 from allocator.web.bodies import LARGEST_EXPERIMENT
 from allocator.web.routing import Request, Wired, body_of, json_response, query_of, spec
 
@@ -44,7 +45,7 @@ def _document(run: Run, status: int = 200) -> Response[bytes]:
 async def listing(request: Request, services: Wired) -> Response[bytes]:
     """List experiments by key, a page at a time."""
     query = query_of(request, Listing)
-    return json_response(await services.registry.page(query.state, query.after, query.limit))
+    return json_response(await services.lifecycle.page(query.state, query.after, query.limit))
 
 
 @put(ONE, opt=spec(body=Experiment, answer=Experiment, statuses=[200, 201]))
@@ -65,37 +66,37 @@ async def write(request: Request, services: Wired, key: FromPath[str]) -> Respon
 @get(ONE, opt=spec(answer=Experiment))
 async def read(services: Wired, key: FromPath[str]) -> Response[bytes]:
     """Read an experiment, in a form that PUT accepts back."""
-    return _document(await services.registry.get(key))
+    return _document(await services.lifecycle.get(key))
 
 
 @delete(ONE, opt=spec())
 async def remove(services: Wired, key: FromPath[str]) -> None:
     """Delete an experiment and all its data."""
-    await services.registry.delete(key)
+    await services.lifecycle.delete(key)
 
 
 @post(f"{ONE}/pause", status_code=200, opt=spec(answer=Experiment))
 async def pause(services: Wired, key: FromPath[str]) -> Response[bytes]:
     """Enrol nobody new."""
-    return _document(await services.registry.pause(key))
+    return _document(await services.lifecycle.pause(key))
 
 
 @post(f"{ONE}/resume", status_code=200, opt=spec(answer=Experiment))
 async def resume(services: Wired, key: FromPath[str]) -> Response[bytes]:
     """Enrol again."""
-    return _document(await services.registry.resume(key))
+    return _document(await services.lifecycle.resume(key))
 
 
 @post(f"{ONE}/stop", status_code=200, opt=spec(body=Stop, answer=Experiment, optional_body=True))
 async def stop(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
     """Stop for good, and serve the winner, else the control."""
-    return _document(await services.registry.stop(key, (await body_of(request, Stop, empty=b"{}")).winner))
+    return _document(await services.lifecycle.stop(key, (await body_of(request, Stop, empty=b"{}")).winner))
 
 
 @post(f"{ONE}/archive", status_code=200, opt=spec(answer=Experiment))
 async def archive(services: Wired, key: FromPath[str]) -> Response[bytes]:
     """Free a stopped experiment's per-subject data, and keep its results."""
-    return _document(await services.registry.archive(key))
+    return _document(await services.lifecycle.archive(key))
 
 
 @get(f"{ONE}/status", opt=spec(query=Comparing, answer=Status))
@@ -110,13 +111,26 @@ async def status(request: Request, services: Wired, key: FromPath[str]) -> Respo
 @get(f"{ONE}/log", opt=spec(answer=list[Change]))
 async def log(services: Wired, key: FromPath[str]) -> Response[bytes]:
     """The changes made to an experiment, newest first."""
-    return json_response(await services.registry.log(key))
+    return json_response(await services.lifecycle.log(key))
 
 
 @get(f"{ONE}/preview", opt=spec(answer=Preview))
 async def preview(services: Wired, key: FromPath[str]) -> Response[bytes]:
     """The key that lets a browser force a variant of this experiment."""
-    return json_response(Preview((await services.registry.get(key)).preview_key))
+    return json_response(Preview((await services.lifecycle.get(key)).preview_key))
 
 
-routes = [listing, write, read, remove, pause, resume, stop, archive, status, log, preview]
+async def _answer(_: object, question: PlanRequest) -> Plan:
+    # Runs in the analyst: a worker never loads scipy.
+    from allocator.offline.planning import answer
+
+    return answer(question)
+
+
+@post("/v1/plan", status_code=200, opt=spec(body=PlanRequest, answer=Plan))
+async def plan(request: Request, services: Wired) -> Response[bytes]:
+    """Give any three of sample size, effect, alpha and power, and get the fourth."""
+    return json_response(await services.analyst.run(_answer, await body_of(request, PlanRequest)))
+
+
+routes = [listing, write, read, remove, pause, resume, stop, archive, status, log, preview, plan]

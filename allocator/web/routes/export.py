@@ -12,7 +12,7 @@ from allocator.model.export import Format, Salt, Sidecar
 from allocator.model.fields import Document
 from allocator.service.export.sidecar import sidecar_json
 from allocator.service.export.stream import chunks
-from allocator.service.export.writer import Order, exportable
+from allocator.service.export.writer import ExportOrder, exportable
 from allocator.web.routing import Request, Wired, json_response, query_of, spec
 
 EXPORT = "/v1/experiments/{key:str}/export"
@@ -43,8 +43,8 @@ async def _whole_or_broken(first: bytes, rest: AsyncGenerator[bytes]) -> AsyncGe
 async def export(request: Request, services: Wired, key: FromPath[str]) -> Stream:
     """One row a subject, as CSV or Parquet."""
     kind = query_of(request, Exporting).format
-    exportable(await services.registry.get(key))
-    rest = chunks(Order(services.settings.redis_url, key, kind))
+    exportable(await services.lifecycle.get(key))
+    rest = chunks(ExportOrder(services.settings.redis_url, key, kind))
     first = await anext(rest)  # until here, a failure still gets its own status
     headers = _attachment(f"{key}.{kind}") | {"link": '<export/sidecar>; rel="describedby"'}
     return Stream(_whole_or_broken(first, rest), media_type=MEDIA_TYPES[kind], headers=headers)
@@ -60,8 +60,8 @@ async def sidecar(services: Wired, key: FromPath[str]) -> Response[bytes]:
 @get("/v1/salt", opt=spec(answer=Salt))
 async def salt(services: Wired) -> Response[bytes]:
     """What subjects' ids are hashed with."""
-    await services.catalog.refresh()
-    return json_response(Salt(services.catalog.installation.salt))
+    await services.cache.refresh()
+    return json_response(Salt(services.cache.installation.salt))
 
 
 routes = [export, sidecar, salt]

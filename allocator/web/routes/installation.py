@@ -2,8 +2,8 @@
 
 from litestar import Response, delete, get, post, put
 
+from allocator.model.access import Role
 from allocator.model.messages import Erasure, Holdout, Link, Tokens
-from allocator.service.caller import Role
 from allocator.web.routing import Request, Wired, body_of, json_response, spec
 
 
@@ -23,15 +23,15 @@ async def erase(request: Request, services: Wired) -> None:
 @get("/v1/holdout", opt=spec(answer=Holdout))
 async def holdout(services: Wired) -> Response[bytes]:
     """The share of subjects that enter no experiment."""
-    await services.catalog.refresh()
-    return json_response(Holdout(services.catalog.installation.holdout))
+    await services.cache.refresh()
+    return json_response(Holdout(services.cache.installation.holdout))
 
 
 @put("/v1/holdout", opt=spec(body=Holdout, answer=Holdout))
 async def set_holdout(request: Request, services: Wired) -> Response[bytes]:
     """Set the share of subjects that enter no experiment."""
     wanted = await body_of(request, Holdout)
-    await services.registry.set_holdout(wanted.share)
+    await services.lifecycle.set_holdout(wanted.share)
     return json_response(wanted)
 
 

@@ -4,16 +4,14 @@ from litestar import Response, post
 from msgspec import json
 from msgspec.structs import replace
 
+from allocator.model.access import Role
 from allocator.model.errors import Unavailable
 from allocator.model.messages import Assignment
-from allocator.service.batcher import answer_of
-from allocator.service.caller import Role
-from allocator.service.choice import Outcome
-from allocator.service.live import Live
-from allocator.web.callers import caller_of
-from allocator.web.etags import tagged
-from allocator.web.flags import FlagFailure, FlagRequest, Flags, flag_of, flag_problem, request_of
-from allocator.web.routing import Request, Wired, body_of, json_response, spec
+from allocator.service.experiments.prepared import PreparedRun
+from allocator.service.ingest.batcher import answer_of
+from allocator.service.ingest.choice import Answer
+from allocator.web.ofrep_messages import FlagFailure, FlagRequest, Flags, flag_of, flag_problem, request_of
+from allocator.web.routing import Request, Wired, body_of, caller_of, json_response, spec, tagged
 
 
 def _failure(_: Request, error: Exception) -> Response[bytes]:
@@ -22,11 +20,11 @@ def _failure(_: Request, error: Exception) -> Response[bytes]:
     return json_response(body, status, headers)
 
 
-def _listed(live: Live, role: Role) -> bool:
+def _listed(prepared: PreparedRun, role: Role) -> bool:
     """An archived experiment stays for as long as it has a winner to serve."""
-    retired = live.run.state == "archived" and live.run.winner is None
-    unlaunched = live.run.started_at is None and not live.stopped
-    return not (retired or unlaunched) and (role > Role.ANYONE or not live.server_only)
+    retired = prepared.run.state == "archived" and prepared.run.winner is None
+    unlaunched = prepared.run.started_at is None and not prepared.stopped
+    return not (retired or unlaunched) and (role > Role.ANYONE or not prepared.server_only)
 
 
 @post(
@@ -40,19 +38,21 @@ async def evaluate_all(request: Request, services: Wired) -> Response[bytes]:
     asked = request_of((await body_of(request, FlagRequest, empty=b"{}")).context)
     caller = caller_of(request)
 
-    def listed() -> list[Live]:
-        return [live for _, live in sorted(services.catalog.runs.items()) if _listed(live, caller.role)]
+    def listed() -> list[PreparedRun]:
+        return [
+            prepared for _, prepared in sorted(services.cache.runs.items()) if _listed(prepared, caller.role)
+        ]
 
-    async def preview(lives: list[Live]) -> list[Outcome]:
-        previews = [replace(asked, experiment=live.run.key, record=False) for live in lives]
+    async def preview(prepared_runs: list[PreparedRun]) -> list[Answer]:
+        previews = [replace(asked, experiment=prepared.run.key, record=False) for prepared in prepared_runs]
         return await answer_of(services.assigner.assign, previews, caller) if previews else []
 
     try:
-        await services.catalog.refresh()
+        await services.cache.refresh()
         outcomes = await preview(listed())
     except Unavailable:
         # Winners need no Redis. A provider that polls keeps its flags on a 503, but would lose any left out.
-        stopped = [live for live in listed() if live.stopped]
+        stopped = [prepared for prepared in listed() if prepared.stopped]
         if not stopped or ("if-none-match" in request.headers and stopped != listed()):
             raise
         outcomes = await preview(stopped)

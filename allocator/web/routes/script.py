@@ -11,14 +11,12 @@ from litestar import Response, get, post
 from litestar.datastructures import CacheControlHeader
 from msgspec import Meta
 
+from allocator.model.access import Role
 from allocator.model.errors import Forbidden, Invalid
 from allocator.model.fields import Document
 from allocator.model.messages import LARGEST_OPEN_BATCH, AssignRequest, Event, Receipt
-from allocator.service.batcher import answer_of
-from allocator.service.caller import Role
-from allocator.web.callers import caller_of
-from allocator.web.etags import tagged
-from allocator.web.routing import Request, Wired, body_of, json_response, spec
+from allocator.service.ingest.batcher import answer_of
+from allocator.web.routing import Request, Wired, body_of, caller_of, json_response, spec, tagged
 
 # The tag blocks a page's first paint, so a browser that has the script should not wait to revalidate it.
 CACHED = CacheControlHeader(public=True, max_age=3600, stale_while_revalidate=30 * 86400)

@@ -1,0 +1,103 @@
+"""`allocator plan` and `allocator simulate`."""
+
+from typing import Any
+
+import click
+
+from allocator.cli.option_types import Fraction, Fractions
+
+
+@click.command()
+@click.option("--baseline", type=Fraction(), required=True, help="The control's rate; with --sd, its mean.")
+@click.option("--target", type=Fraction(), help="The rate or mean that a variant should reach.")
+@click.option("--mde", type=Fraction(), help="The same as a relative effect: 0.05 is 5% of the baseline.")
+@click.option("--subjects", type=int, help="Subjects a variant.")
+@click.option("--power", type=Fraction(), help="The chance of finding the effect.  [default: 0.8]")
+@click.option("--alpha", type=Fraction(), help="The chance of a false positive.  [default: 0.05]")
+@click.option("--sd", type=float, help="The standard deviation between subjects, to plan for a mean.")
+@click.option("--goal", type=click.Choice(["increase", "decrease"]), help="Which way --mde points.")
+@click.option("--sides", type=click.IntRange(1, 2), default=2, show_default=True, help="Of the test.")
+@click.option("--variants", type=int, help="How many, with the control.  [default: 2]")
+@click.option("--weights", type=Fractions(), help="An unequal split, the control first: 9,1.")
+@click.option("--daily-subjects", type=float, help="New subjects a day, in total, to get days.")
+@click.option("--json", "as_json", is_flag=True, help="Write one JSON document.")
+def plan(as_json: bool, **question: Any) -> None:
+    """Work out sample size, effect, alpha or power. Give the other three."""
+    import msgspec
+
+    from allocator.cli.views.plan import plan_view
+    from allocator.cli.views.screen import console
+    from allocator.offline import planning
+
+    answer = planning.plan(**question)
+    if as_json:
+        click.echo(msgspec.json.format(msgspec.json.encode(answer)))
+    else:
+        console().print(plan_view(answer))
+
+
+ANALYSIS = ("alpha", "mde", "sides", "planned_subjects")
+
+
+@click.command()
+@click.option("--rates", type=Fractions(), required=True, help="True rates, the control first: 4%,4.5%,5%.")
+@click.option("--daily-subjects", type=int, help="New subjects a day, in total.  [default: 10000]")
+@click.option("--days", type=float, help="How long they arrive for.  [default: 14]")
+@click.option("--drift", type=Fraction(), help="How much all rates change by the end: -0.5 halves them.")
+@click.option("--drift-shape", type=click.Choice(["linear", "step"]), help="Steadily, or at once half-way.")
+@click.option("--delay", help="The mean wait for a conversion, such as P2D.  [default: none]")
+@click.option("--delayed", type=Fraction(), help="The share of conversions that wait.  [default: all]")
+@click.option("--window", help="The metric's window, which a verdict waits for.  [default: P7D]")
+@click.option("--goal", type=click.Choice(["increase", "decrease"]), help="Whether more is better.")
+@click.option(
+    "--policy",
+    "policies",
+    multiple=True,
+    help="Repeat to compare: fixed, top_two, thompson:floor=0.05,half_life=P3D.  [default: all four]",
+)
+@click.option("--weights", type=Fractions(), help="The fixed policy's split: 9,1.  [default: equal]")
+@click.option("--alpha", type=Fraction(), help="As in an experiment's analysis.  [default: 0.05]")
+@click.option("--mde", type=Fraction(), help="The smallest lift worth having.  [default: none]")
+@click.option("--sides", type=int, help="As in an experiment's analysis.  [default: 2]")
+@click.option("--planned-subjects", type=int, help="Planned mode, for the fixed policy.")
+@click.option("--runs", type=int, help="Experiments to simulate for each policy.  [default: 100]")
+@click.option("--seed", type=int, help="The same seed gives the same figures.  [default: 0]")
+@click.option("--json", "as_json", is_flag=True, help="Write one JSON document.")
+def simulate(as_json: bool, policies: tuple[str, ...], **options: Any) -> None:
+    """Compare policies on conversions lost, speed and error rate."""
+    import msgspec
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from allocator.cli.views.screen import console
+    from allocator.cli.views.simulation import simulation_view
+    from allocator.offline.simulation import compare
+    from allocator.offline.simulation.scenario import Scenario
+
+    if len(options["rates"]) < 2 or not all(0 <= rate <= 1 for rate in options["rates"]):
+        raise click.UsageError("--rates needs two or more rates between 0 and 1, such as 4%,5% or 0.04,0.05")
+    options["policies"] = [_policy(text) for text in policies] or None
+    given = {name: value for name, value in options.items() if value is not None}
+    given["analysis"] = {name: given.pop(name) for name in ANALYSIS if name in given}
+    try:
+        scenario = msgspec.convert(given, Scenario, strict=False)
+    except msgspec.ValidationError as error:
+        raise click.UsageError(str(error)) from None
+
+    errors = Console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task("Simulating", total=scenario.runs * len(scenario.policies))
+        result = compare.simulate(scenario, lambda runs: bar.advance(task, runs))
+    if as_json:
+        click.echo(msgspec.json.format(msgspec.json.encode(result)))
+    else:
+        console().print(simulation_view(result))
+
+
+def _policy(text: str) -> dict[str, str]:
+    kind, _, options = text.partition(":")
+    pairs = (option.partition("=") for option in options.split(",") if option)
+    return {"type": kind.strip()} | {name.strip(): value.strip() for name, _, value in pairs}
+
+
+commands = [plan, simulate]

@@ -1,0 +1,82 @@
+"""`Counts`, the one value between where data comes from (Redis, a file, the simulator) and the statistics."""
+
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Self
+
+import numpy as np
+
+from allocator.counts.moments import Moments
+from allocator.model.segments import EVERYONE, SegmentValue
+from allocator.stats.arrays import Floats, Ints
+
+
+@dataclass(frozen=True, slots=True)
+class Epochs:
+    """One row for each stretch with constant weights, in order of `number`. Times are Unix seconds.
+
+    Under `policy.by` an epoch has a row for each value of that attribute, each with weights of its own;
+    `group` is the value's index on the segment axis. Otherwise it has one row, with group 0. An epoch
+    that enrolled nobody may have no row, but there is always at least one row.
+    """
+
+    number: Ints
+    group: Ints
+    weights: Floats  # [row, variant]
+    opened: Floats
+    last_enrolment: Floats  # `opened`, while the row has nobody
+
+
+@dataclass(frozen=True, slots=True)
+class SegmentCells:
+    """Columns with one entry for each row, segment and variant that has a subject.
+
+    Most have none, so a table of them all would be mostly zeros. A subject is in one segment for each
+    declared attribute. `metrics` has those that were asked for by segment, which may not be all.
+    """
+
+    row: Ints  # of `Epochs`
+    segment: Ints
+    variant: Ints
+    subjects: Floats
+    metrics: dict[str, Moments]
+
+
+NO_CELLS = SegmentCells(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0), {})
+
+
+@dataclass(frozen=True, slots=True)
+class Counts:
+    """`subjects` and `metrics` cover everyone, and are indexed [row of `epochs`, variant].
+
+    A metric that was appended has no subjects in the epochs before it.
+    """
+
+    epochs: Epochs
+    subjects: Floats
+    metrics: dict[str, Moments]
+    segments: list[SegmentValue] = field(default_factory=lambda: [EVERYONE])  # the segment axis
+    by_segment: SegmentCells = NO_CELLS
+    shards: int = 1  # that the store spreads the cells over, each with counters of its own
+
+    @property
+    def nbytes(self) -> int:
+        return _nbytes(self)
+
+    @classmethod
+    def of_tables(
+        cls, epochs: Epochs, subjects: Floats, metrics: dict[str, Moments], segments: list[SegmentValue]
+    ) -> Self:
+        """From arrays that are indexed [row, segment, variant], where segment 0 is everyone."""
+        row, segment, variant = subjects[:, 1:].nonzero()
+        at = row, segment + 1, variant
+        by_segment = SegmentCells(*at, subjects[at], {key: cells[at] for key, cells in metrics.items()})
+        everyone = {key: cells[:, 0] for key, cells in metrics.items()}
+        return cls(epochs, subjects[:, 0], everyone, segments, by_segment)
+
+
+def _nbytes(value: object) -> int:
+    if is_dataclass(value):
+        return sum(_nbytes(getattr(value, one.name)) for one in fields(value))
+    if isinstance(value, dict):
+        return sum(map(_nbytes, value.values()))
+    return value.nbytes if isinstance(value, np.ndarray) else 0

@@ -1,0 +1,142 @@
+"""Sufficient statistics, as arrays of cells.
+
+Sums of squares are centred on each cell's own mean, because raw ones cancel when the mean is large.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from allocator.stats.arrays import Floats, Ints
+
+
+def divide(top: Floats, bottom: Floats) -> Floats:
+    """top / bottom, and 0 where bottom is 0: an empty cell adds nothing to a sum."""
+    return top / np.where(bottom == 0, np.inf, bottom)
+
+
+def sum_by(values: Floats, labels: Ints, size: int) -> Floats:
+    """Add up the entries of the first axis that share a label in range(size)."""
+    width = math.prod(values.shape[1:])
+    cells = labels if width == 1 else (labels[:, None] * width + np.arange(width)).ravel()
+    sums = np.bincount(cells, values.ravel(), size * width).astype(np.float64, copy=False)
+    return sums.reshape(size, *values.shape[1:])
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One variable: how many observations, their sum, and Σ(y − mean)²."""
+
+    n: Floats
+    total: Floats
+    spread: Floats
+
+    @classmethod
+    def each(cls, values: Floats, present: Floats) -> Self:
+        """One cell an observation, empty where `present` is 0."""
+        return cls(present, np.where(present > 0, values, 0.0), np.zeros_like(present))
+
+    @property
+    def mean(self) -> Floats:
+        return divide(self.total, self.n)
+
+    @property
+    def variance(self) -> Floats:
+        """The sample variance, and 0 where n is 1 or less."""
+        return divide(self.spread, np.maximum(self.n - 1, 0))
+
+    def map(self, change: Callable[[Floats], Floats]) -> "Sample":
+        return Sample(change(self.n), change(self.total), change(self.spread))
+
+    def pool(self, labels: Ints, size: int) -> "Sample":
+        """Take the cells with one label as one sample (Chan's formula)."""
+        n, total = sum_by(self.n, labels, size), sum_by(self.total, labels, size)
+        offset = self.mean - divide(total, n)[labels]
+        return Sample(n, total, sum_by(self.spread + self.n * offset**2, labels, size))
+
+    def join(self, other: "Sample") -> "Sample":
+        """Take each cell and its counterpart as one sample."""
+        n = self.n + other.n
+        between = divide(self.n * other.n, n) * (self.mean - other.mean) ** 2
+        return Sample(n, self.total + other.total, self.spread + other.spread + between)
+
+    def minus(self, slope: Floats, x: "Sample", cross: Floats) -> "Sample":
+        """The sample y − slope · x, for an x over the same subjects."""
+        spread = self.spread - 2 * slope * cross + slope**2 * x.spread
+        return Sample(self.n, self.total - slope * x.total, np.maximum(spread, 0))
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    """A second variable x beside the outcome y, over the subjects that have both.
+
+    x is the covariate, or a ratio's denominator. `cross` is Σ(x − mean x)(y − mean y).
+    """
+
+    x: Sample
+    y_total: Floats
+    cross: Floats
+
+    def map(self, change: Callable[[Floats], Floats]) -> "Pair":
+        return Pair(self.x.map(change), change(self.y_total), change(self.cross))
+
+    def pool(self, labels: Ints, size: int) -> "Pair":
+        x, y_total = self.x.pool(labels, size), sum_by(self.y_total, labels, size)
+        x_offset = self.x.mean - x.mean[labels]
+        y_offset = divide(self.y_total, self.x.n) - divide(y_total, x.n)[labels]
+        return Pair(x, y_total, sum_by(self.cross + self.x.n * x_offset * y_offset, labels, size))
+
+    def join(self, other: "Pair") -> "Pair":
+        x = self.x.join(other.x)
+        y_gap = divide(self.y_total, self.x.n) - divide(other.y_total, other.x.n)
+        between = divide(self.x.n * other.x.n, x.n) * (self.x.mean - other.x.mean) * y_gap
+        return Pair(x, self.y_total + other.y_total, self.cross + other.cross + between)
+
+
+@dataclass(frozen=True, slots=True)
+class Moments:
+    """All that is known of one metric.
+
+    `outcome` has one observation a subject that the metric covers, zeros included; for a ratio it is the
+    numerator. `conversions` counts subjects with an event. `logs` is over the outcomes above zero, and
+    only for a log-normal metric. `pair` is there for a ratio, and where any subject has a covariate.
+    """
+
+    outcome: Sample
+    conversions: Floats
+    logs: Sample | None = None
+    pair: Pair | None = None
+
+    @classmethod
+    def of_rates(cls, subjects: Floats, conversions: Floats) -> Self:
+        spread = divide(conversions * (subjects - conversions), subjects)
+        return cls(Sample(subjects, conversions, spread), conversions)
+
+    def map(self, change: Callable[[Floats], Floats]) -> "Moments":
+        """Index, reshape or weight every array alike. To add cells up, use `pool`."""
+        return Moments(
+            self.outcome.map(change),
+            change(self.conversions),
+            self.logs and self.logs.map(change),
+            self.pair and self.pair.map(change),
+        )
+
+    def __getitem__(self, index: Any) -> "Moments":
+        return self.map(lambda array: array[index])
+
+    def pool(self, labels: Ints, size: int) -> "Moments":
+        """Merge the entries of the first axis that share a label in range(size)."""
+        return Moments(
+            self.outcome.pool(labels, size),
+            sum_by(self.conversions, labels, size),
+            self.logs and self.logs.pool(labels, size),
+            self.pair and self.pair.pool(labels, size),
+        )
+
+    def merged(self) -> "Moments":
+        """All entries of the first axis as one, without that axis."""
+        rows = len(self.conversions)
+        return (self if rows == 1 else self.pool(np.zeros(rows, dtype=np.intp), 1))[0]

@@ -1,0 +1,88 @@
+"""Per-subject rows to `Counts`. The store's scripts keep the same sums as events arrive."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from allocator.counts.counts import Counts, Epochs, SegmentCells
+from allocator.counts.moments import Moments, Pair, Sample
+from allocator.model.experiment import Experiment
+from allocator.model.metric import Metric
+from allocator.model.segments import EVERYONE, SegmentValue, segment_metrics
+from allocator.stats.arrays import Floats, Ints
+
+
+@dataclass(frozen=True, slots=True)
+class SubjectRows:
+    """Columns with one entry a subject."""
+
+    row: Ints  # of `Epochs`
+    variant: Ints
+    totals: dict[str, Floats]  # by metric, ratios aside: the net total before the cap; NaN without an event
+    covariates: dict[str, Floats] = field(default_factory=dict)  # by metric; NaN where missing
+    segments: list[Ints] = field(default_factory=list)  # by attribute: the index on the segment axis
+    enrolled: Floats | None = None  # Unix seconds
+
+
+def outcomes(metric: Metric, totals: Floats) -> Floats:
+    """Each subject's one observation of a metric that is no ratio."""
+    if metric.type == "conversion":
+        return (~np.isnan(totals)).astype(np.float64)
+    cap = metric.cap or np.inf
+    return np.clip(np.nan_to_num(totals), -cap, cap)
+
+
+def tally(
+    experiment: Experiment,
+    epochs: Epochs,
+    subjects: SubjectRows,
+    segments: list[SegmentValue] | None = None,
+    since: dict[str, int] | None = None,
+    segment_metric: str | None = None,
+) -> Counts:
+    """`since` gives the first epoch that an appended metric covers.
+
+    `segment_metric` is the one to count by segment, if there are too many to count them all.
+    """
+    segments = segments or [EVERYONE]
+    shape = (len(epochs.number), len(experiment.variants))
+    size, cells = shape[0] * shape[1], subjects.row * shape[1] + subjects.variant
+    # Each subject once for each attribute, and the number of its cell among those that have anyone.
+    places = np.array([cells * len(segments) + segment for segment in subjects.segments], np.intp).ravel()
+    filled, places = np.unique(places, return_inverse=True)
+    wanted = segment_metrics(experiment, segments, segment_metric)
+
+    metrics, by_segment = {}, {}
+    for metric in experiment.metrics:
+        covered = (epochs.number >= (since or {}).get(metric.key, 0)).astype(np.float64)[subjects.row]
+        each = _one_cell_each(experiment, metric, subjects, covered)
+        metrics[metric.key] = each.pool(cells, size).map(lambda array: array.reshape(shape))
+        if metric.key in wanted:
+            repeated = each.map(lambda column: np.tile(column, len(subjects.segments)))
+            by_segment[metric.key] = repeated.pool(places, len(filled))
+
+    if subjects.enrolled is not None:
+        last = np.full(shape[0], -np.inf)
+        np.maximum.at(last, subjects.row, subjects.enrolled)
+        epochs = replace(epochs, last_enrolment=np.where(np.isfinite(last), last, epochs.opened))
+    enrolled = np.bincount(cells, minlength=size).reshape(shape).astype(np.float64)
+    row, variant, segment = np.unravel_index(filled, (*shape, len(segments)))
+    segment_cells = SegmentCells(row, segment, variant, np.bincount(places).astype(np.float64), by_segment)
+    return Counts(epochs, enrolled, metrics, segments, segment_cells)
+
+
+def _one_cell_each(experiment: Experiment, metric: Metric, subjects: SubjectRows, covered: Floats) -> Moments:
+    source = experiment.metric(metric.numerator or metric.key)
+    totals = subjects.totals[source.key]
+    y = outcomes(source, totals)
+    x = subjects.covariates.get(metric.key)
+    if metric.denominator:
+        x = outcomes(experiment.metric(metric.denominator), subjects.totals[metric.denominator])
+
+    logs = pair = None
+    if metric.model == "lognormal":
+        logs = Sample.each(np.log(np.where(y > 0, y, 1.0)), covered * (y > 0))
+    if x is not None:
+        present = covered * ~np.isnan(x)
+        pair = Pair(Sample.each(x, present), y * present, np.zeros_like(y))
+    return Moments(Sample.each(y, covered), covered * ~np.isnan(totals), logs, pair)

@@ -1,0 +1,41 @@
+"""Where an experiment stands, apart from its counts."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from allocator.model.experiment import State
+from allocator.model.segments import SegmentValue
+
+Action = Literal["wait", "leading", "ship", "keep_control", "investigate"]
+
+# The probability of each variant for the next new subject. `EVERYONE` is always there; under `policy.by`
+# so are the values of that attribute, and a value that is missing is served the weights of `EVERYONE`.
+Weights = dict[SegmentValue, list[float]]
+
+
+class Verdict(Struct, frozen=True, omit_defaults=True):
+    """A `ship` or `keep_control` that was announced. Whether it still holds is for today's counts to say."""
+
+    action: Action
+    variant: str  # the control, if it was kept
+    at: float
+    withdrawn_at: float | None = None
+    slack: float = 1.0  # a factor on alpha when it is checked again, if another test reached it
+
+
+class RunState(Struct, kw_only=True):
+    """Times are Unix seconds."""
+
+    key: str
+    now: float
+    weights: Weights
+    state: State = "running"
+    epoch: int = 0
+    enrolment_ended_at: float | None = None
+    stopped_at: float | None = None
+    winner: str | None = None
+    announced: list[Verdict] = []  # oldest first
+    delays: dict[str, float] = {}  # by metric: the seconds within which nearly all events were reported
+    uncounted: dict[str, dict[str, int]] = {}  # metric, then reason: events that did not count
+    split_links: int = 0  # linked pairs that were already in different variants

@@ -1,0 +1,90 @@
+"""The status of an experiment."""
+
+import numpy as np
+
+from allocator.counts.counts import Counts
+from allocator.counts.moments import Sample, divide
+from allocator.counts.tally import SubjectRows
+from allocator.model.errors import Invalid
+from allocator.model.experiment import Experiment
+from allocator.model.run_state import RunState
+from allocator.model.status import Allocation, BanditGain, Status
+from allocator.present.sentences import decision
+from allocator.results.comparisons import metric_result
+from allocator.results.evidence import Evidence
+from allocator.results.forecast import served_weights
+from allocator.results.health import health, sample_ratio
+from allocator.results.json_numbers import whole
+from allocator.results.segments import segment_results
+from allocator.stats.arrays import Floats
+
+MOST_COMPARISONS = 5000
+
+
+def status(
+    experiment: Experiment,
+    counts: Counts,
+    run_state: RunState,
+    *,
+    compare_all: bool = False,
+    by_segment: bool = True,
+    split_p: float | None = None,
+    rows: SubjectRows | None = None,
+) -> Status:
+    """A finished file gives the p-value of its one look at the split, and `rows` for exact outliers."""
+    evidence = Evidence(experiment, counts, run_state)
+    among = _every_pair(evidence) if compare_all else None
+    subjects = whole(counts.subjects.sum(axis=0))
+    checks = health(experiment, counts, run_state, sample_ratio(counts, split_p), rows)
+    metrics = [metric_result(evidence, metric, among) for metric in experiment.metrics]
+    for result in metrics:
+        result.trusted = not checks.sample_ratio.alarm
+    return Status(
+        experiment=run_state.key,
+        state=run_state.state,
+        policy=experiment.policy.type,
+        epoch=run_state.epoch,
+        subjects=sum(subjects),
+        winner=run_state.winner,
+        variants=list(map(Allocation, experiment.variant_keys, subjects, served_weights(evidence).tolist())),
+        metrics=metrics,
+        health=checks,
+        decision=decision(evidence, checks.sample_ratio),
+        bandit=None if experiment.policy.type == "fixed" else _gain(evidence),
+        segments=segment_results(evidence) if by_segment else [],
+        enrolment_ended_at=run_state.enrolment_ended_at,
+    )
+
+
+def _every_pair(evidence: Evidence) -> Evidence:
+    """Those against the control come first."""
+    experiment = evidence.experiment
+    baseline, variant = np.triu_indices(len(experiment.variants), 1)
+    if (size := len(variant) * len(experiment.metrics)) > MOST_COMPARISONS:
+        raise Invalid(
+            f"`compare=all` would make {size:,} comparisons of these variants and metrics, "
+            f"and the limit is {MOST_COMPARISONS:,}"
+        )
+    return Evidence(experiment, evidence.counts, evidence.run_state, (baseline, variant))
+
+
+def _gain(evidence: Evidence) -> BanditGain:
+    """The primary metric against what an equal split would have had, stratum by stratum.
+
+    Final means would flatter a bandit, which feeds the variants that have been lucky so far.
+    """
+    metric = evidence.experiment.metrics[0]
+    strata = evidence.open(metric).strata
+    n = strata.outcome.n
+
+    def totals(values: Sample) -> tuple[Floats, Floats]:
+        subjects = n.sum(axis=1)
+        means = np.where(n > 0, values.mean, divide(values.total.sum(axis=1), subjects)[:, None])
+        return values.total.sum(), subjects @ means.mean(axis=1)
+
+    actual, equal = totals(strata.outcome)
+    if metric.type == "ratio" and strata.pair:
+        collected, expected = totals(strata.pair.x)
+        equal = equal * collected / expected if expected > 0 else actual
+    gain = metric.sign * float(actual - equal)
+    return BanditGain(metric.key, gain, gain / float(equal) if equal > 0 else None)

@@ -1,0 +1,205 @@
+"""One metric's figures for each variant, and for each pair of variants."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from msgspec.structs import astuple
+
+from allocator.counts.counts import Counts
+from allocator.counts.moments import Moments
+from allocator.metrics import credible
+from allocator.metrics.ratio import residuals
+from allocator.model.experiment import Experiment
+from allocator.model.history import Chosen
+from allocator.model.metric import Metric
+from allocator.model.run_state import RunState
+from allocator.model.status import (
+    Bayesian,
+    Comparison,
+    Effect,
+    GuardrailCheck,
+    Matured,
+    MetricResult,
+    Observed,
+    Posterior,
+    Sequential,
+    VariantResult,
+)
+from allocator.results.evidence import Cohort, Evidence
+from allocator.results.json_numbers import intervals, plain, whole
+from allocator.results.proof import margin_met, worse
+from allocator.stats.arrays import Bools, Floats, Ints, quietly
+from allocator.stats.best import rank
+from allocator.stats.distributions import Beta, Gamma
+from allocator.stats.pairs import Pairs
+from allocator.stats.sequential import Contrast, Design, Reading
+
+
+def metric_result(evidence: Evidence, metric: Metric, among: Evidence | None) -> MetricResult:
+    """`among` has further pairs. Those against the control keep their own, milder correction."""
+    found = comparisons(evidence, metric)
+    if metric.guardrail:
+        views = evidence.with_and_without_outliers
+        met = np.all([margin_met(one, metric) for one in views], axis=0) if metric.margin else None
+        for at, harmed in enumerate(np.any([worse(one, metric) for one in views], axis=0).tolist()):
+            found[at].guardrail = GuardrailCheck(harmed, None if met is None else bool(met[at]))
+    if among:
+        found += comparisons(among, metric)[len(found) :]
+    return MetricResult(
+        key=metric.key,
+        type=metric.type,
+        goal=metric.goal or "increase",
+        guardrail=metric.guardrail,
+        variants=_variants(evidence.open(metric)),
+        comparisons=found,
+        uncounted=evidence.run_state.uncounted.get(metric.key, {}),
+        grace=evidence.grace(metric),
+    )
+
+
+def comparisons(evidence: Evidence, metric: Metric) -> list[Comparison]:
+    cohort = evidence.open(metric)
+    keys = evidence.experiment.variant_keys
+    tested = effects(keys, cohort.baseline, cohort.variant, cohort.contrast, cohort.reading)
+    return [
+        Comparison(*astuple(effect), matured, bayesian)  # type: ignore[call-arg]
+        for effect, matured, bayesian in zip(
+            tested, _matured(evidence.matured(metric)), _bayesian(cohort), strict=True
+        )
+    ]
+
+
+def effects(
+    keys: list[str], baseline: Ints, variant: Ints, contrast: Contrast, reading: Reading
+) -> list[Effect]:
+    removed = contrast.variance_removed
+    return list(
+        map(
+            Effect,
+            [keys[at] for at in variant.tolist()],
+            [keys[at] for at in baseline.tolist()],
+            plain(contrast.difference),
+            plain(contrast.lift),
+            [None] * len(variant) if removed is None else plain(removed),
+            map(Sequential, *_columns(reading)),
+        )
+    )
+
+
+def _columns(reading: Reading) -> tuple[list[Any], ...]:
+    ends = intervals(reading.difference_interval), intervals(reading.lift_interval)
+    return reading.p_value.ravel().tolist(), reading.significant.ravel().tolist(), *ends
+
+
+@quietly
+def observed(keys: list[str], metric: Metric, cells: Moments) -> list[Observed]:
+    values = cells.outcome
+    mean, variance = values.total / values.n, values.variance
+    if metric.type == "ratio" and cells.pair:
+        mean = np.where(cells.pair.x.total > 0, values.total / cells.pair.x.total, np.nan)
+        variance = residuals(values, cells.pair, mean).variance / cells.pair.x.mean**2
+    sd = np.sqrt(np.where(values.n > 1, variance, np.nan))
+    return list(
+        map(
+            Observed,
+            keys,
+            whole(values.n),
+            whole(cells.conversions),
+            values.total.tolist(),
+            plain(mean),
+            plain(sd),
+        )
+    )
+
+
+def _matured(cohort: Cohort) -> list[Matured | None]:
+    if not cohort.subjects:
+        return [None] * len(cohort.variant)
+    n = cohort.strata.outcome.n.sum(axis=0)
+    subjects = whole(n[cohort.baseline] + n[cohort.variant])
+    estimates = plain(cohort.contrast.difference), plain(cohort.contrast.lift)
+    return list(map(Matured, *_columns(cohort.reading), subjects, *estimates))
+
+
+def _known(cohort: Cohort) -> Floats:
+    """1 for each variant, or NaN if it is never served, or neither prior nor data scale its posterior."""
+    metric, strata = cohort.metric, cohort.strata
+    n = strata.outcome.n.sum(axis=0)
+    known = n + cohort.experiment.starting_weights() > 0
+    if metric.type in ("value", "ratio") and not (metric.prior and metric.prior.mean is not None):
+        events = strata.logs.n.sum() if strata.logs else strata.conversions.sum() * strata.outcome.total.any()
+        known &= (n > 1) & (events > 1)
+        if metric.type == "ratio" and strata.pair:
+            known &= strata.pair.x.total.sum(axis=0) > 0
+    return np.where(known, 1, np.nan)
+
+
+@quietly
+def _variants(cohort: Cohort) -> list[VariantResult]:
+    keys, posterior, known = cohort.experiment.variant_keys, cohort.posterior, _known(cohort)
+    alpha = cohort.experiment.analysis.alpha
+    shapes = (
+        (posterior.alpha, posterior.beta) if isinstance(posterior, Beta | Gamma) else (known * np.nan,) * 2
+    )
+    summaries = map(
+        Posterior,
+        [posterior.family] * len(keys),
+        plain(shapes[0]),
+        plain(shapes[1]),
+        plain(posterior.mean * known),
+        plain(posterior.sd * known),
+        intervals(credible.of_means(cohort.metric, cohort.strata, posterior, alpha) * known),
+    )
+    best, loss = np.full((2, len(keys)), np.nan)
+    if (ranked := known > 0).sum() > 1:
+        best[ranked], loss[ranked] = rank(posterior[ranked], cohort.metric.sign)
+    seen = observed(keys, cohort.metric, cohort.strata.merged())
+    return [
+        VariantResult(*astuple(one), *rest)
+        for one, *rest in zip(seen, summaries, plain(best), plain(loss), strict=True)
+    ]
+
+
+@quietly
+def _bayesian(cohort: Cohort) -> list[Bayesian]:
+    sign, mean, known = cohort.metric.sign, cohort.posterior.mean, _known(cohort)
+    known = known[cohort.baseline] * known[cohort.variant]
+    pairs = Pairs(cohort.posterior, cohort.baseline, cohort.variant)
+    per_1000, alpha = 1000 * known, cohort.experiment.analysis.alpha
+    if cohort.metric.type == "ratio" and cohort.strata.pair:
+        # A ratio is per unit of its denominator, of which a subject brings this many.
+        per_1000 *= cohort.strata.pair.x.total.sum() / cohort.strata.pair.x.n.sum()
+    return list(
+        map(
+            Bayesian,
+            plain(pairs.probability_better(sign) * known),
+            intervals(credible.of_lifts(cohort.metric, cohort.strata, pairs, alpha) * known),
+            plain(sign * (mean[cohort.variant] - mean[cohort.baseline]) * per_1000),
+            plain(pairs.risk(sign) * per_1000),
+        )
+    )
+
+
+@dataclass(frozen=True)
+class _Member(Cohort):
+    """One pair, corrected for its family: those with the control, or else all pairs."""
+
+    def design(self, subjects: Floats | float) -> Design:
+        alone, variants = super().design(subjects), len(self.experiment.variants)
+        family = variants * (variants - 1) // 2 if self.baseline[0] and self.variant[0] else variants - 1
+        return replace(alone, comparisons=alone.comparisons * family)
+
+
+def _member(one: Cohort) -> Cohort:
+    return _Member(one.experiment, one.metric, one.pool, one.baseline, one.variant)
+
+
+class _OnePair(Evidence):
+    def cohort(self, metric: Metric, rows: Bools) -> Cohort:
+        return _member(super().cohort(metric, rows))
+
+
+def comparison(experiment: Experiment, counts: Counts, run_state: RunState, chosen: Chosen) -> Comparison:
+    pair = np.array([chosen.baseline]), np.array([chosen.variant])
+    return comparisons(_OnePair(experiment, counts, run_state, pair), chosen.metric)[0]

@@ -1,0 +1,1 @@
+"""Processes, sockets, settings, logs and the embedded Redis."""

@@ -1,0 +1,52 @@
+"""How a server is set up. Every process of one server gets the same value."""
+
+from dataclasses import dataclass
+from functools import partial
+from ipaddress import IPv4Network, IPv6Network
+from pathlib import Path
+
+from msgspec import Struct, field
+
+from allocator.runtime.shared_memory import SharedMemory
+
+KEEP_ALIVE_SECONDS = (
+    75  # longer than most load balancers keep an idle connection, so that they close it first
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeOptions:
+    """What the operator gave on the command line, from which the settings are made."""
+
+    host: str
+    port: int
+    workers: int | None
+    data_dir: Path | None
+    redis_url: str | None
+    redis_memory: int | None
+    origins: tuple[str, ...]
+    admin_token: str | None
+    server_token: str | None
+    allow_volatile_redis: bool
+    rate_limit: int | None
+    trusted_proxies: tuple[IPv4Network | IPv6Network, ...]
+    keep_alive: int
+    no_short_cut: bool
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    redis_url: str
+    host: str = "127.0.0.1"
+    port: int = 8000
+    workers: int = 1
+    admin_token: str | None = None  # None: the one generated at first start
+    server_token: str | None = None
+    origins: tuple[str, ...] = ()  # empty: any
+    allow_volatile_redis: bool = False
+    rate_limit: int | None = None  # anonymous requests a minute, from one address
+    trusted_proxies: tuple[IPv4Network | IPv6Network, ...] = ()
+    keep_alive: int = KEEP_ALIVE_SECONDS
+    short_cut: bool = True
+    demo: bool = False
+    metrics: SharedMemory = field(default_factory=partial(SharedMemory, 2**16))
+    allowances: SharedMemory = field(default_factory=partial(SharedMemory, 2**20))  # of the rate limit

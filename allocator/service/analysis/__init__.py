@@ -1,0 +1,1 @@
+"""Statuses, charts and reports, worked out beside the workers."""

@@ -1,0 +1,150 @@
+"""An experiment's counts and status as they are now. Reading never writes."""
+
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from time import monotonic
+
+from allocator.counts.counts import Counts
+from allocator.model.errors import NotFound
+from allocator.model.run import Epoch, Run
+from allocator.model.run_state import RunState
+from allocator.model.segments import segment_metrics
+from allocator.model.status import Status
+from allocator.present.status import status
+from allocator.results.evidence import Evidence
+from allocator.service.experiments.cache import ExperimentCache
+from allocator.store.counters import Counters
+from allocator.store.delays import learned_grace
+from allocator.store.redis.connection import Connection
+from allocator.store.to_counts import from_counters, uncounted
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    run: Run
+    epochs: list[Epoch]
+    counts: Counts
+    run_state: RunState
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(self.run.experiment, self.counts, self.run_state)
+
+    def status(self, *, compare_all: bool = False, by_segment: bool = True) -> Status:
+        return status(
+            self.run.experiment, self.counts, self.run_state, compare_all=compare_all, by_segment=by_segment
+        )
+
+
+class SnapshotReader:
+    """For one caller at a time."""
+
+    def __init__(self, cache: ExperimentCache) -> None:
+        self.cache, self.store = cache, cache.store
+        self._copies = Copies(self.store.redis)
+
+    async def snapshot(self, key: str, *, by_segment: bool = False, metric: str | None = None) -> Snapshot:
+        """Includes every write that was acknowledged before the call.
+
+        Most counters are the segments', so those are read only on request. If there are too many to read
+        them for every metric, `metric` says for which.
+        """
+        await self.cache.refresh()
+        while True:
+            before, now = self.cache.require(key).run, self.cache.now()
+            wanted = (
+                segment_metrics(before.experiment, list(before.segment_codes()), metric) if by_segment else ()
+            )
+            copy = self._copies.of(before, wanted)
+            counted, copy.counted = copy.counted, None
+            if await copy.counters.pull():
+                counted = None
+                # The counters may name an epoch or a segment value that the run did not have a moment ago.
+                await self.cache.refresh()
+            run = self.cache.require(key).run
+            if (run.id, run.first_epoch) == (before.id, before.first_epoch):
+                break
+
+        if copy.epochs[run.epoch.number :] != [run.epoch]:
+            known = len(copy.epochs) if len(copy.epochs) <= run.epoch.number else 0
+            copy.epochs = copy.epochs[:known] + await self.store.runs.epochs(run.id, known, run.epoch.number)
+            if len(copy.epochs) <= run.epoch.number:
+                raise NotFound(f"`experiment` {key!r} was deleted")
+        if not counted or counted[0] is not run:
+            counted = None  # or the old counts would be held while the new are made
+            self._copies.make_room()
+            counted = run, from_counters(run, copy.epochs, copy.counters, copy.segment_metrics)
+        copy.counted, counts, tallies = counted, counted[1], copy.counters.tallies()
+        self._copies.make_room()
+        run_state = RunState(
+            key=key,
+            now=run.archived_at or now,  # no event can come after that, so time stands still
+            weights=run.weights(),
+            state=run.state,
+            epoch=run.epoch.number,
+            enrolment_ended_at=run.enrolment_ended_at,
+            stopped_at=run.stopped_at,
+            winner=run.winner,
+            announced=run.announced,
+            delays=learned_grace(run, counts, *tallies),
+            uncounted=uncounted(run, *tallies),
+            split_links=await self.store.runs.split_links(run.id) if self.cache.installation.linked else 0,
+        )
+        return Snapshot(run, copy.epochs, counts, run_state)
+
+
+MOST_BYTES = 120_000_000  # of all copies together, unless the one in use is larger by itself
+IDLE_SECONDS = 600
+COPY_BYTES, EPOCH_BYTES, WEIGHT_BYTES = 20_000, 300, 40  # about what their Python objects take
+
+
+@dataclass
+class Copy:
+    counters: Counters
+    segment_metrics: tuple[str, ...]
+    epochs: list[Epoch] = field(default_factory=list)
+    counted: tuple[Run, Counts] | None = None  # until the counters or the run change
+    used: float = 0
+    size: int = 0
+
+    def measure(self) -> int:
+        size = COPY_BYTES + self.counters.nbytes
+        if self.counted:
+            run, counts = self.counted
+            weights = len(run.epoch.weights) * (1 + len(run.epoch.group_weights))
+            size += counts.nbytes + len(self.epochs) * (EPOCH_BYTES + WEIGHT_BYTES * weights)
+        return size
+
+
+class Copies:
+    def __init__(self, redis: Connection) -> None:
+        self._redis = redis
+        self._copies: OrderedDict[tuple[str, str, int], Copy] = OrderedDict()  # latest last
+        self.size = 0
+
+    def of(self, run: Run, segment_metrics: tuple[str, ...]) -> Copy:
+        """With the segments' counters of at least those metrics. A run has one copy at a time."""
+        name = (run.id, run.salt, run.first_epoch)
+        if name in self._copies and segment_metrics not in ((), self._copies[name].segment_metrics):
+            self.size -= self._copies.pop(name).size
+        if name not in self._copies:
+            numbers = [n for n, one in enumerate(run.experiment.metrics, 1) if one.key in segment_metrics]
+            parts = [0, *numbers] if numbers else []
+            self._copies[name] = Copy(Counters(self._redis, run.id, parts), segment_metrics)
+        self._copies.move_to_end(name)
+        self._copies[name].used = monotonic()
+        return self._copies[name]
+
+    def make_room(self) -> None:
+        """Call when the latest copy has grown. Idle copies are forgotten, then the largest of the others.
+
+        Forgetting the least recently used would keep nothing useful for the monitor, which goes in a circle.
+        """
+        latest = self._copies[next(reversed(self._copies))]
+        before, latest.size = latest.size, latest.measure()
+        self.size += latest.size - before
+        while next(iter(self._copies.values())).used < latest.used - IDLE_SECONDS:
+            self.size -= self._copies.popitem(last=False)[1].size
+        while self.size > max(MOST_BYTES, latest.size):
+            largest = max(list(self._copies)[:-1], key=lambda name: self._copies[name].size)
+            self.size -= self._copies.pop(largest).size

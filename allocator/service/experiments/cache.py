@@ -1,0 +1,145 @@
+"""A process's copy of the installation and its runs.
+
+Weights may lag a little, which is harmless: a record names the epoch that was really used. Definitions may
+not, so each script call carries the catalog's version, and a shard refuses one that is out of date.
+"""
+
+import asyncio
+from collections import defaultdict
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from allocator.model.errors import NotFound, Unavailable
+from allocator.model.subject_ids import draws, threshold
+from allocator.service.experiments.prepared import PreparedRun
+from allocator.store.experiments import PAGE, Installation
+from allocator.store.keys import STATE
+from allocator.store.store import Store
+
+POLL_SECONDS = 0.2
+
+
+class Listener(NamedTuple):
+    metrics: bytes  # their numbers
+    sums: bool  # whether any of them adds events up, and so needs their ids
+
+
+class ExperimentCache:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.runs: dict[str, PreparedRun] = {}
+        self.listeners: dict[str, dict[str, Listener]] = {}  # by event name, then experiment
+        self.layers: dict[str, list[str]] = {}
+        self._indexed: tuple[str, int] = ("", 0)  # the salt and version that those two were made for
+        self._serial = 0
+        self._turn = asyncio.Lock()
+        self._started = self._finished = 0
+        self._failure: Unavailable | None = None
+        self._lineage: str | None = None
+
+    @cached_property
+    def installation(self) -> Installation:
+        """Replaced by the first refresh. A worker that starts while Redis is away answers 503 until then."""
+        raise Unavailable("Redis is unavailable: it has not answered since this worker started")
+
+    def now(self) -> float:
+        """The time that every server shares. It errs a little on the early side."""
+        return self.store.clock.now()
+
+    def require(self, key: str) -> PreparedRun:
+        if key not in self.runs:
+            raise NotFound(f"there is no `experiment` {key!r}")
+        return self.runs[key]
+
+    def held_out(self, handle: bytes) -> bool:
+        return draws(b"holdout", handle)[0] < threshold(self.installation.holdout)
+
+    async def refresh(self) -> None:
+        """Take in every change that returned before this call. Concurrent callers share one read."""
+        wanted, earlier = self._started + 1, self._failure
+        async with self._turn:
+            if self._finished >= wanted:
+                return
+            if self._failure is not earlier:
+                raise Unavailable(str(self._failure))  # rather than wait out the same timeout again
+            self._started += 1
+            try:
+                await self._read()
+            except Unavailable as error:
+                self._failure = error
+                raise
+            self._finished = self._started
+
+    async def catch_up(self, shard_version: int) -> None:
+        """Called when a shard has refused this catalog's version."""
+        await self.refresh()
+        if shard_version > self.installation.version:
+            # A failover took back a change that had reached this shard, but had not been acknowledged.
+            await self.store.runs.set_state(above=shard_version)
+            await self.refresh()
+        elif shard_version == 0:
+            await self.store.shards.fence(self.installation.version)
+
+    async def follow(self) -> None:
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            with suppress(Unavailable):  # the connection logs it
+                await self.refresh()
+
+    async def _read(self) -> None:
+        redis = self.store.redis
+        runs, serial, salt, lineage = self.runs, self._serial, self._indexed[0], self._lineage
+        while True:
+            changes = await self.store.runs.changes(serial)
+            installation = changes.installation
+            if installation is None:
+                await self.store.shards.fence(await self.store.runs.install())
+                continue
+            if installation.restoring:
+                raise Unavailable("a restore is under way, or was cut short and must be run again")
+            same = (installation.salt, redis.lineage(STATE)) == (salt, lineage)
+            if serial and not (same and installation.serial >= serial):
+                runs, serial = {}, 0  # the store was emptied, restored or taken over by a replica
+                continue
+            salt, lineage = installation.salt, redis.lineage(STATE)
+            if changes.runs:
+                runs = runs | {run.key: PreparedRun(run, written) for written, run in changes.runs}
+            if len(changes.runs) == PAGE:
+                serial = changes.runs[-1][0]
+                continue
+            serial = installation.serial
+            if len(runs) == changes.size:
+                if (salt, installation.version) != self._indexed or serial != self._serial:
+                    # Records on other nodes must not name an epoch or a run that a failover takes back.
+                    await redis.confirm(STATE)
+                if redis.lineage(STATE) == lineage:
+                    break
+                continue
+            present = await self.store.runs.experiment_keys()
+            runs = {key: prepared for key, prepared in runs.items() if key in present}
+            if len(runs) < len(present):
+                serial = 0
+
+        # No await from here on: the runs must be those of the version.
+        self.installation, self.runs, self._serial = installation, runs, serial
+        if (self._indexed, self._lineage) != ((salt, installation.version), lineage):
+            self._index()
+            self._indexed, self._lineage = (salt, installation.version), lineage
+
+    def _index(self) -> None:
+        listeners: dict[str, dict[str, Listener]] = defaultdict(dict)
+        layers = defaultdict(list)
+        for key, prepared in self.runs.items():
+            experiment = prepared.run.experiment
+            if experiment.layer and not prepared.stopped:
+                layers[experiment.layer.key].append(key)
+            if prepared.run.state == "archived":
+                continue
+            for number, metric in enumerate(experiment.metrics, 1):
+                if metric.type != "ratio":
+                    numbers, sums = listeners[metric.event_name].get(key, (b"", False))
+                    listeners[metric.event_name][key] = Listener(
+                        numbers + bytes([number]), sums or metric.type != "conversion"
+                    )
+        self.listeners, self.layers = dict(listeners), dict(layers)

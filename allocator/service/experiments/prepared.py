@@ -1,0 +1,125 @@
+"""A run, prepared so that choosing a variant takes a hash and a few comparisons."""
+
+from bisect import bisect_right
+from functools import cached_property
+from itertools import accumulate
+
+from allocator.model.experiment import MOST_SEGMENT_VALUES
+from allocator.model.messages import Assignment, Reason
+from allocator.model.run import Epoch, Run
+from allocator.model.segments import SegmentValue
+from allocator.model.subject_ids import DRAW_RANGE, draws, threshold
+from allocator.model.targeting import Attributes, as_text
+from allocator.store.codec import RunCodec
+
+LONGEST_SEGMENT_VALUE = 64
+
+
+def _bounds(weights: list[float]) -> list[int]:
+    """Where each variant's draws end. Dividing by the total keeps rounding from feeding a weight of 0."""
+    ends = list(accumulate(weights))
+    return [threshold(end / ends[-1]) for end in ends]
+
+
+class Split:
+    """How one epoch divides subjects."""
+
+    def __init__(self, run: Run, codec: RunCodec, epoch: Epoch) -> None:
+        self.number = epoch.number
+        self._places = codec.places(epoch.number)
+        self._bounds = _bounds(epoch.weights)
+        self._group_bounds = {group: _bounds(weights) for group, weights in epoch.group_weights.items()}
+        attributes = [segment.key for segment in run.experiment.declared_segments]
+        self._by = attributes.index(epoch.by) if epoch.by in attributes else None
+        self._other = run.segment_codes().get(SegmentValue(epoch.by, None), 0) if epoch.by else 0
+
+    def draws_like(self, other: "Split") -> bool:
+        return (self._by, self._bounds, self._group_bounds) == (other._by, other._bounds, other._group_bounds)
+
+    def as_previewed(self, segments: bytes) -> bytes:
+        """The codes, with a value of `by` that is newer than this epoch's weights as "other".
+
+        A preview gives a value no row, so it draws by the weights of "other". The value may have a row by the
+        time the subject is recorded, and the variant must not change.
+        """
+        by, groups = self._by, self._group_bounds
+        if by is None or segments[by] in groups or groups.get(self._other, self._bounds) == self._bounds:
+            return segments
+        return segments[:by] + bytes([self._other]) + segments[by + 1 :]
+
+    def choose(self, draw: int, segments: bytes) -> tuple[int, bytes]:
+        """The variant, and the place under which the subject would be recorded."""
+        if not segments:
+            variant = bisect_right(self._bounds, draw)
+            return variant, self._places[variant]
+        group = 0 if self._by is None else segments[self._by]
+        variant = bisect_right(self._group_bounds.get(group, self._bounds), draw)
+        return variant, self._places[variant] + bytes([group]) + segments
+
+
+class PreparedRun:
+    def __init__(self, run: Run, serial: int) -> None:
+        experiment = run.experiment
+        self.run, self.serial = run, serial
+        self.stopped = run.stopped_at is not None
+        self.enrolling = run.state == "running" and run.sealed_at is None and not run.enrolment_ended_at
+        self.server_only = experiment.server_only
+        self.screened = bool(experiment.targeting or experiment.layer)
+        self.segments = experiment.declared_segments
+        self.cells = 1 + len(self.segments)  # the counters that a subject is in, for each metric
+        self.counters = self.cells * len(experiment.metrics)
+        self.variant_numbers = {key: number for number, key in enumerate(experiment.variant_keys)}
+        self._key, self._epoch = run.key, run.epoch.number
+        self._served = [(variant.key, variant.payload) for variant in experiment.variants]
+        self.salt = run.salt.encode()
+        self.traffic = threshold(run.traffic)
+        self.earlier: dict[
+            int, tuple[Split, float] | None
+        ] = {}  # epochs that previews named, and when each closed
+
+    @cached_property
+    def codec(self) -> RunCodec:
+        return RunCodec(self.run)
+
+    @cached_property
+    def split(self) -> Split:
+        return Split(self.run, self.codec, self.run.epoch)
+
+    @cached_property
+    def _segment_codes(self) -> dict[SegmentValue, int]:
+        return self.run.segment_codes()
+
+    def answer(self, reason: Reason, variant: int = 0, epoch: int | None = None) -> Assignment:
+        key, payload = self._served[variant]
+        return Assignment(self._key, key, payload, reason, self._epoch if epoch is None else epoch)
+
+    def targets(self, attributes: Attributes | None) -> bool:
+        rule = self.run.experiment.targeting
+        return rule is None or rule.admits(attributes or {})
+
+    def in_layer(self, handle: bytes) -> bool:
+        layer = self.run.experiment.layer
+        if layer is None:
+            return True
+        point = draws(f"layer {layer.key}".encode(), handle)[0] / DRAW_RANGE
+        return any(start <= point < end for start, end in self.run.layer_spans)
+
+    def segments_of(self, attributes: Attributes | None, unseen: list[SegmentValue]) -> bytes:
+        """A code for each declared attribute. Values that should get a code of their own go in `unseen`."""
+        codes = []
+        for segment in self.segments:
+            given = attributes.get(segment.key) if attributes else None
+            value = SegmentValue(segment.key, None if given is None else as_text(given))
+            if value not in self._segment_codes:
+                text = value.value or ""
+                room = len(self.run.segment_values.get(segment.key, ())) < MOST_SEGMENT_VALUES
+                if (
+                    room
+                    and not segment.values
+                    and 0 < len(text) <= LONGEST_SEGMENT_VALUE
+                    and text.isprintable()
+                ):
+                    unseen.append(value)
+                value = SegmentValue(segment.key, None)
+            codes.append(self._segment_codes[value])
+        return bytes(codes)

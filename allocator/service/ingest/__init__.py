@@ -1,0 +1,1 @@
+"""Assignments, events and links, on their way to Redis in shared calls."""

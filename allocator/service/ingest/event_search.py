@@ -1,0 +1,139 @@
+"""Where events will count, found before any is sent.
+
+An event usually goes to every run that listens, in one call. That is wasteful where many listen and few have
+the subject, and it cannot take a refund to whichever of a subject's ids placed the order.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from allocator.model.errors import Unavailable
+from allocator.model.messages import Event
+from allocator.model.subject_ids import handle_of
+from allocator.service.experiments.cache import ExperimentCache
+from allocator.store.codec import stored_id
+from allocator.store.search import Hits, Search, Sought, search_all
+from allocator.store.subjects import Stale
+
+Audience = tuple[str, str | None]  # an event's name, and the one experiment that it is for, if any
+Query = tuple[bytes, Audience, Sought, bytes]  # a handle, where to look, for what, and its id if it has one
+Holders = dict[str, bytes]  # by experiment: the handle whose record takes an event
+
+
+class _OutOfDate(Exception):
+    """Its argument is the version that a shard has seen."""
+
+
+async def locate(cache: ExperimentCache, events: Sequence[Event]) -> list[Holders | Unavailable]:
+    while True:
+        try:
+            return await _Locator(cache).locate(events)
+        except _OutOfDate as stale:
+            await cache.catch_up(*stale.args)
+
+
+def _refund_queries(event: Event, records: list[Query]) -> list[Query]:
+    """What decides which of a subject's records takes a refund, the weightiest first."""
+    if not event.is_refund or len(records) == 1:
+        return []
+    if event.refund_of is not None:
+        sought = [(Sought.ORDER, stored_id(event.event, event.refund_of))]
+    else:
+        # A retry must go where the first try went, though that may have left no balance there.
+        sought = [(Sought.REFUND, stored_id(event.event, str(event.id))), (Sought.BALANCE, b"")]
+    return [(handle, audience, what, id) for what, id in sought for handle, audience, _, _ in records]
+
+
+def audience_of(cache: ExperimentCache, event: str, only: str | None) -> list[str]:
+    listeners = cache.listeners.get(event, {})
+    return list(listeners) if only is None else [only] if only in listeners else []
+
+
+class _Locator:
+    """For one batch. Each subject is looked for once, however many events it has."""
+
+    def __init__(self, cache: ExperimentCache) -> None:
+        self._cache, self._runs, self._installation = cache, cache.runs, cache.installation
+        self._experiments: dict[Audience, list[str]] = {}
+        self._hits: dict[Query, Hits] = {}
+
+    async def locate(self, events: Sequence[Event]) -> list[Holders | Unavailable]:
+        audiences = [(event.event, event.experiment) for event in events]
+        self._experiments = {one: audience_of(self._cache, *one) for one in set(audiences)}
+        own = [
+            (handle_of(self._installation.salt, event.subject), audience, Sought.RECORD, b"")
+            for event, audience in zip(events, audiences, strict=True)
+        ]
+        await self._search(own)
+
+        # An id's own record comes first, then those of its other ids in the order in which it met them.
+        records = [[query, *((other, *query[1:]) for other in self._hits[query].others)] for query in own]
+        refunds = [_refund_queries(event, queries) for event, queries in zip(events, records, strict=True)]
+        # Balances are read first, so a retry that sees what its first try took also sees that try's id.
+        wanted = (query for queries in (*records, *refunds) for query in queries)
+        await self._search(sorted(wanted, key=lambda query: query[2]))
+
+        holders = [self._first_of(queries) for queries in records]
+        in_this_batch: dict[tuple[bytes, str, str | None], Holders] = {}  # under None, any order
+        for event, query, found in zip(events, own, holders, strict=True):
+            if not isinstance(found, Unavailable):
+                if event.id is not None:
+                    in_this_batch[query[0], event.event, str(event.id)] = found
+                if (event.value or 0) > 0:
+                    in_this_batch[query[0], event.event, None] = found
+        located: list[Holders | Unavailable] = []
+        for event, audience, found, queries in zip(events, audiences, holders, refunds, strict=True):
+            stored = self._first_of(queries)
+            if isinstance(stored, Unavailable):
+                found = stored
+            elif queries and not isinstance(found, Unavailable):
+                # A refund goes where its order is, or is about to be.
+                order = None if event.refund_of is None else str(event.refund_of)
+                for handle, *_ in reversed(queries):
+                    found = found | in_this_batch.get((handle, event.event, order), {})
+                found = {
+                    key: stored.get(key, found[key]) for key in self._experiments[audience] if key in found
+                }
+            located.append(found)
+        return located
+
+    async def _search(self, queries: Iterable[Query]) -> None:
+        new = [query for query in dict.fromkeys(queries) if query not in self._hits]
+        codecs = {one: [self._runs[key].codec for key in keys] for one, keys in self._experiments.items()}
+        metrics = {one: self._metrics(*one) for one in {query[1:3] for query in new}}
+        searches = [
+            Search(handle, codecs[audience], sought, id, metrics[audience, sought])
+            for handle, audience, sought, id in new
+        ]
+        found = await search_all(self._cache.store.redis, self._installation.version, searches)
+        if isinstance(found, Stale):
+            raise _OutOfDate(found.version)
+        self._hits.update(zip(new, found, strict=True))
+
+    def _metrics(self, audience: Audience, sought: Sought) -> list[int]:
+        """For each experiment, the bits of the value metrics that listen to the event."""
+        if sought == Sought.RECORD:
+            return []
+        bits = []
+        for key in self._experiments[audience]:
+            metrics = self._runs[key].run.experiment.metrics
+            values = {
+                at: metric
+                for at, metric in enumerate(metrics)
+                if metric.type == "value" and metric.event_name == audience[0]
+            }
+            # A stranger can make a balance in an open metric, and must not draw a refund from a guarded one.
+            guarded = [at for at, one in values.items() if one.needs_token and sought == Sought.BALANCE]
+            bits.append(sum(1 << at for at in guarded or values))
+        return bits
+
+    def _first_of(self, queries: list[Query]) -> Holders | Unavailable:
+        """A cluster node that is away matters only if an experiment is still without a holder."""
+        holders: Holders = {}
+        for query in queries:
+            hits, experiments = self._hits[query], self._experiments[query[1]]
+            if len(holders) == len(experiments):
+                break
+            if hits.failure:
+                return hits.failure
+            holders = {experiments[position]: query[0] for position in hits.positions} | holders
+        return holders

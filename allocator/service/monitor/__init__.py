@@ -1,0 +1,1 @@
+"""What happens to experiments with nobody asking."""

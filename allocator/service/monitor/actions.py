@@ -1,0 +1,177 @@
+"""What should happen to a run by itself, given a snapshot of it. No I/O: the monitor writes the outcome."""
+
+from dataclasses import dataclass, field
+from math import inf
+from typing import Any
+
+from msgspec.structs import replace
+
+from allocator.model.fields import seconds
+from allocator.model.listing import ResultSummary
+from allocator.model.run import Run
+from allocator.model.run_state import Verdict
+from allocator.model.status import Decision, Status
+from allocator.policies.epochs import epoch_due
+from allocator.policies.weights import likeliest_best, next_weights
+from allocator.present.sentences import winner_is_suspect
+from allocator.results.evidence import Evidence
+from allocator.results.forecast import last_maturity
+from allocator.results.verdict import is_safe
+from allocator.service.analysis.snapshots import Snapshot
+from allocator.service.experiments.lifecycle import archived, stop_message, stop_text, stopped
+from allocator.service.webhooks import announcement
+
+SEAL_SECONDS = 10  # after this, whoever sealed a run is taken to have died
+NOTABLE_SHIFT = 0.05
+VERDICTS = ("ship", "keep_control")
+
+
+@dataclass
+class Review:
+    """The run as it should be, with the lines for its log and the webhooks to send."""
+
+    run: Run
+    now: float
+    decision: Decision
+    notes: list[str] = field(default_factory=list)
+    messages: dict[str, str] = field(default_factory=dict)
+
+    def announce(self, kind: str, cause: str, **data: Any) -> None:
+        said = {name: getattr(self.decision, name) for name in ("action", "variant", "reason", "summary")}
+        self.messages |= announcement(self.run, cause, kind, self.now, **said, **data)
+
+
+def reweighted(snapshot: Snapshot) -> Run | None:
+    """The run with a new epoch, if one is due."""
+    run, counts, now = snapshot.run, snapshot.counts, snapshot.run_state.now
+    if run.state != "running" or run.sealed_at is not None:
+        return None
+    if epoch_due(run.experiment, counts, run.epoch.number, run.epoch.opened, now):
+        return run.next_epoch(next_weights(run.experiment, counts, now), now)
+    if (
+        run.experiment.policy.type == "fixed"
+        or counts.subjects[counts.epochs.number == run.epoch.number].any()
+    ):
+        return None
+    # Nobody is in this epoch, so replacing it costs the test nothing, and the next subjects gain from the
+    # conversions that have come since it opened.
+    old, new = run.weights(), next_weights(run.experiment, counts, now)
+    shift = max(
+        abs(a - b) for group in old.keys() & new.keys() for a, b in zip(old[group], new[group], strict=True)
+    )
+    return run.next_epoch(new, now) if shift > NOTABLE_SHIFT else None
+
+
+def summary_of(snapshot: Snapshot, status: Status) -> ResultSummary:
+    alarms = ["sample_ratio"] if status.health.sample_ratio.alarm else []
+    for metric in status.metrics:
+        if any(comparison.guardrail and comparison.guardrail.harmed for comparison in metric.comparisons):
+            alarms.append(f"guardrail:{metric.key}")
+    primary = status.metrics[0].variants
+    best = max(primary, key=lambda variant: variant.probability_best or 0)
+    known = any(variant.conversions for variant in primary) and best.probability_best
+    decision = status.decision
+    leader = decision.variant if decision.action in ("ship", "leading") else best.key if known else None
+    if decision.reason in ("trade_off", "margin_undefined", "outlier"):
+        alarms.append(decision.reason)
+    if winner_is_suspect(snapshot.evidence, decision):
+        alarms.append("suspect_winner")
+    return ResultSummary(leader, decision.action, tuple(alarms))
+
+
+def review(snapshot: Snapshot, status: Status) -> Review:
+    result = Review(snapshot.run, snapshot.run_state.now, status.decision)
+    if result.now > (result.run.sealed_at or inf) + SEAL_SECONDS:
+        result.run = replace(result.run, sealed_at=None)
+    for alarm in summary_of(snapshot, status).alarms:
+        if alarm not in result.run.alarms:
+            result.run = replace(result.run, alarms=[*result.run.alarms, alarm])
+            result.notes.append(f"Alarm ({alarm})")
+            result.announce("experiment.alarm", alarm, alarm=alarm)
+    _withdraw_verdict(result)
+    _announce_verdict(result)
+    if result.notes and result.run.state == "running":
+        # What was just announced may rest on the open epoch. Closed, that stays a look of every replay,
+        # and the next subject cannot make it immature again.
+        result.run = result.run.next_epoch(result.run.weights(), result.now)
+    if result.run.stopped_at is None:
+        _end(result, snapshot)
+    elif result.now >= _archives_at(result.run):
+        result.run = replace(archived(result.run, result.now), revision=result.run.revision + 1)
+        result.notes.append("Archived")
+    return result
+
+
+def _withdraw_verdict(result: Review) -> None:
+    verdict, decision = result.run.verdict_in_force, result.decision
+    if verdict and (verdict.action, verdict.variant) != (decision.action, decision.variant):
+        announced = [*result.run.announced[:-1], replace(verdict, withdrawn_at=result.now)]
+        result.run = replace(result.run, announced=announced)
+        if decision.action not in VERDICTS:  # else the note of the new verdict tells of this too
+            result.notes.append(decision.summary.removesuffix("."))
+        result.announce(
+            "experiment.decision_withdrawn",
+            f"withdrawn {result.now}",
+            withdrawn={"action": verdict.action, "variant": verdict.variant},
+        )
+
+
+def _announce_verdict(result: Review) -> None:
+    run, decision = result.run, result.decision
+    if decision.action not in VERDICTS or not decision.variant or run.verdict_in_force:
+        return
+    others = [one for one in run.announced if one.variant != decision.variant]
+    result.run = replace(run, announced=[*others, Verdict(decision.action, decision.variant, result.now)])
+    result.notes.append(decision.summary.removesuffix("."))
+    result.announce("experiment.decision", f"decision {result.now}")
+
+
+def _end(result: Review, snapshot: Snapshot) -> None:
+    """`auto_stop` and `ends_after`. A fixed split first stops enrolling, and lets its windows close."""
+    run, now, decision = result.run, result.now, result.decision
+    shipped = decision.variant if decision.action == "ship" else None
+    if run.experiment.auto_stop and decision.action in VERDICTS:
+        _stop(result, shipped, "auto_stop")
+    elif now < run.ends_at:
+        return
+    elif run.experiment.policy.type != "fixed":
+        _stop(result, shipped or _safe_leader(snapshot, decision), "ends_after")
+    elif run.enrolment_ended_at is None:
+        result.run = replace(run, enrolment_ended_at=now)
+        result.notes.append("Enrolment ended. It stops once every window has closed")
+    elif now > last_maturity(snapshot.evidence):
+        _stop(result, shipped, "ends_after")
+
+
+def _stop(result: Review, winner: str | None, stopped_by: str) -> None:
+    result.run = replace(stopped(result.run, winner, result.now), revision=result.run.revision + 1)
+    result.notes.append(stop_text(winner))
+    result.messages |= stop_message(result.run, stopped_by, result.now)
+
+
+def _safe_leader(snapshot: Snapshot, decision: Decision) -> str | None:
+    """What a bandit serves when it ends without a variant to ship."""
+    if decision.reason == "sample_ratio" or decision.action == "keep_control":
+        return None
+    # It cannot wait for windows to close, so margins are judged on all that has come so far.
+    experiment = snapshot.run.experiment
+    evidence = Evidence(experiment, snapshot.counts, replace(snapshot.run_state, now=inf))
+    safe = [at for at in range(len(experiment.variants)) if at == 0 or is_safe(evidence, at)]
+    return likeliest_best(experiment, snapshot.counts, snapshot.run_state.now, safe)
+
+
+def _archives_at(run: Run) -> float:
+    after = run.experiment.archive_after
+    return run.stopped_at + seconds(after) if after and run.stopped_at and run.state == "stopped" else inf
+
+
+def next_review(snapshot: Snapshot) -> float:
+    """When the mere passing of time may change something: a cohort matures, or a deadline comes."""
+    run, now = snapshot.run, snapshot.run_state.now
+    if run.state == "archived":
+        return inf
+    times = [snapshot.evidence.next_maturity(), _archives_at(run), (run.sealed_at or inf) + SEAL_SECONDS]
+    if run.stopped_at is None:
+        times.append(now + min(60, seconds(run.experiment.policy.half_life or "P1D") / 4))
+        times.append(inf if run.enrolment_ended_at else run.ends_at)
+    return min(times)

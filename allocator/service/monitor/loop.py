@@ -1,0 +1,174 @@
+"""The process that acts with nobody asking. Of all the servers on one Redis, the one with the lease works."""
+
+import asyncio
+import logging
+import os
+import secrets
+import signal
+from contextlib import suppress
+from dataclasses import dataclass
+from time import monotonic, process_time
+
+from allocator.model.errors import NotFound, Unavailable
+from allocator.model.listing import ResultSummary
+from allocator.model.run import Run
+from allocator.runtime.settings import Settings
+from allocator.service.analysis.snapshots import Snapshot, SnapshotReader
+from allocator.service.experiments.cache import ExperimentCache
+from allocator.service.experiments.lifecycle import Lifecycle
+from allocator.service.experiments.prepared import PreparedRun
+from allocator.service.monitor.actions import next_review, review, reweighted, summary_of
+from allocator.service.startup import serving_store
+from allocator.service.webhooks import WebhookSender
+from allocator.store.redis.clock import JUMP_SECONDS, TOLERANCE
+from allocator.store.store import Store
+
+TICK = 0.1
+SLICE = 0.05  # of work in a tick; the runs that have waited longest go first
+BUSY_SHARE = 0.25  # of one core, at most
+REVIEW_SECONDS = 0.5  # between two statuses of one run
+CHORE_SECONDS = 0.5
+LEASE_SECONDS = 3  # only to save work: each write is a compare-and-set, so two monitors do no harm
+RETRY_SECONDS = 30
+FUTURE_SECONDS = 60  # a snapshot's `now` is a little older than its counts, but never by this much
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Watch:
+    """What the monitor last saw of a run."""
+
+    mark: tuple[int, int] = (0, 0)  # the run's serial and its counters' writes
+    visited: float = 0
+    reviewed: float = 0
+    wake: float = 0
+    result_summary: ResultSummary | None = None
+
+
+class Monitor:
+    def __init__(self, store: Store) -> None:
+        self._store, self._name = store, secrets.token_hex(8)
+        self._cache = ExperimentCache(store)
+        self._reader, self._lifecycle = SnapshotReader(self._cache), Lifecycle(self._cache)
+        self._webhooks = WebhookSender(self._cache)
+        self._watches: dict[str, Watch] = {}
+        self._leading, self._chores_due = False, 0.0
+        self._time_confirmed = False  # as of before the snapshots that are being reviewed
+        self._last_time = self._correction = 0.0
+
+    async def run(self, stop: asyncio.Event) -> None:
+        while not stop.is_set():
+            started = process_time()
+            with suppress(Unavailable):  # the connection logs it
+                await self._tick()
+            await asyncio.sleep(max(TICK, (process_time() - started) * (1 / BUSY_SHARE - 1)))
+        with suppress(Unavailable):
+            await self._store.runs.lease(self._name, 0)
+
+    async def _tick(self) -> None:
+        if monotonic() >= self._chores_due:
+            try:
+                await self._chores()
+            finally:
+                self._chores_due = monotonic() + CHORE_SECONDS
+        if not self._leading:
+            return
+        await self._cache.refresh()
+        self._mind_the_clock()
+        prepared_runs = {prepared.run.id: prepared for prepared in self._cache.runs.values()}
+        self._watches = {run_id: self._watches.get(run_id) or Watch() for run_id in prepared_runs}
+        progress = await self._store.shards.progress(
+            [i for i, prepared in prepared_runs.items() if prepared.run.state != "archived"]
+        )
+        deadline = monotonic() + SLICE
+        for run_id, watch in sorted(self._watches.items(), key=lambda item: item[1].visited):
+            prepared = prepared_runs[run_id]
+            mark = (prepared.serial, progress[run_id].writes if run_id in progress else 0)
+            if mark != watch.mark or self._cache.now() >= watch.wake:
+                await self._visit(prepared, watch, mark)
+                if monotonic() > deadline:
+                    break
+
+    def _mind_the_clock(self) -> None:
+        clock = self._store.clock
+        if clock.now() < self._last_time - TOLERANCE:
+            self._watches.clear()  # their times are now in the future
+        if clock.correction and abs(clock.correction - self._correction) > TOLERANCE:
+            log.warning(
+                "Redis's clock has jumped by %+.0f s. That is ignored, unless it lasts for %d s.",
+                -clock.correction,
+                JUMP_SECONDS,
+            )
+        self._last_time, self._correction = clock.now(), clock.correction
+        self._time_confirmed = clock.confirmed
+
+    async def _chores(self) -> None:
+        clock = self._store.clock
+        await self._cache.refresh()  # a monitor that does not lead keeps time too, in case it must
+        self._leading = await self._store.runs.lease(self._name, LEASE_SECONDS, clock.checkpoint())
+        if self._leading:
+            if clock.confirmed:
+                await self._webhooks.dispatch()  # first, because the rest needs every node of a cluster
+            await self._lifecycle.confirm()  # for a server that died in the middle of a change
+            await self._lifecycle.sweep(SLICE)
+
+    async def _visit(self, prepared: PreparedRun, watch: Watch, mark: tuple[int, int]) -> None:
+        watch.visited = self._cache.now()
+        try:
+            snapshot = await self._reader.snapshot(prepared.run.key)
+            current = self._cache.require(prepared.run.key)
+            if current.run is snapshot.run and current.run.id == prepared.run.id:
+                await self._act(current, snapshot, watch)
+                watch.mark = mark
+        except NotFound:
+            pass
+        except Unavailable:
+            raise
+        except Exception:
+            # One experiment's trouble must not stop the others' bandits.
+            log.exception("Could not review %s", prepared.run.key)
+            watch.mark, watch.wake = mark, watch.visited + RETRY_SECONDS
+
+    async def _act(self, prepared: PreparedRun, snapshot: Snapshot, watch: Watch) -> None:
+        now = snapshot.run_state.now
+        watch.wake = watch.reviewed + REVIEW_SECONDS
+        if not self._time_confirmed:  # a verdict, a stop or an archive cannot be taken back
+            watch.wake = now + REVIEW_SECONDS
+        elif now >= watch.wake:
+            status = snapshot.status(by_segment=False)
+            if (result_summary := summary_of(snapshot, status)) != watch.result_summary:
+                await self._store.runs.set_summary(prepared.run.id, result_summary)
+            watch.result_summary, watch.reviewed, watch.wake = result_summary, now, next_review(snapshot)
+            found = review(snapshot, status)
+            if found.run != prepared.run:
+                watch.wake = now
+                await self._lifecycle.write(
+                    prepared, found.run, ". ".join(found.notes), messages=found.messages
+                )
+                return
+        if run := _after_misdated_epoch(snapshot) or reweighted(snapshot):
+            await self._lifecycle.write(prepared, run, fence=False)
+
+
+def _after_misdated_epoch(snapshot: Snapshot) -> Run | None:
+    """The run with a new epoch, if the clock has gone back since the open one began or last enrolled.
+
+    That epoch will be late to close and to mature, and must not hold up the subjects who come now.
+    """
+    run, epochs, now = snapshot.run, snapshot.counts.epochs, snapshot.run_state.now
+    latest = epochs.last_enrolment[epochs.number == run.epoch.number].max(initial=run.epoch.opened)
+    if run.state == "running" and run.sealed_at is None and latest > now + FUTURE_SECONDS:
+        return run.next_epoch(run.weights(), now)
+    return None
+
+
+def run_monitor(settings: Settings) -> None:
+    async def main() -> None:
+        stop, store = asyncio.Event(), serving_store(settings)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+        await Monitor(store).run(stop)
+        await store.redis.close()
+
+    os.nice(5)
+    asyncio.run(main())

@@ -1,0 +1,1 @@
+"""The backup file, and copying a store to and from it."""

@@ -1,0 +1,109 @@
+"""A backup: one line that names the format, then a gzip stream of MessagePack frames, each after its length.
+
+It holds plain fields and values, so any Redis can take what any other gave.
+"""
+
+import gzip
+import os
+import re
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+from msgspec import DecodeError, Struct, msgpack
+
+from allocator.model.errors import Conflict, Invalid
+from allocator.model.formats import FORMAT, too_new
+
+OPENING = re.compile(rb"allocator backup (\d{1,9})\n")
+LARGEST_FRAME = 2**28
+
+RowKind = Literal["records", "event_ids", "links", "counters", "epochs", "log", "split_links", "outbox"]
+Row = tuple[int, bytes, bytes]  # a bucket (or 0), a field (or nothing) and a value
+
+
+class Rows(Struct, tag="rows", array_like=True):
+    kind: RowKind
+    run: str  # its id, or nothing
+    shard: int
+    rows: list[Row]
+
+
+class Definition(Struct, tag="run", array_like=True):
+    """It follows its run's rows, and rows without one are void: the run was deleted meanwhile."""
+
+    run: bytes  # JSON
+    result_summary: bytes
+    has_subjects: bool  # if not, its records and event ids are void
+
+
+class End(Struct, tag="end", array_like=True):
+    began: float
+    state: dict[str, str]
+
+
+Frame = Rows | Definition | End
+_decoder = msgpack.Decoder(Frame)
+
+
+def _format_of(file: BinaryIO) -> int | None:
+    file.seek(0)
+    opening = OPENING.fullmatch(file.readline(32))
+    return int(opening[1]) if opening else None
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Callable[[Frame], None]]:
+    """The file appears, or replaces an earlier backup, only once it is whole and on disk."""
+    if path.exists() and (not path.is_file() or path.stat().st_size):
+        if not path.is_file():
+            raise Conflict(f"{path} is not a plain file")
+        with path.open("rb") as earlier:
+            if _format_of(earlier) is None:
+                raise Conflict(f"{path} exists, and is not a backup: choose another name")
+    path = path.resolve()
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".allocator-backup-") as drafts:
+            descriptor, draft = tempfile.mkstemp(dir=drafts)  # mode 0600
+            with open(descriptor, "wb") as file:
+                file.write(b"allocator backup %d\n" % FORMAT)
+                with gzip.GzipFile("", "wb", 1, file) as stream:
+
+                    def write(frame: Frame) -> None:
+                        packed = msgpack.encode(frame)
+                        stream.write(len(packed).to_bytes(4) + packed)
+
+                    yield write
+                file.flush()
+                os.fsync(descriptor)
+            os.replace(draft, path)
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def frames(file: BinaryIO) -> Iterator[Frame]:
+    """From the start. Only a file that is whole gets as far as its End."""
+    written_as = _format_of(file)
+    if written_as is None:
+        raise Invalid(f"{file.name} is not a backup made by `allocator backup`")
+    if written_as > FORMAT:
+        raise Invalid(too_new(file.name, written_as))
+    damaged = Invalid(f"{file.name} is cut short or damaged")
+    try:
+        with gzip.GzipFile(fileobj=file, mode="rb") as stream:
+            while True:
+                size = min(int.from_bytes(stream.read(4)), LARGEST_FRAME)
+                frame = _decoder.decode(stream.read(size))
+                if isinstance(frame, End):
+                    break
+                yield frame
+            if stream.read(1):  # this read also checks gzip's checksum
+                raise damaged
+    except (EOFError, gzip.BadGzipFile, zlib.error, DecodeError, UnicodeDecodeError):
+        raise damaged from None
+    yield frame

@@ -1,0 +1,119 @@
+"""A restore's writes. From `begin` to `end`, the store is marked, and no server will use it."""
+
+import secrets
+from collections.abc import Sequence
+
+from msgspec import json, msgpack
+
+from allocator.model.errors import Conflict
+from allocator.model.formats import FORMAT
+from allocator.model.run import Run
+from allocator.store import keys
+from allocator.store.backup.dump import scan
+from allocator.store.backup.file import Rows
+from allocator.store.codec import RunCodec
+from allocator.store.experiments import decode_run
+from allocator.store.keys import RunKeys
+from allocator.store.redis.connection import Argument
+from allocator.store.redis.scripts import Script
+from allocator.store.store import Store
+
+BEGIN = Script("restore_begin", flags="allow-oom")
+END = Script("restore_end")
+RESTORE = Script("counters", "moments", "restore")
+WRITE_HASHES = Script("write_hashes")
+
+ANY_VERSION = 2**53
+FREED_A_CALL = 1024
+COUNTERS_A_CALL = 1000  # that the records of one call may move
+OVERTAKEN = "another restore has begun on this store, so this one has stopped"
+
+
+class Loader:
+    def __init__(self, store: Store) -> None:
+        self._store, self._redis, self._name = store, store.redis, secrets.token_hex(8)
+
+    async def _write(self, command: str, key: bytes, *arguments: Argument) -> int:
+        return int(await self._redis.call(key, command, key, *arguments, writes=True))
+
+    async def begin(self, state: dict[str, str], *, replace: bool) -> None:
+        """Take the store and empty it. Runs will get ids that neither it nor the backup's source has used."""
+        version = await self._redis.run(BEGIN, [keys.STATE, keys.RUNS], self._name, int(replace))
+        if version is None:
+            raise Conflict(
+                "the store has experiments, and nothing was changed: restore to an empty one, "
+                "or pass --replace to delete them and their data"
+            )
+        await self._store.shards.fence(version)
+        await self._empty()
+        await self._write("HINCRBY", keys.STATE, "last_run", state.get("last_run", 0))
+        if "linked" in state:  # so that the next attempt frees these links, if this one is cut short
+            await self._write("HSET", keys.STATE, "linked", 1)
+
+    async def _empty(self) -> None:
+        async for flat in scan(self._redis, "HSCAN", keys.RUNS):
+            for run in map(decode_run, flat[1::2]):
+                own = RunKeys(run.id)
+                await self._write("UNLINK", own.epochs, own.log, own.split_links)
+                await self._write("HSET", keys.GARBAGE, f"{run.id}:all", run.buckets)
+        await self._write("UNLINK", keys.RUNS, keys.SERIALS, keys.SUMMARIES, keys.OUTBOX, keys.OUTBOX_DUE)
+        for entry, left in (await self._store.shards.garbage()).items():
+            while left:
+                left = await self._store.shards.sweep(entry, left)
+        if not await self._redis.call(keys.STATE, "HEXISTS", keys.STATE, "linked"):
+            return
+        for shard, template in enumerate(keys.LINKS):
+            buckets = range(shard, keys.LINK_BUCKETS, keys.SHARDS)
+            for start in range(0, len(buckets), FREED_A_CALL):
+                await self._write("UNLINK", *(template % bucket for bucket in buckets[start:][:FREED_A_CALL]))
+
+    async def define(self, run: Run, result_summary: bytes) -> None:
+        """Before the run's rows, so that the next attempt can find them if this one is cut short."""
+        await self._write("HSET", keys.RUNS, run.key, json.encode(run))
+        await self._write(
+            "ZADD", keys.SERIALS, await self._write("HINCRBY", keys.STATE, "serial", 1), run.key
+        )
+        await self._write("HSET", keys.SUMMARIES, run.id, result_summary)
+
+    async def load(self, frame: Rows, codec: RunCodec | None) -> None:
+        if await self._redis.call(keys.STATE, "HGET", keys.STATE, "restoring") != self._name.encode():
+            raise Conflict(OVERTAKEN)
+        buckets, fields, values = zip(*frame.rows, strict=True)
+        flat = [part for row in frame.rows for part in row[1:]]
+        match frame.kind, codec:
+            case "links", _:
+                await self._redis.run(WRITE_HASHES, list(map(keys.link_key, buckets)), *flat)
+            case "outbox", _:
+                await self._write("HSET", keys.OUTBOX, *flat)
+                await self._write("ZADD", keys.OUTBOX_DUE, *(part for name in fields for part in (0, name)))
+            case "event_ids", RunCodec():
+                await self._redis.run(WRITE_HASHES, list(map(codec.event_id_key, buckets)), *flat)
+            case "records", RunCodec():
+                shard = frame.shard if await self._redis.clustered() else 0
+                size = max(1, COUNTERS_A_CALL // codec.counters)
+                for at in range(0, len(buckets), size):
+                    names = list(map(codec.record_key, buckets[at : at + size]))
+                    await self._count(codec, shard, names, "records", *flat[2 * at : 2 * (at + size)])
+            case "counters", RunCodec():
+                await self._count(codec, frame.shard, [], "counters", *flat)
+            case "split_links", RunCodec():
+                await self._write("SADD", codec.keys.split_links, *values)
+            case "epochs" | "log", RunCodec():
+                await self._write("RPUSH", getattr(codec.keys, frame.kind), *values)
+
+    async def _count(
+        self, codec: RunCodec, shard: int, names: Sequence[bytes], operation: str, *flat: Argument
+    ) -> None:
+        kinds = (keys.VERSIONS, keys.PROGRESS, codec.keys.counters, codec.keys.written)
+        names, runs = [*(kind[shard] for kind in kinds), *names], msgpack.encode([codec.described])
+        no_time = b""  # each record brings its own
+        reply = await self._redis.run(RESTORE, names, ANY_VERSION, runs, operation, no_time, *flat)
+        if not isinstance(reply, list):
+            raise Conflict("Redis lost data during the restore: run it again")
+
+    async def end(self, state: dict[str, str]) -> None:
+        flat = [part for pair in (state | {"format": str(FORMAT)}).items() for part in pair]
+        version = await self._redis.run(END, [keys.STATE], self._name, *flat)
+        if version is None:
+            raise Conflict(OVERTAKEN)
+        await self._store.shards.fence(version)

@@ -1,0 +1,202 @@
+"""The installation's state and its runs, which all share one slot."""
+
+import secrets
+from base64 import b64encode
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct, json, msgpack
+
+from allocator.model.errors import Unavailable
+from allocator.model.formats import FORMAT, convert_stored, too_new
+from allocator.model.listing import Change, ResultSummary
+from allocator.model.run import Epoch, Run
+from allocator.store import keys
+from allocator.store.keys import RunKeys
+from allocator.store.redis.clock import Checkpoint, Clock, uptime
+from allocator.store.redis.connection import Argument, Connection
+from allocator.store.redis.scripts import COMMANDS, Script
+
+READ = Script("read_runs", flags="no-writes")
+# An operator must be able to stop, archive and delete when memory is full.
+WRITE = Script("write_run", flags="allow-oom")
+WRITE_STATE = Script("write_state", flags="allow-oom")
+IF_EXISTS = Script("if_exists", flags="allow-oom")
+LEASE = Script("lease", flags="allow-oom")
+FORBIDDEN = Script("forbidden", flags="no-writes")
+
+PAGE = 100
+
+
+class Installation(Struct, frozen=True):
+    format: int
+    salt: str
+    admin_token: str
+    server_token: str
+    webhook_secret: str
+    version: int  # rises with each change to how things are counted
+    serial: int = 0  # rises with each write of a run
+    holdout: float = 0.0
+    linked: bool = False  # until the first link, no script needs to look for one
+    restoring: str = ""  # set while a restore is under way, and after one was cut short
+
+
+class Changes(NamedTuple):
+    installation: Installation | None
+    size: int  # how many runs there are
+    runs: list[tuple[int, Run]]  # with their serials
+
+
+class Write(Struct, omit_defaults=True):
+    key: str
+    id: str
+    serial: int
+    buckets: int
+    version: int | None = None
+    run: str | None = None
+    epoch: str | None = None
+    log: str | None = None
+    garbage: str | None = None
+    messages: dict[str, str] | None = None
+    fence: bool = False
+
+
+def decode_run(stored: bytes) -> Run:
+    return convert_stored(json.decode(stored), Run, "an experiment")
+
+
+class Runs:
+    def __init__(self, redis: Connection, clock: Clock) -> None:
+        self._redis, self._clock = redis, clock
+
+    async def install(self) -> int:
+        """Fill in whatever of the installation's state is missing. Returns the version."""
+        state = {
+            "format": str(FORMAT),
+            "salt": secrets.token_hex(16),
+            "admin_token": f"admin_{secrets.token_urlsafe(24)}",
+            "server_token": f"server_{secrets.token_urlsafe(24)}",
+            "webhook_secret": f"whsec_{b64encode(secrets.token_bytes(24)).decode()}",
+        }
+        return await self._write_state(0, "HSETNX", state)
+
+    async def set_state(self, above: int = 0, **fields: Argument) -> int:
+        """Returns the new version, which is higher than before and than `above`."""
+        return await self._write_state(above, "HSET", fields)
+
+    async def _write_state(
+        self, above: int, command: str, fields: dict[str, str] | dict[str, Argument]
+    ) -> int:
+        flat = [part for pair in fields.items() for part in pair]
+        return int(await self._redis.run(WRITE_STATE, [keys.STATE], above, command, *flat))
+
+    async def format(self) -> int | None:
+        stored = await self._redis.call(keys.STATE, "HGET", keys.STATE, "format")
+        return int(stored) if stored else None
+
+    async def forbidden_commands(self) -> list[str]:
+        flat: list[Argument] = [part for pair in COMMANDS.items() for part in pair]
+        return [name.decode() for name in await self._redis.run(FORBIDDEN, [keys.STATE], *flat)]
+
+    async def changes(self, after: int) -> Changes:
+        """At most PAGE runs that were written after a serial, oldest first. It also sets the clock."""
+        asked_at = uptime()
+        (seconds, microseconds), checkpoint, flat, size, page = await self._redis.run(
+            READ, [keys.STATE, keys.RUNS, keys.SERIALS, keys.CLOCK], after, PAGE
+        )
+        reading = int(seconds) + int(microseconds) // 1000 / 1000
+        self._clock.observe(reading, asked_at, checkpoint and json.decode(checkpoint, type=Checkpoint))
+        state = {name.decode(): value.decode() for name, value in zip(flat[::2], flat[1::2], strict=True)}
+        if (written_as := int(state.get("format", FORMAT))) > FORMAT:
+            raise Unavailable(too_new("the stored data", written_as))
+        installation = msgspec.convert(state, Installation, strict=False) if "salt" in state else None
+        runs = [(serial, decode_run(run)) for serial, run in page]
+        return Changes(installation, size, runs)
+
+    async def experiment_keys(self) -> set[str]:
+        return {key.decode() for key in await self._redis.call(keys.RUNS, "HKEYS", keys.RUNS)}
+
+    async def new_id(self) -> str:
+        number = await self._redis.call(keys.STATE, "HINCRBY", keys.STATE, "last_run", 1, writes=True)
+        return f"{number:x}"
+
+    async def write(
+        self,
+        old: Run | None,
+        new: Run | None,
+        serial: int,
+        *,
+        fence: bool,
+        version: int | None = None,
+        log: Change | None = None,
+        messages: dict[str, str] | None = None,
+    ) -> int | None:
+        """Replace `old`, read at `serial`. Returns the version, or None if someone else got there first.
+
+        With `version`, the write also fails if any experiment was changed since.
+        """
+        run = new or old
+        assert run
+        write = Write(run.key, run.id, serial, run.buckets, version, messages=messages, fence=fence)
+        if new is None:
+            write.garbage = f"{run.id}:all"
+        else:
+            write.run, write.log = json.encode(new).decode(), json.encode(log).decode() if log else None
+            if old is None or old.epoch.number != new.epoch.number:
+                write.epoch = json.encode(new.epoch).decode()
+            if old and new.state == "archived" != old.state:
+                write.garbage = f"{run.id}:subjects"
+        own = RunKeys(run.id)
+        names = [
+            keys.STATE,
+            keys.RUNS,
+            keys.SERIALS,
+            keys.GARBAGE,
+            keys.OUTBOX,
+            keys.OUTBOX_DUE,
+            keys.SUMMARIES,
+        ]
+        names += (own.epochs, own.log, own.split_links)
+        reply: int | None = await self._redis.run(WRITE, names, msgpack.encode(write))
+        return reply
+
+    async def epochs(self, run_id: str, first: int, last: int = -1) -> list[Epoch]:
+        key = RunKeys(run_id).epochs
+        return [
+            json.decode(epoch, type=Epoch)
+            for epoch in await self._redis.call(key, "LRANGE", key, first, last)
+        ]
+
+    async def log(self, run_id: str) -> list[Change]:
+        """Newest first."""
+        key = RunKeys(run_id).log
+        return [
+            json.decode(entry, type=Change) for entry in await self._redis.call(key, "LRANGE", key, 0, -1)
+        ]
+
+    async def summaries(self, run_ids: Sequence[str]) -> list[ResultSummary]:
+        stored = await self._redis.call(keys.SUMMARIES, "HMGET", keys.SUMMARIES, *run_ids) if run_ids else []
+        return [
+            json.decode(result_summary, type=ResultSummary) if result_summary else ResultSummary()
+            for result_summary in stored
+        ]
+
+    async def set_summary(self, run_id: str, result_summary: ResultSummary) -> None:
+        await self._redis.run(
+            IF_EXISTS, [RunKeys(run_id).epochs, keys.SUMMARIES], "HSET", run_id, json.encode(result_summary)
+        )
+
+    async def add_split_link(self, run_id: str, pair: bytes) -> None:
+        own = RunKeys(run_id)
+        await self._redis.run(IF_EXISTS, [own.epochs, own.split_links], "SADD", pair)
+
+    async def split_links(self, run_id: str) -> int:
+        key = RunKeys(run_id).split_links
+        return int(await self._redis.call(key, "SCARD", key))
+
+    async def lease(self, holder: str, seconds: float, checkpoint: Checkpoint | None = None) -> bool:
+        """Whether `holder` has the lease. If so, the checkpoint has been stored."""
+        stored = json.encode(checkpoint) if checkpoint else b""
+        reply = await self._redis.run(LEASE, [keys.LEASE, keys.CLOCK], holder, round(seconds * 1000), stored)
+        return reply is not None

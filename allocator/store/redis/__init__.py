@@ -1,0 +1,1 @@
+"""Calls to Redis: connections, clusters, Sentinel, durability and the clock."""

@@ -1,0 +1,166 @@
+"""Stored counters, or subjects' records, to `Counts`."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from allocator.counts.counts import Counts, Epochs, SegmentCells
+from allocator.counts.moments import Moments, Pair, Sample
+from allocator.counts.tally import SubjectRows, tally
+from allocator.model.metric import Metric
+from allocator.model.run import Epoch, Run
+from allocator.stats.arrays import Floats, Ints
+from allocator.store.codec import MISSED_GROUP, MISSED_REASONS, Record, Sum
+from allocator.store.counters import Counters, Names
+from allocator.store.double_double import centred
+
+NO_COUNTER = -256  # as a name, with any part added
+
+ALWAYS_LISTED = MISSED_REASONS[:5]  # the rarer reasons appear once they have occurred
+
+
+def _cells(names: Names) -> Ints:
+    cells: Ints = names[:, :3].astype(np.intp) @ np.array([65536, 256, 1])
+    return cells
+
+
+def _segment_axis(run: Run) -> Ints:
+    """From a segment's code to its index."""
+    codes = list(run.segment_codes().values())
+    axis = np.zeros(256, np.intp)
+    axis[codes] = np.arange(len(codes))
+    return axis
+
+
+def _epoch_table(run: Run, epochs: Sequence[Epoch], numbers: Ints, groups: Ints) -> tuple[Epochs, Ints]:
+    """A row for each epoch and group that occurs, and the row of each entry."""
+    found, rows = np.unique(numbers * 256 + groups, return_inverse=True)
+    numbers, groups = np.divmod(found if len(found) else np.array([run.epoch.number * 256]), 256)
+    chosen = [epochs[number] for number in numbers.tolist()]
+    weights = [
+        e.group_weights.get(group, e.weights) for e, group in zip(chosen, groups.tolist(), strict=True)
+    ]
+    opened = np.array([epoch.opened for epoch in chosen])
+    return Epochs(numbers, _segment_axis(run)[groups], np.array(weights), opened, opened.copy()), rows
+
+
+def from_counters(
+    run: Run, epochs: Sequence[Epoch], counters: Counters, segment_metrics: Collection[str]
+) -> Counts:
+    """`counters` must hold the segments' parts for `segment_metrics`."""
+    names, sums = counters.totals(0)
+    # A cell whose subjects were all erased keeps its counters, which may even be of a replaced definition.
+    counted = np.flatnonzero(sums[:, :1, 0] > 0)
+    names, sums = names[counted], sums[counted]
+    numbers, variant = np.divmod(names >> 24, len(run.experiment.variants))
+    table, row = _epoch_table(run, epochs, numbers, names >> 16 & 255)
+    segment = _segment_axis(run)[names >> 8 & 255]
+    everyone, apart = np.flatnonzero(segment == 0), np.flatnonzero(segment)
+
+    # The name of the subjects' counter in each cell of everyone's table, where there is one.
+    cells = np.full(table.weights.shape, NO_COUNTER)
+    cells[row[everyone], variant[everyone]] = names[everyone]
+    subjects, latest = _look_up(names, sums, cells, 2)
+    latest = latest[..., 0].max(axis=1) / 1000
+    np.copyto(table.last_enrolment, latest, where=latest > 0)
+    (in_segments,) = _look_up(names, sums, names[apart], 1)
+
+    metrics, by_segment = {}, {}
+    for number, metric in enumerate(run.experiment.metrics, 1):
+        own, sums = counters.totals(number)
+        covered = table.number >= run.since.get(metric.key, 0)
+        paired = metric.type == "ratio" or bool(_look_up(own, sums[:, Sum.PAIR_N :], cells + number, 1).any())
+        width = len(Sum) if paired or metric.model == "lognormal" else 1 if metric.type == "conversion" else 3
+        n = subjects if covered.all() else subjects * covered[:, None, None]
+        metrics[metric.key] = _moments(metric, n, _look_up(own, sums, cells + number, width), paired)
+        if metric.key in segment_metrics:
+            n = in_segments if covered.all() else in_segments * covered[row[apart], None]
+            by_segment[metric.key] = _moments(
+                metric, n, _look_up(own, sums, names[apart] + number, width), paired
+            )
+    segment_cells = SegmentCells(row[apart], segment[apart], variant[apart], in_segments[:, 0], by_segment)
+    return Counts(table, subjects[..., 0], metrics, list(run.segment_codes()), segment_cells, counters.shards)
+
+
+def _look_up(names: Ints, sums: Floats, wanted: Ints, width: int) -> Floats:
+    """The first `width` sums of the wanted counters, as [sum, ..., high or low]. A missing one is zero."""
+    found = np.zeros((width, *wanted.shape, 2))
+    if sums.size:
+        at = np.minimum(np.searchsorted(names, wanted), len(names) - 1)
+        there = names[at] == wanted
+        for index in range(min(width, sums.shape[1])):
+            found[index][there] = sums[at[there], index]
+    return found
+
+
+def _sample(n: Floats, total: Floats, squares: Floats) -> Sample:
+    spread = np.maximum(centred(n, total, total, squares), 0)
+    # What is left where everything was refunded or erased is rounding error.
+    empty = (n[..., 0] == 0) | (np.abs(total[..., 0]) < 1e-18)
+    return Sample(n[..., 0], np.where(empty, 0.0, total[..., 0]), spread)
+
+
+def _moments(metric: Metric, n: Floats, sums: Floats, paired: bool) -> Moments:
+    # A slice is copied, or it would keep all of `sums` in memory.
+    conversions = sums[Sum.CONVERSIONS, ..., 0].copy()
+    if metric.type == "conversion":
+        outcome = Moments.of_rates(n[..., 0], conversions).outcome
+    else:
+        outcome = _sample(n, sums[Sum.Y], sums[Sum.YY])
+    logs = pair = None
+    if metric.model == "lognormal":
+        logs = _sample(sums[Sum.LOG_N].copy(), sums[Sum.LOG], sums[Sum.LOG_LOG])
+    if paired:
+        # Every subject has a denominator, though those without events were never added.
+        both, y = n if metric.type == "ratio" else sums[Sum.PAIR_N].copy(), sums[Sum.PAIR_Y]
+        if metric.type == "ratio":
+            y = sums[Sum.Y]
+        x = _sample(both, sums[Sum.X], sums[Sum.XX])
+        pair = Pair(x, y[..., 0].copy(), centred(both, sums[Sum.X], y, sums[Sum.XY]))
+    return Moments(outcome, conversions, logs, pair)
+
+
+def uncounted(run: Run, names: Names, sums: Floats) -> dict[str, dict[str, int]]:
+    """For each metric, why events did not count."""
+    missed = (names[:, 3] == MISSED_GROUP) & (_cells(names) == run.first_epoch)
+    tallies = dict(
+        zip(names[missed, 5].tolist(), sums[missed, : len(MISSED_REASONS), 0].tolist(), strict=True)
+    )
+    none = [0] * len(MISSED_REASONS)
+    # A refund leaves its tally when its order comes. If a backup fell in between, it may leave twice.
+    return {
+        metric.key: {
+            reason: max(0, int(events))
+            for reason, events in zip(MISSED_REASONS, tallies.get(number, none), strict=True)
+            if events > 0 or reason in ALWAYS_LISTED
+        }
+        for number, metric in enumerate(run.experiment.metrics, 1)
+        if metric.type != "ratio"
+    }
+
+
+def from_records(run: Run, epochs: Sequence[Epoch], records: Sequence[Record]) -> Counts:
+    """A recount, which must equal the counters."""
+
+    def integers(values: list[int]) -> Ints:
+        return np.array(values, np.intp)
+
+    def state(slot: int) -> Floats:
+        return np.array([record.state.get(slot, np.nan) for record in records], np.float64)
+
+    numbers, groups = integers([r.epoch for r in records]), integers([r.group for r in records])
+    table, rows = _epoch_table(run, epochs, numbers, groups)
+    metrics = list(enumerate(run.experiment.metrics, 1))
+    covariates = {metric.key: state(-number) for number, metric in metrics}
+    subjects = SubjectRows(
+        row=rows,
+        variant=integers([record.variant for record in records]),
+        totals={metric.key: state(number) for number, metric in metrics if metric.type != "ratio"},
+        covariates={key: values for key, values in covariates.items() if not np.isnan(values).all()},
+        segments=[
+            _segment_axis(run)[integers([record.segments[at] for record in records])]
+            for at in range(len(run.experiment.segments))
+        ],
+        enrolled=np.array([record.enrolled for record in records]),
+    )
+    return tally(run.experiment, table, subjects, list(run.segment_codes()), run.since)

@@ -1,0 +1,1 @@
+"""The routes that sites call for each visitor, served ahead of Litestar."""

@@ -1,0 +1,195 @@
+"""The hot routes: each is a class whose instance takes one request from its body to its answer."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from time import perf_counter
+from typing import Any, ClassVar
+from urllib.parse import parse_qsl
+
+from msgspec import Raw, Struct, json
+
+from allocator.model.access import Caller, Role
+from allocator.model.errors import AllocatorError, Forbidden, Invalid, NotFound, TooLarge
+from allocator.model.messages import (
+    LARGEST_BATCH,
+    LARGEST_OPEN_BATCH,
+    Assignment,
+    AssignRequest,
+    Event,
+    Receipt,
+)
+from allocator.model.subject_ids import no_id
+from allocator.service.ingest.choice import Answer
+from allocator.service.ingest.events import COUNTED, DUPLICATE, UNMATCHED
+from allocator.service.services import Services
+from allocator.web.access import Headers
+from allocator.web.bodies import decode
+from allocator.web.ofrep_messages import (
+    Exposure,
+    Flag,
+    FlagFailure,
+    FlagRequest,
+    flag_of,
+    flag_problem,
+    request_of,
+)
+from allocator.web.problems import problem
+from allocator.web.prometheus import PrometheusMeter
+from allocator.web.routing import parameters_of, spec
+
+COUNT_FIRST_BYTES = 2**21  # a body this large is counted before its items are built
+JSON: Headers = ((b"content-type", b"application/json"),)
+
+_undecoded = json.Decoder(list[Raw])
+_encode = json.Encoder().encode
+
+Send = Callable[[int, Headers, bytes], None]
+
+
+class Target(Struct, frozen=True):
+    """What a request's path and query say."""
+
+    route: "type[Handler]"
+    key: str
+    query: bytes
+
+
+class Handler:
+    __slots__ = ("caller", "cors", "meter", "send", "services", "started", "target")
+    template: ClassVar[str]
+    described: ClassVar[dict[str, Any]]
+    decoder: ClassVar[json.Decoder[Any]]
+    caller: Caller
+
+    def __init_subclass__(cls) -> None:
+        cls.decoder = json.Decoder(cls.described["body"])
+
+    def __init__(self, services: Services, meter: PrometheusMeter, target: Target, send: Send) -> None:
+        self.services, self.meter, self.target, self.send = services, meter, target, send
+        self.started = perf_counter()
+        self.cors: Headers = ()
+
+    def start(self, body: bytes) -> None:
+        raise NotImplementedError
+
+    def succeed(self, answer: object) -> None:
+        self._finish(200, self.cors + JSON, _encode(answer))
+
+    def fail(self, error: Exception) -> None:
+        status, headers, body = self.problem(error)
+        self._finish(status, self.cors + exposed(headers), body)
+
+    def problem(self, error: Exception) -> tuple[int, dict[str, str], bytes]:
+        return problem(error)
+
+    def _finish(self, status: int, headers: Headers, body: bytes) -> None:
+        self.meter.durations(("POST", self.template), status).append(perf_counter() - self.started)
+        self.send(status, headers, body)
+
+    def items(self, body: bytes) -> Any:
+        """A list within the limits, or one item where the route takes that too."""
+        if len(body) > COUNT_FIRST_BYTES:
+            with suppress(Invalid):  # the full decoding says it better
+                self._check_size(len(decode(body, _undecoded)))
+        items = decode(body, self.decoder)
+        if isinstance(items, list):
+            self._check_size(len(items))
+        return items
+
+    def _check_size(self, size: int) -> None:
+        if size > LARGEST_BATCH:
+            raise TooLarge(f"a batch holds at most {LARGEST_BATCH:,} items")
+        if size > LARGEST_OPEN_BATCH and not self.caller.role:
+            raise Forbidden(f"a batch of over {LARGEST_OPEN_BATCH} items needs the server token")
+
+
+def exposed(headers: dict[str, str]) -> Headers:
+    """A failure's headers, for a page on another site to read."""
+    pairs = (headers | {"access-control-expose-headers": "retry-after"}).items()
+    return tuple((name.encode(), value.encode()) for name, value in pairs)
+
+
+class Assign(Handler):
+    __slots__ = ()
+    template = "/v1/assign"
+    described = spec(Role.ANYONE, body=AssignRequest, answer=Assignment, summary="Assign a subject")
+
+    def start(self, body: bytes) -> None:
+        self.services.assigner.assign([decode(body, self.decoder)], self.caller, self.done)
+
+    def done(self, outcomes: list[Answer] | Exception) -> None:
+        outcome = outcomes[0] if isinstance(outcomes, list) else outcomes
+        if not isinstance(outcome, Assignment):
+            self.fail(outcome)
+        elif outcome.variant is None:
+            self.fail(NotFound(f"there is no `experiment` {outcome.experiment!r}"))
+        elif outcome.reason == "anonymous":
+            self.fail(no_id("subject"))
+        else:
+            self.succeed(outcome)
+
+
+class Evaluate(Assign):
+    __slots__ = ()
+    template = "/ofrep/v1/evaluate/flags/{key}"
+    described = spec(
+        Role.ANYONE,
+        body=FlagRequest,
+        query=Exposure,
+        answer=Flag,
+        error=FlagFailure,
+        summary="Evaluate one flag for OpenFeature, which enrols the subject",
+    )
+
+    def start(self, body: bytes) -> None:
+        request = request_of(decode(body or b"{}", self.decoder).context, self.target.key)
+        if query := self.target.query:
+            request.epoch = parameters_of(parse_qsl(query.decode("latin-1")), Exposure).epoch
+        self.services.assigner.assign([request], self.caller, self.done)
+
+    def succeed(self, answer: Any) -> None:
+        prepared = self.services.cache.runs.get(answer.experiment)
+        super().succeed(flag_of(answer, not self.caller.role and bool(prepared and prepared.run.started_at)))
+
+    def problem(self, error: Exception) -> tuple[int, dict[str, str], bytes]:
+        return flag_problem(error, self.target.key)
+
+
+class AssignBatch(Handler):
+    __slots__ = ()
+    template = "/v1/assign/batch"
+    described = spec(
+        Role.ANYONE, body=list[AssignRequest], answer=list[Assignment], summary="Assign many, in order"
+    )
+
+    def start(self, body: bytes) -> None:
+        self.services.assigner.assign(self.items(body), self.caller, self.done)
+
+    def done(self, outcomes: list[Answer] | Exception) -> None:
+        if not isinstance(outcomes, list):
+            self.fail(outcomes)
+        elif refusals := [outcome for outcome in outcomes if isinstance(outcome, AllocatorError)]:
+            self.fail(refusals[0])
+        else:
+            self.succeed(outcomes)
+
+
+class RecordEvents(Handler):
+    __slots__ = ()
+    template = "/v1/events"
+    described = spec(
+        Role.ANYONE, body=Event | list[Event], answer=Receipt, summary="Record one event or many"
+    )
+
+    def start(self, body: bytes) -> None:
+        events = self.items(body)
+        if isinstance(events, Event):
+            events.require_subject()
+            events = [events]
+        self.services.recorder.record(events, self.caller, self.done)
+
+    def done(self, outcomes: list[int] | Exception) -> None:
+        if not isinstance(outcomes, list):
+            return self.fail(outcomes)
+        totals = map(outcomes.count, (COUNTED, DUPLICATE, UNMATCHED)) if self.caller.role else ()
+        return self.succeed(Receipt(len(outcomes), *totals))

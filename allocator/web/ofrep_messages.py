@@ -1,0 +1,117 @@
+"""OpenFeature's remote evaluation protocol (OFREP): its messages, and how ours translate."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from allocator.model.errors import Invalid, NotFound
+from allocator.model.fields import Document, Name
+from allocator.model.messages import Assignment, AssignRequest, AttributeValue
+from allocator.model.subject_ids import Id, is_missing
+from allocator.web.problems import Problem, problem
+
+# Any other reason is STATIC: the variant was not drawn.
+REASONS = {"assigned": "SPLIT", "returning": "SPLIT", "preview": "SPLIT", "paused": "DISABLED"}
+
+
+class InvalidContext(Invalid):
+    pass
+
+
+class TargetingKeyMissing(Invalid):
+    pass
+
+
+ERROR_CODES: dict[type[Exception], str] = {
+    Invalid: "PARSE_ERROR",
+    InvalidContext: "INVALID_CONTEXT",
+    TargetingKeyMissing: "TARGETING_KEY_MISSING",
+    NotFound: "FLAG_NOT_FOUND",
+}
+
+
+class FlagRequest(Struct):
+    """Unknown fields pass: they would come from a later version of the protocol."""
+
+    context: Any = None
+
+
+class Exposure(Document):
+    epoch: Annotated[int, Meta(ge=0, le=2**24, description="From the bulk answer's metadata")] | None = None
+
+
+class Flag(Struct):
+    key: str
+    value: Any
+    variant: str
+    reason: str
+    metadata: dict[str, str | int]
+
+
+class Flags(Struct):
+    flags: list[Flag]
+
+
+class FlagFailure(Struct, rename="camel", omit_defaults=True):
+    error_code: str
+    error_details: str
+    key: str | None = None
+
+
+class _Checked(Struct, rename={"subject": "targetingKey", "attributes": "context"}):
+    subject: Id
+    attributes: Annotated[dict[Name, AttributeValue], Meta(max_length=100)]
+    user_agent: str | None
+
+
+def request_of(context: Any, experiment: str = "") -> AssignRequest:
+    if not isinstance(context, dict | None):
+        raise InvalidContext("`context` must be an object")
+    subject = context and context.pop("targetingKey", None)
+    if subject == {} or is_missing(subject):
+        raise TargetingKeyMissing(
+            "the context needs a `targetingKey`: the id of the subject, not a stand-in such as 'undefined'"
+        )
+    # An application has one context for all its providers, so what targeting cannot use is no error.
+    attributes = {
+        name: value for name, value in (context or {}).items() if not isinstance(value, dict | list)
+    }
+    fields = {"targetingKey": subject, "context": attributes, "user_agent": attributes.get("user_agent")}
+    try:
+        checked = msgspec.convert(fields, _Checked)
+    except msgspec.ValidationError as error:
+        raise InvalidContext(_named(error, attributes)) from None
+    return AssignRequest(experiment, checked.subject, checked.attributes, user_agent=checked.user_agent)
+
+
+def _named(error: Exception, attributes: dict[str, Any]) -> str:
+    """msgspec does not say which entry of a dict is at fault."""
+    for name, value in attributes.items():
+        try:
+            msgspec.convert((name, value), tuple[Name, AttributeValue])
+        except msgspec.ValidationError as cause:
+            return f"the attribute `{name[:80]}`: {str(cause).partition(' - at')[0]}"
+    return str(error)
+
+
+def flag_problem(error: Exception, key: str | None = None) -> tuple[int, dict[str, str], bytes]:
+    status, headers, body = problem(error)
+    code, details = ERROR_CODES.get(type(error), "GENERAL"), msgspec.json.decode(body, type=Problem).detail
+    body = msgspec.json.encode(FlagFailure(code, details, key))
+    return status, headers | {"content-type": "application/json"}, body
+
+
+def flag_of(assignment: Assignment, maybe_enrolled: bool) -> Flag:
+    """`maybe_enrolled`: whether the reason may hide a record, as it does from a caller without a token."""
+    assert assignment.variant is not None
+    metadata: dict[str, str | int] = {"reason": assignment.reason}
+    # Only a preview needs its epoch. On other flags it would change the ETag whenever a bandit moves.
+    if assignment.reason == "preview" and assignment.epoch is not None:
+        metadata["epoch"] = assignment.epoch
+    value = assignment.variant if assignment.payload is None else assignment.payload
+    reason = REASONS.get(assignment.reason, "STATIC")
+    # At DISABLED, Go's provider gives the default, and an enrolled subject would lose its variant.
+    if reason == "DISABLED" and maybe_enrolled:
+        reason = "STATIC"
+    return Flag(assignment.experiment, value, assignment.variant, reason, metadata)

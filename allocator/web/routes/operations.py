@@ -1,0 +1,60 @@
+"""What a load balancer, Prometheus or a code generator asks."""
+
+from collections import Counter
+from typing import get_args
+
+from litestar import Response, get
+
+from allocator.model.access import Role
+from allocator.model.errors import Unavailable
+from allocator.model.experiment import State
+from allocator.model.messages import Probe
+from allocator.store.keys import STATE
+from allocator.web import openapi
+from allocator.web.prometheus import family
+from allocator.web.routing import Request, Wired, json_response, spec
+
+
+@get("/healthz", opt=spec(Role.ANYONE, answer=Probe))
+async def alive(services: Wired) -> Response[bytes]:
+    """Whether this process answers."""
+    try:
+        _ = services.cache.installation
+    except Unavailable:  # this worker has not reached Redis yet, so it has no clock
+        return json_response(Probe("ok", None))
+    return json_response(Probe("ok", services.cache.now()))
+
+
+@get("/readyz", opt=spec(Role.ANYONE, answer=Probe))
+async def ready(services: Wired) -> Response[bytes]:
+    """Whether Redis answers too, and takes writes."""
+    await services.cache.refresh()
+    await services.store.redis.check_writable(STATE)
+    return json_response(Probe("ok", services.cache.now()))
+
+
+@get("/openapi.json", opt=spec(Role.ANYONE, answer=dict))
+async def api_document(request: Request) -> Response[bytes]:
+    """This document."""
+    state = request.app.state
+    if "openapi" not in state:
+        state.openapi = openapi.document(request.app)
+    return json_response(state.openapi)
+
+
+EXPERIMENTS = "allocator_experiments"
+
+
+@get("/metrics", opt=spec(Role.SERVER, media_type="text/plain"))
+async def metrics(request: Request, services: Wired) -> Response[str]:
+    """This server's figures, for Prometheus. They need no Redis."""
+    states = Counter(prepared.run.state for prepared in services.cache.runs.values())
+    lines = [
+        *request.app.state.meter.lines(),
+        family(EXPERIMENTS, "gauge", "Experiments, which all servers on one Redis share"),
+        *(f'{EXPERIMENTS}{{state="{state}"}} {states[state]}' for state in get_args(State)),
+    ]
+    return Response("\n".join(lines) + "\n", media_type="text/plain; version=0.0.4")
+
+
+routes = [alive, ready, api_document, metrics]

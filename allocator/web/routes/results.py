@@ -1,0 +1,100 @@
+"""An experiment's results as they change, over time, and as a report."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from functools import cache, partial
+from time import monotonic
+from typing import Any
+
+from litestar import Response, get
+from litestar.params import FromPath
+from litestar.response import Stream
+
+from allocator.model.errors import AllocatorError
+from allocator.model.history import Focus, History, choose
+from allocator.service.analysis import jobs
+from allocator.service.analysis.feeds import Feeds, Topic
+from allocator.service.analysis.jobs import report_html
+from allocator.service.services import Services
+from allocator.web.access import role_of, signed_in
+from allocator.web.routing import Request, Wired, json_response, query_of, spec
+
+STATUS_PAUSE, CHARTS_PAUSE = 0.25, 0.5
+KEEP_ALIVE_SECONDS = 10
+SESSION_CHECK_SECONDS = 1
+MEDIA_TYPE = "text/event-stream"
+
+
+class Watching(Focus, frozen=True):
+    charts: bool = False
+
+
+@cache
+def _feeds_of(services: Services) -> Feeds:
+    """They close on the signal to drain: uvicorn waits for open responses, and tells the app only then."""
+    feeds, loop = Feeds(services), asyncio.get_running_loop()
+
+    def stop(drain: Any, *arguments: Any) -> None:
+        loop.call_soon_threadsafe(feeds.close)
+        drain(*arguments)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, partial(stop, signal.getsignal(number)))
+    return feeds
+
+
+async def _events(
+    request: Request, feeds: Feeds, topics: list[Topic], keep_alive: bytes
+) -> AsyncIterator[bytes]:
+    by_cookie, checked = not role_of(request), monotonic()
+    yield b"retry: 1000\n\n"
+    with feeds.watching(topics) as viewer, suppress(AllocatorError):
+        while not viewer.ended:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(viewer.woken.wait(), KEEP_ALIVE_SECONDS)
+            if by_cookie and monotonic() > checked + SESSION_CHECK_SECONDS:
+                if not await signed_in(request):
+                    return
+                checked = monotonic()
+            if not viewer.woken.is_set():
+                yield keep_alive
+            for event, document in viewer.take().items():
+                name = b"event: %b\n" % event.encode() if event else b""
+                yield b"%bdata: %b\n\n" % (name, document)
+
+
+@get("/v1/experiments/{key:str}/stream", opt=spec(query=Watching, media_type=MEDIA_TYPE))
+async def stream(request: Request, services: Wired, key: FromPath[str]) -> Stream:
+    """The status as server-sent events: at once, and whenever it changes."""
+    query, run = query_of(request, Watching), await services.lifecycle.get(key)
+    focus = Focus(query.metric, query.baseline, query.variant)
+    chosen = choose(run.experiment, focus)
+    # Without segments the status is the same for every metric, and all its viewers share one.
+    metric = chosen.metric.key if run.experiment.segments else None
+    topics = [Topic("", STATUS_PAUSE, jobs.status_update, key, (metric,))]
+    keep_alive = b": keep-alive\n\n"
+    if query.charts:
+        # A page never sees a comment, so it could not tell when they stop coming.
+        keep_alive = b"event: keep-alive\ndata: {}\n\n"
+        topics.append(Topic("charts", CHARTS_PAUSE, jobs.charts_update, key, (focus,)))
+    events = _events(request, _feeds_of(services), topics, keep_alive)
+    return Stream(events, media_type=MEDIA_TYPE, headers={"x-accel-buffering": "no"})
+
+
+@get("/v1/experiments/{key:str}/history", opt=spec(query=Focus, answer=History))
+async def history(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
+    """Weights, means and one pair's confidence sequence, at up to 100 points in time."""
+    return json_response(await services.analyst.run(jobs.history_json, key, query_of(request, Focus)))
+
+
+@get("/v1/experiments/{key:str}/report", opt=spec(query=Focus, media_type="text/html"))
+async def report(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
+    """One self-contained HTML page, which opens on the given metric and pair of variants."""
+    page = await services.slow_analyst.run(report_html, key, query_of(request, Focus))
+    headers = {"content-disposition": f'inline; filename="{key}.html"', "x-frame-options": "DENY"}
+    return Response(page, media_type="text/html", headers=headers)
+
+
+routes = [stream, history, report]
