@@ -156,7 +156,7 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
 
     def parts(self, metric: Metric) -> list[Metric]:
         """The metrics whose events make up this one: itself, or a ratio's numerator and denominator."""
-        if metric.type == "ratio":
+        if metric.kind.has_parts:
             return [self.metric(metric.numerator), self.metric(metric.denominator)]
         return [metric]
 
@@ -197,10 +197,10 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
         for metric in self.metrics:
             if metric.goal == "increase" and (metric.margin or 0) >= 1:
                 raise Invalid(f"the `margin` of {metric.key!r} must be below 1, which is a fall of 100%")
-        plain = {metric.key for metric in self.metrics if metric.type != "ratio"}
+        plain = {metric.key for metric in self.metrics if not metric.kind.has_parts}
         for metric in self.metrics:
             for name in ("numerator", "denominator"):
-                if metric.type == "ratio" and getattr(metric, name) not in plain:
+                if metric.kind.has_parts and getattr(metric, name) not in plain:
                     raise Invalid(f"the `{name}` of {metric.key!r} must be another metric here, and no ratio")
 
     def _check_policy(self) -> None:

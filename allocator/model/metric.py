@@ -1,4 +1,9 @@
-"""What is measured for each subject."""
+"""What is measured for each subject, and the kinds of metric.
+
+Other code never asks what `type` a metric is. It asks `metric.kind` what to count or show. A kind's
+statistics are a second class, bound to this one in `metrics/kinds.py`, because workers and the Python client
+check definitions as they decode them, and must not load numpy to do so.
+"""
 
 from typing import Annotated, Literal
 
@@ -20,6 +25,10 @@ class Prior(Document):
     variance: Positive | None = None
     source: Literal["control"] | None = field(default=None, name="from")
     factor: Annotated[float, Meta(ge=1, le=1e9)] | None = None
+
+    @property
+    def moments(self) -> tuple[float, float] | None:
+        return None if self.mean is None or self.variance is None else (self.mean, self.variance)
 
     def __post_init__(self) -> None:
         given = {name for name in self.__struct_fields__ if getattr(self, name) is not None}
@@ -43,12 +52,16 @@ class Metric(Document, omit_defaults=False):
     denominator: Key | None = None
 
     @property
+    def kind(self) -> "Kind":
+        return KINDS[self.type, self.model]
+
+    @property
     def event_name(self) -> str:
         return self.event or self.key
 
     @property
     def needs_token(self) -> bool:
-        return self.type == "value" if self.server_only is None else self.server_only
+        return self.kind.adds_values if self.server_only is None else self.server_only
 
     @property
     def sign(self) -> int:
@@ -62,33 +75,105 @@ class Metric(Document, omit_defaults=False):
             raise Invalid("a guardrail must state its `goal`: increase or decrease")
         if self.margin is not None and not self.guardrail:
             raise Invalid("`margin` applies only to a guardrail")
-        if self.model != "normal" and self.type != "value":
+        if (self.type, self.model) not in KINDS:
             raise Invalid("`model` applies only to a value metric")
-        if self.cap is not None and self.type not in ("count", "value"):
+        if self.cap is not None and not self.kind.takes_cap:
             raise Invalid("`cap` applies only to a count or value metric")
-        if self.type == "value" and not self.needs_token and self.cap is None:
-            raise Invalid("a value metric that is open to browsers needs a `cap`")
-        self._check_ratio()
-        if self.prior:
-            self._check_prior(self.prior)
+        if self.kind.adds_values and not self.needs_token and self.cap is None:
+            raise Invalid(f"a {self.type} metric that is open to browsers needs a `cap`")
+        if (self.numerator or self.denominator) and not self.kind.has_parts:
+            raise Invalid("`numerator` and `denominator` apply only to a ratio metric")
+        self.kind.check(self)
+        if self.prior and self.prior.alpha is not None and not self.kind.takes_shapes:
+            raise Invalid(f"the `prior` of a {self.type} metric takes `mean` and `variance`")
 
-    def _check_ratio(self) -> None:
-        if self.type != "ratio":
-            if self.numerator or self.denominator:
-                raise Invalid("`numerator` and `denominator` apply only to a ratio metric")
-        elif not (self.numerator and self.denominator):
+
+class Kind:
+    """What a kind of metric needs counted, which definitions it accepts, and how it is shown."""
+
+    # What is counted. Unless one of these says otherwise, each of a subject's events adds 1 to its total.
+    once = False  # only the first event counts, so there are no event ids or sums of squares to keep
+    adds_values = False  # an event adds its value, and a refund takes it back
+    keeps_logs = False  # the logarithms of the positive totals are summed too
+    has_parts = False  # it has no events of its own, and is made of a numerator and a denominator
+
+    # What a definition may say.
+    takes_cap = False  # a subject's total has no bound of its own, so it may be an outlier
+    takes_shapes = False  # a prior of `alpha` and `beta`
+    default_prior: Prior | None = None  # the prior that means the same as none
+
+    # How it is shown.
+    is_rate = False  # a share of subjects: its mean is a percentage, and a difference is in points
+    mean_label = "Mean"
+    total_label = "Total"
+
+    def check(self, metric: Metric) -> None:
+        """Raise `Invalid` for a definition that makes no sense for this kind."""
+
+
+class Conversion(Kind):
+    """Whether a subject had the event."""
+
+    once = takes_shapes = is_rate = True
+    default_prior = Prior(alpha=1, beta=1)
+    mean_label = "Rate"
+    total_label = "Converted"
+
+    def check(self, metric: Metric) -> None:
+        if metric.prior and metric.prior.moments:
+            mean, variance = metric.prior.moments
+            if not variance < mean * (1 - mean):
+                raise Invalid(
+                    "the `prior` of a rate needs a `mean` in (0, 1) and a `variance` below mean·(1 − mean)"
+                )
+
+
+class Count(Kind):
+    """How many times a subject had the event."""
+
+    takes_cap = takes_shapes = True
+
+    def check(self, metric: Metric) -> None:
+        _require_positive_mean(metric.prior)
+
+
+class Value(Kind):
+    """The sum of the values of a subject's events, such as revenue."""
+
+    adds_values = takes_cap = True
+
+
+class LogNormalValue(Value):
+    """A value whose positive totals are taken to be log-normal."""
+
+    keeps_logs = True
+
+    def check(self, metric: Metric) -> None:
+        _require_positive_mean(metric.prior)
+
+
+class Ratio(Kind):
+    """One metric's total over another's, such as revenue an order."""
+
+    has_parts = True
+
+    def check(self, metric: Metric) -> None:
+        if not (metric.numerator and metric.denominator):
             raise Invalid("a ratio metric needs a `numerator` and a `denominator`, each another metric's key")
-        elif self.event or self.server_only is not None or self.window != "P7D":
+        if metric.event or metric.server_only is not None or metric.window != "P7D":
             raise Invalid("a ratio metric takes its `event`, `window` and `server_only` from its two metrics")
 
-    def _check_prior(self, prior: Prior) -> None:
-        if prior.alpha is not None and self.type in ("value", "ratio"):
-            raise Invalid(f"the `prior` of a {self.type} metric takes `mean` and `variance`")
-        if prior.mean is None or prior.variance is None:
-            return
-        if self.type == "conversion" and not prior.variance < prior.mean * (1 - prior.mean):
-            raise Invalid(
-                "the `prior` of a rate needs a `mean` in (0, 1) and a `variance` below mean·(1 − mean)"
-            )
-        if (self.type == "count" or self.model == "lognormal") and prior.mean <= 0:
-            raise Invalid("the `prior` of a count or a log-normal value needs a `mean` above zero")
+
+def _require_positive_mean(prior: Prior | None) -> None:
+    if prior and prior.mean is not None and prior.mean <= 0:
+        raise Invalid("the `prior` of a count or a log-normal value needs a `mean` above zero")
+
+
+# By a definition's `type` and `model`.
+KINDS: dict[tuple[MetricType, str], Kind] = {
+    ("conversion", "normal"): Conversion(),
+    ("count", "normal"): Count(),
+    ("value", "normal"): Value(),
+    ("value", "lognormal"): LogNormalValue(),
+    ("ratio", "normal"): Ratio(),
+}

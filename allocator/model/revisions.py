@@ -5,20 +5,14 @@ from msgspec.structs import replace
 
 from allocator.model.experiment import Analysis, Experiment
 from allocator.model.fields import seconds
-from allocator.model.metric import Metric, Prior
+from allocator.model.metric import Metric
 
 
 def _meaning(metric: Metric) -> tuple[object, ...]:
     """Equal for two metrics that differ only in `goal`, or in spelling, such as a default written out."""
-    flat = metric.type == "conversion" and metric.prior == Prior(alpha=1, beta=1)
+    prior = metric.prior or metric.kind.default_prior
     rest = replace(metric, event=None, window="P7D", prior=None, goal="increase", server_only=None)
-    return (
-        rest,
-        metric.event_name,
-        seconds(metric.window),
-        metric.needs_token,
-        (not flat and metric.prior) or None,
-    )
+    return rest, metric.event_name, seconds(metric.window), metric.needs_token, prior
 
 
 def _test(analysis: Analysis) -> Analysis:

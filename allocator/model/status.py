@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from allocator.model.experiment import PolicyType, State
-from allocator.model.metric import Goal, MetricType
+from allocator.model.metric import KINDS, Goal, Kind, MetricType
 from allocator.model.run_state import Action
 
 Interval = tuple[float, float]
@@ -89,6 +89,11 @@ class MetricResult(Struct, omit_defaults=True):
     uncounted: dict[str, int]
     grace: float = 0.0  # seconds that a verdict waits after a window has closed
     trusted: bool = True  # not under the sample-ratio alarm
+
+    @property
+    def kind(self) -> Kind:
+        """For showing the figures, which is the same whatever the metric's `model`."""
+        return KINDS[self.type, "normal"]
 
 
 class SampleRatio(Struct, omit_defaults=True):
