@@ -1,6 +1,7 @@
-"""Who is asking, and the ways into the dashboard."""
+"""Who may do what, and the ways into the dashboard."""
 
-from enum import IntEnum
+from enum import Enum, StrEnum, auto
+from typing import NoReturn
 
 from msgspec import Struct
 
@@ -8,14 +9,56 @@ from allocator.model.errors import Invalid
 from allocator.model.fields import Document
 
 
-class Role(IntEnum):
-    ANYONE = 0
-    SERVER = 1
-    ADMIN = 2
+class Right(StrEnum):
+    """What a route or a service asks of its caller. Assigning and sending plain events need none."""
+
+    # Use server_only experiments, `force` and `covariates`, add segment values, and learn who took part.
+    ASSIGN_AS_BACKEND = auto()
+    # Report revenue, refunds and the time of an event, and learn what was counted.
+    RECORD_AS_BACKEND = auto()
+    LINK_SUBJECTS = auto()
+    SEND_LARGE_BATCHES = auto()
+    SCRAPE_METRICS = auto()
+    READ_EXPERIMENTS = auto()  # definitions and results, but nothing about any one subject
+    EDIT_EXPERIMENTS = auto()
+    EXPORT_SUBJECTS = auto()
+    ERASE_SUBJECTS = auto()
+    ADMINISTER = auto()  # the installation's secrets and settings
+
+
+class Role(Enum):
+    """What a token proves. Roles have no order: each has the rights that `RIGHTS` lists."""
+
+    ANYONE = "anyone"
+    SERVER = "server"
+    ADMIN = "admin"
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a role is neither true nor false: ask for a right")
+
+
+RIGHTS: dict[Role, frozenset[Right]] = {
+    Role.ANYONE: frozenset(),
+    Role.SERVER: frozenset(
+        {
+            Right.ASSIGN_AS_BACKEND,
+            Right.RECORD_AS_BACKEND,
+            Right.LINK_SUBJECTS,
+            Right.SEND_LARGE_BATCHES,
+            Right.SCRAPE_METRICS,
+        }
+    ),
+    Role.ADMIN: frozenset(Right),
+}
+
+
+def roles_with(right: Right | None) -> list[Role]:
+    """In the table's order. Every role has None, which is what an open route asks for."""
+    return [role for role, rights in RIGHTS.items() if right is None or right in rights]
 
 
 class Caller(Struct, gc=False):
-    role: Role
+    rights: frozenset[Right]
     user_agent: str = ""
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
 
-from allocator.model.access import Role
+from allocator.model.access import RIGHTS, Right, Role, roles_with
 from allocator.model.errors import Forbidden, Unauthorized
 from allocator.service.services import Services
 from allocator.store.sessions import Sessions
@@ -97,12 +97,21 @@ def require_dashboard(connection: AnyConnection) -> None:
         raise Forbidden(f"a change by cookie must come from the dashboard itself, with `{DASHBOARD_HEADER}`")
 
 
+def right_for(handler: BaseRouteHandler) -> Right | None:
+    """None if the route is open to anyone."""
+    right: Right | None = handler.opt.get("right", Right.ADMINISTER)
+    return right
+
+
 async def guard(connection: AnyConnection, handler: BaseRouteHandler) -> None:
-    needed, role = handler.opt.get("access", Role.ADMIN), role_of(connection)
-    if role >= needed:
+    needed, role = right_for(handler), role_of(connection)
+    if needed is None:
         return
-    if role or not await signed_in(connection):
-        error = Forbidden if role else Unauthorized
-        raise error(f"this route needs the {needed.name.lower()} token, in `Authorization: Bearer`")
-    if connection.scope.get("method") not in ("GET", "HEAD"):
+    by_cookie = role is Role.ANYONE and await signed_in(connection)
+    if by_cookie:
+        role = Role.ADMIN  # only the admin token opens a session
+    if needed not in RIGHTS[role]:
+        error = Unauthorized if role is Role.ANYONE else Forbidden
+        raise error(f"this route needs the {roles_with(needed)[0].value} token, in `Authorization: Bearer`")
+    if by_cookie and connection.scope.get("method") not in ("GET", "HEAD"):
         require_dashboard(connection)

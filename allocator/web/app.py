@@ -9,11 +9,10 @@ from litestar.datastructures import CacheControlHeader, State
 from litestar.di import Provide
 from litestar.handlers import BaseRouteHandler
 
-from allocator.model.access import Role
 from allocator.runtime.settings import Settings
 from allocator.service.services import Services
 from allocator.web import routes
-from allocator.web.access import AccessCheck, AnyConnection, guard, meant_for_us
+from allocator.web.access import AccessCheck, AnyConnection, guard, meant_for_us, right_for
 from allocator.web.fastpath.asgi import FastPathApp, headers_of
 from allocator.web.fastpath.dispatch import ROUTES, Dispatcher
 from allocator.web.problems import MEDIA_TYPE, problem
@@ -42,7 +41,7 @@ def _respond(_: Request, error: Exception) -> Response[bytes]:
 
 async def _limit_rate(connection: AnyConnection, handler: BaseRouteHandler) -> None:
     """Of the open routes, those that take a POST do work for a stranger. The rest are files and probes."""
-    if handler.opt.get("access") is Role.ANYONE and connection.scope.get("method") == "POST":
+    if right_for(handler) is None and connection.scope.get("method") == "POST":
         headers = headers_of(connection.scope)
         if meant_for_us(headers.get(b"authorization")) is None:
             connection.app.state.access.rate_limit.charge(connection.client, headers.get(b"x-forwarded-for"))

@@ -1,6 +1,6 @@
 """The OpenAPI document, made from the very types that validate requests.
 
-Beside `access`, `body`, `query` and `answer`, a route's spec may give `statuses` (its successes),
+Beside `right`, `body`, `query` and `answer`, a route's spec may give `statuses` (its successes),
 `media_type` (of an answer that is not JSON), `error` (the type of its failures) and `optional_body`.
 """
 
@@ -11,17 +11,12 @@ import msgspec
 from litestar import Litestar
 from litestar.routes import HTTPRoute
 
-from allocator.model.access import Role
+from allocator.model.access import Role, roles_with
 from allocator.model.fields import Key
 from allocator.web.fastpath.dispatch import ROUTES
 from allocator.web.problems import MEDIA_TYPE, Problem
 
 REFERENCE = "#/components/schemas/{name}"
-SECURITY: dict[Role, list[dict[str, list[str]]]] = {
-    Role.ANYONE: [{}, {"server": []}, {"admin": []}],
-    Role.SERVER: [{"server": []}, {"admin": []}],
-    Role.ADMIN: [{"admin": []}],
-}
 
 
 def _specs(app: Litestar) -> dict[tuple[str, str], dict[str, Any]]:
@@ -59,7 +54,9 @@ def document(app: Litestar) -> dict[str, Any]:
         fields = components[described["query"].__name__]["properties"] if described["query"] else {}
         operation = paths.setdefault(path, {})[method] = {
             "summary": described["summary"],
-            "security": SECURITY[described["access"]],
+            "security": [
+                {} if role is Role.ANYONE else {role.value: []} for role in roles_with(described["right"])
+            ],
             "parameters": [{"name": "key", "in": "path", "required": True, "schema": schemas[Key]}]
             * ("{key}" in path)
             + [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()],

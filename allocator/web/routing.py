@@ -11,32 +11,36 @@ from litestar import Response
 from litestar.di import NamedDependency
 from litestar.params import SkipValidation
 
-from allocator.model.access import Caller, Role
+from allocator.model.access import RIGHTS, Caller, Right
 from allocator.model.errors import Invalid
 from allocator.service.ingest.crawlers import LONGEST_AGENT
 from allocator.service.services import Services
-from allocator.web.access import role_of
+from allocator.web.access import right_for, role_of
 from allocator.web.bodies import LARGEST_OPEN_BODY, decode, read_body
 
 T = TypeVar("T")
 Request = LitestarRequest[Any, Any, Any]
 Wired = NamedDependency[SkipValidation[Services]]  # for a parameter named `services`
 
+OPEN = None  # in place of a right, for a route that anyone may call
+
 _decoder: Callable[[Any], Any] = cache(msgspec.json.Decoder)
 
 
 def spec(
-    access: Role = Role.ADMIN, *, body: Any = None, query: Any = None, answer: Any = None, **more: Any
+    right: Right | None, *, body: Any = None, query: Any = None, answer: Any = None, **more: Any
 ) -> dict[str, Any]:
-    """A route's `opt`: who may call it, and its types for the OpenAPI document (see openapi.py)."""
-    return {"access": access, "body": body, "query": query, "answer": answer, **more}
+    """A route's `opt`: the right that it needs, and its types for the OpenAPI document (see openapi.py)."""
+    return {"right": right, "body": body, "query": query, "answer": answer, **more}
 
 
 async def body_of(
     request: Request, kind: type[T], *, limit: int = LARGEST_OPEN_BODY, empty: bytes = b""
 ) -> T:
     # On a route that is not for anyone, the guard has seen a token or the dashboard's cookie.
-    trusted = request.route_handler.opt.get("access") is not Role.ANYONE or bool(role_of(request))
+    trusted = (
+        right_for(request.route_handler) is not OPEN or Right.SEND_LARGE_BATCHES in caller_of(request).rights
+    )
     body = await read_body(request.receive, request.headers.get("content-length"), limit, trusted)
     return decode(body or empty, _decoder(kind))  # type: ignore[no-any-return]
 
@@ -70,4 +74,4 @@ def tagged(
 
 
 def caller_of(request: Request) -> Caller:
-    return Caller(role_of(request), request.headers.get("user-agent", "")[:LONGEST_AGENT])
+    return Caller(RIGHTS[role_of(request)], request.headers.get("user-agent", "")[:LONGEST_AGENT])

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Iterable
 
-from allocator.model.access import Caller
+from allocator.model.access import Caller, Right
 from allocator.model.errors import Unavailable
 from allocator.model.messages import AssignRequest
 from allocator.model.subject_ids import real_ids
@@ -36,14 +36,14 @@ class Assigner:
 
     async def _prepare(self, requests: list[AssignRequest], caller: Caller) -> None:
         """Refuse a batch whole before any of it is stored, and make its links."""
-        runs = self._cache.runs
+        runs, from_backend = self._cache.runs, Right.ASSIGN_AS_BACKEND in caller.rights
         doubtful = [
             (index, request)
             for index, request in enumerate(requests)
             if request.force is not None
             or request.covariates is not None
             or request.same_as is not None
-            or (not caller.role and (request.experiment not in runs or runs[request.experiment].server_only))
+            or (not from_backend and (request.experiment not in runs or runs[request.experiment].server_only))
         ]
         if not doubtful:
             return
@@ -180,7 +180,8 @@ class Assigner:
             else:
                 again.append(job)
                 continue
-            if not job.caller.role and self._cache.runs.get(job.prepared.run.key) is job.prepared:
+            discreet = Right.ASSIGN_AS_BACKEND not in job.caller.rights
+            if discreet and self._cache.runs.get(job.prepared.run.key) is job.prepared:
                 # Without a record it would be drawn by its anchor, and a discreet answer must match that.
                 plan(self._cache, job, Missing(), self._rows)
             settle(job, reply)

@@ -2,7 +2,7 @@
 
 from hmac import compare_digest
 
-from allocator.model.access import Caller
+from allocator.model.access import Caller, Right
 from allocator.model.errors import AllocatorError, Forbidden, Invalid
 from allocator.model.messages import Assignment, AssignRequest
 from allocator.model.segments import SegmentValue
@@ -58,18 +58,19 @@ class Missing:
 
 
 def refusal(prepared: PreparedRun | None, request: AssignRequest, caller: Caller) -> AllocatorError | None:
-    if not caller.role:
-        for field in ("covariates", "same_as"):
-            if getattr(request, field) is not None:
-                return Forbidden(f"`{field}` needs the server token")
+    from_backend = Right.ASSIGN_AS_BACKEND in caller.rights
+    if request.covariates is not None and not from_backend:
+        return Forbidden("`covariates` needs the server token")
+    if request.same_as is not None and Right.LINK_SUBJECTS not in caller.rights:
+        return Forbidden("`same_as` needs the server token")
     if prepared is None:
         return None
-    if prepared.server_only and not caller.role:
+    if prepared.server_only and not from_backend:
         return Forbidden(
             f"`experiment` {request.experiment!r} is server_only: assigning needs the server token"
         )
     if request.force is not None:
-        if not caller.role and not compare_digest(
+        if not from_backend and not compare_digest(
             (request.preview_key or "").encode(), prepared.run.preview_key.encode()
         ):
             return Forbidden("`force` needs a token or the experiment's `preview_key`")
@@ -100,7 +101,8 @@ def plan(cache: ExperimentCache, job: AssignJob, missing: Missing, rows: Segment
             job.outcome = prepared.answer("forced", prepared.variant_numbers[request.force])
             return None
     caller, agent = job.caller, request.user_agent
-    if is_crawler(caller.user_agent, caller.role) if agent is None else is_crawler(agent):
+    from_backend = Right.ASSIGN_AS_BACKEND in caller.rights
+    if is_crawler(caller.user_agent, from_backend) if agent is None else is_crawler(agent):
         job.outcome = prepared.answer("bot", _shipped(prepared, request))
         return None
     if is_missing(request.subject):
@@ -165,7 +167,7 @@ def settle(job: AssignJob, reply: int) -> None:
         job.outcome = prepared.answer("returning", variant, epoch)
     else:
         return
-    if not job.caller.role and isinstance(planned, Assignment):
+    if Right.ASSIGN_AS_BACKEND not in job.caller.rights and isinstance(planned, Assignment):
         job.discreet = prepared.answer(planned.reason, variant, planned.epoch)
 
 
@@ -179,7 +181,7 @@ def _ask_for_rows(
     job: AssignJob, handle: bytes, unseen: list[SegmentValue], missing: Missing, rows: SegmentRows
 ) -> bool:
     """Whether the subject must wait for new rows. It waits for others' too, so that they enrol first."""
-    run, trusted = job.prepared.run, bool(job.caller.role)
+    run, trusted = job.prepared.run, Right.ASSIGN_AS_BACKEND in job.caller.rights
     promised = missing.segment_values.get(job.prepared, [])
     for value in unseen:
         if not trusted:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from allocator.model.access import Caller
+from allocator.model.access import Caller, Right
 from allocator.model.errors import Forbidden, Invalid, Unavailable
 from allocator.model.messages import Event
 from allocator.model.subject_ids import handle_of, is_missing, real_ids
@@ -22,6 +22,11 @@ from allocator.store.subjects import COUNTED, DUPLICATE, UNMATCHED, Stale
 __all__ = ["COUNTED", "DUPLICATE", "UNMATCHED", "Recorder"]
 
 LONGEST_LEAD = 300  # seconds that a timestamp may be ahead
+_GUARDED_FIELDS = {
+    "timestamp": Right.RECORD_AS_BACKEND,
+    "same_as": Right.LINK_SUBJECTS,
+    "refund_of": Right.RECORD_AS_BACKEND,
+}
 # No subject has this id, so its event is tallied as not enrolled, and does not cost a batch its other events.
 NOBODY = ""
 MOST_LISTENERS = 20  # with more, an event is sent only to the runs where a search has found its subject
@@ -59,7 +64,7 @@ class Recorder:
     def record(self, events: list[Event], caller: Caller, done: Done[int]) -> None:
         """`done` gets UNMATCHED, DUPLICATE or COUNTED for each event: the best it did in any run."""
         self.admit(events, caller)
-        trusted = bool(caller.role)
+        trusted = Right.RECORD_AS_BACKEND in caller.rights
         pairs = [(event.subject, event.same_as) for event in events if event.same_as is not None]
         jobs = [EventJob(event, trusted) for event in events]
         self._batcher.add(jobs, done, (lambda: self._identities.link_all(pairs)) if pairs else None)
@@ -74,12 +79,12 @@ class Recorder:
             if event.id is not None and is_missing(event.id):
                 event.id = None
             if event.timestamp is not None or event.same_as is not None or event.refund_of is not None:
-                self._check(event, bool(caller.role), f" - at `$[{index}]`" if len(events) > 1 else "")
+                self._check(event, caller, f" - at `$[{index}]`" if len(events) > 1 else "")
 
-    def _check(self, event: Event, trusted: bool, where: str) -> None:
-        if not trusted:
-            field = "timestamp" if event.timestamp else "refund_of" if event.same_as is None else "same_as"
-            raise Forbidden(f"`{field}` needs the server token{where}")
+    def _check(self, event: Event, caller: Caller, where: str) -> None:
+        for field, right in _GUARDED_FIELDS.items():
+            if getattr(event, field) is not None and right not in caller.rights:
+                raise Forbidden(f"`{field}` needs the server token{where}")
         lead = event.timestamp.timestamp() - self._cache.now() if event.timestamp else 0
         if lead > LONGEST_LEAD:
             if lead + self._cache.store.clock.correction <= LONGEST_LEAD:

@@ -8,6 +8,7 @@ from litestar.exceptions import MethodNotAllowedException
 from litestar.types import ASGIApp
 from litestar.utils import normalize_path
 
+from allocator.model.access import RIGHTS, Right
 from allocator.model.errors import AllocatorError
 from allocator.web.access import AccessCheck, Headers
 from allocator.web.bodies import LARGEST_BATCH_BODY, LARGEST_OPEN_BODY, read_body
@@ -106,7 +107,7 @@ class FastPathApp:
         self, target: Target, sender: Sender, receive: Any, length: bytes | None
     ) -> bytes | Exception:
         try:
-            trusted = bool(self._access.role(sender.authorization))
+            trusted = Right.SEND_LARGE_BATCHES in RIGHTS[self._access.role(sender.authorization)]
             large = trusted and target.route in (AssignBatch, RecordEvents)
             return await read_body(
                 receive, length, LARGEST_BATCH_BODY if large else LARGEST_OPEN_BODY, trusted

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from allocator.model.access import Caller
+from allocator.model.access import RIGHTS, Caller
 from allocator.service.ingest.crawlers import LONGEST_AGENT
 from allocator.service.services import Services
 from allocator.web.access import AccessCheck, meant_for_us
@@ -48,7 +48,7 @@ class Dispatcher:
             handler.cors = access.cors(sender.origin)
             if access.rate_limit and sender.authorization is None:
                 access.rate_limit.charge(peer, sender.forwarded_for)
-            handler.caller = Caller(access.role(sender.authorization), sender.user_agent)
+            handler.caller = Caller(RIGHTS[access.role(sender.authorization)], sender.user_agent)
             if isinstance(body, Exception):
                 raise body
             handler.start(body)

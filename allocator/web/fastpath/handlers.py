@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 
 from msgspec import Raw, Struct, json
 
-from allocator.model.access import Caller, Role
+from allocator.model.access import Caller, Right
 from allocator.model.errors import AllocatorError, Forbidden, Invalid, NotFound, TooLarge
 from allocator.model.messages import (
     LARGEST_BATCH,
@@ -35,7 +35,7 @@ from allocator.web.ofrep_messages import (
 )
 from allocator.web.problems import problem
 from allocator.web.prometheus import PrometheusMeter
-from allocator.web.routing import parameters_of, spec
+from allocator.web.routing import OPEN, parameters_of, spec
 
 COUNT_FIRST_BYTES = 2**21  # a body this large is counted before its items are built
 JSON: Headers = ((b"content-type", b"application/json"),)
@@ -99,7 +99,7 @@ class Handler:
     def _check_size(self, size: int) -> None:
         if size > LARGEST_BATCH:
             raise TooLarge(f"a batch holds at most {LARGEST_BATCH:,} items")
-        if size > LARGEST_OPEN_BATCH and not self.caller.role:
+        if size > LARGEST_OPEN_BATCH and Right.SEND_LARGE_BATCHES not in self.caller.rights:
             raise Forbidden(f"a batch of over {LARGEST_OPEN_BATCH} items needs the server token")
 
 
@@ -112,7 +112,7 @@ def exposed(headers: dict[str, str]) -> Headers:
 class Assign(Handler):
     __slots__ = ()
     template = "/v1/assign"
-    described = spec(Role.ANYONE, body=AssignRequest, answer=Assignment, summary="Assign a subject")
+    described = spec(OPEN, body=AssignRequest, answer=Assignment, summary="Assign a subject")
 
     def start(self, body: bytes) -> None:
         self.services.assigner.assign([decode(body, self.decoder)], self.caller, self.done)
@@ -133,7 +133,7 @@ class Evaluate(Assign):
     __slots__ = ()
     template = "/ofrep/v1/evaluate/flags/{key}"
     described = spec(
-        Role.ANYONE,
+        OPEN,
         body=FlagRequest,
         query=Exposure,
         answer=Flag,
@@ -149,7 +149,8 @@ class Evaluate(Assign):
 
     def succeed(self, answer: Any) -> None:
         prepared = self.services.cache.runs.get(answer.experiment)
-        super().succeed(flag_of(answer, not self.caller.role and bool(prepared and prepared.run.started_at)))
+        discreet = Right.ASSIGN_AS_BACKEND not in self.caller.rights
+        super().succeed(flag_of(answer, discreet and bool(prepared and prepared.run.started_at)))
 
     def problem(self, error: Exception) -> tuple[int, dict[str, str], bytes]:
         return flag_problem(error, self.target.key)
@@ -158,9 +159,7 @@ class Evaluate(Assign):
 class AssignBatch(Handler):
     __slots__ = ()
     template = "/v1/assign/batch"
-    described = spec(
-        Role.ANYONE, body=list[AssignRequest], answer=list[Assignment], summary="Assign many, in order"
-    )
+    described = spec(OPEN, body=list[AssignRequest], answer=list[Assignment], summary="Assign many, in order")
 
     def start(self, body: bytes) -> None:
         self.services.assigner.assign(self.items(body), self.caller, self.done)
@@ -177,9 +176,7 @@ class AssignBatch(Handler):
 class RecordEvents(Handler):
     __slots__ = ()
     template = "/v1/events"
-    described = spec(
-        Role.ANYONE, body=Event | list[Event], answer=Receipt, summary="Record one event or many"
-    )
+    described = spec(OPEN, body=Event | list[Event], answer=Receipt, summary="Record one event or many")
 
     def start(self, body: bytes) -> None:
         events = self.items(body)
@@ -191,5 +188,6 @@ class RecordEvents(Handler):
     def done(self, outcomes: list[int] | Exception) -> None:
         if not isinstance(outcomes, list):
             return self.fail(outcomes)
-        totals = map(outcomes.count, (COUNTED, DUPLICATE, UNMATCHED)) if self.caller.role else ()
+        from_backend = Right.RECORD_AS_BACKEND in self.caller.rights
+        totals = map(outcomes.count, (COUNTED, DUPLICATE, UNMATCHED)) if from_backend else ()
         return self.succeed(Receipt(len(outcomes), *totals))

@@ -8,12 +8,12 @@ from litestar import Response, delete, get, post
 from litestar.datastructures import CacheControlHeader
 from litestar.params import FromPath
 
-from allocator.model.access import SESSION_SECONDS, Credentials, Role, SignInLink
+from allocator.model.access import SESSION_SECONDS, Credentials, Right, SignInLink
 from allocator.model.errors import NotFound, Unauthorized
 from allocator.service.services import Services
 from allocator.web.access import cookie_name, require_dashboard, sessions_of, signed_in
 from allocator.web.assets import CONTENT_SECURITY_POLICY, asset
-from allocator.web.routing import Request, Wired, body_of, json_response, spec
+from allocator.web.routing import OPEN, Request, Wired, body_of, json_response, spec
 
 # A browser keeps each file and asks whether it has changed, so an upgrade never mixes old with new.
 REVALIDATE = CacheControlHeader(no_cache=True)
@@ -35,12 +35,12 @@ async def _serve(request: Request, name: str) -> Response[bytes]:
     return Response(found.gzipped, headers=headers, media_type=found.media_type)
 
 
-@get("/", opt=spec(Role.ANYONE), include_in_schema=False, cache_control=REVALIDATE)
+@get("/", opt=spec(OPEN), include_in_schema=False, cache_control=REVALIDATE)
 async def page(request: Request) -> Response[bytes]:
     return await _serve(request, "index.html")
 
 
-@get("/dashboard/{name:str}", opt=spec(Role.ANYONE), include_in_schema=False, cache_control=REVALIDATE)
+@get("/dashboard/{name:str}", opt=spec(OPEN), include_in_schema=False, cache_control=REVALIDATE)
 async def file(request: Request, name: FromPath[str]) -> Response[bytes]:
     return await _serve(request, name)
 
@@ -56,12 +56,12 @@ def _with_cookie(request: Request, services: Services, value: str, seconds: int)
     return Response(None, status_code=204, headers={"set-cookie": cookie + "; Secure" * secure})
 
 
-@get(SESSION, opt=spec(Role.ANYONE), include_in_schema=False)
+@get(SESSION, opt=spec(OPEN), include_in_schema=False)
 async def session(request: Request) -> Response[bytes]:
     return json_response({"signed_in": await signed_in(request)})
 
 
-@post(SESSION, opt=spec(Role.ANYONE), include_in_schema=False)
+@post(SESSION, opt=spec(OPEN), include_in_schema=False)
 async def sign_in(request: Request, services: Wired) -> Response[None]:
     require_dashboard(request)
     proof, sessions = await body_of(request, Credentials), sessions_of(services)
@@ -75,14 +75,14 @@ async def sign_in(request: Request, services: Wired) -> Response[None]:
     return _with_cookie(request, services, await sessions.open(), SESSION_SECONDS)
 
 
-@delete(SESSION, opt=spec(Role.ANYONE), include_in_schema=False)
+@delete(SESSION, opt=spec(OPEN), include_in_schema=False)
 async def sign_out(request: Request, services: Wired) -> Response[None]:
     require_dashboard(request)
     await sessions_of(services).close(request.cookies.get(cookie_name(services), ""))
     return _with_cookie(request, services, "", 0)
 
 
-@post("/v1/sign-in-links", opt=spec(answer=SignInLink))
+@post("/v1/sign-in-links", opt=spec(Right.ADMINISTER, answer=SignInLink))
 async def new_link(services: Wired) -> Response[bytes]:
     """A code that signs one browser in to the dashboard, at /#sign-in=CODE."""
     return json_response(await sessions_of(services).new_link(), 201)
@@ -91,7 +91,7 @@ async def new_link(services: Wired) -> Response[bytes]:
 PAGE = (files("allocator.web") / "static/shop/index.html").read_bytes()
 
 
-@get("/shop", opt=spec(Role.ANYONE), include_in_schema=False)
+@get("/shop", opt=spec(OPEN), include_in_schema=False)
 async def shop(services: Wired) -> Response[bytes]:
     if not services.settings.demo:
         raise NotFound("only `allocator demo` serves the example shop")

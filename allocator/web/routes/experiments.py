@@ -7,6 +7,7 @@ from litestar import Response, delete, get, post, put
 from litestar.params import FromPath
 from msgspec import Meta
 
+from allocator.model.access import Right
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment, State
 from allocator.model.fields import Document, Key
@@ -41,14 +42,14 @@ def _document(run: Run, status: int = 200) -> Response[bytes]:
     return json_response(run.document(), status, {"etag": run.etag})
 
 
-@get("/v1/experiments", opt=spec(query=Listing, answer=Page))
+@get("/v1/experiments", opt=spec(Right.READ_EXPERIMENTS, query=Listing, answer=Page))
 async def listing(request: Request, services: Wired) -> Response[bytes]:
     """List experiments by key, a page at a time."""
     query = query_of(request, Listing)
     return json_response(await services.lifecycle.page(query.state, query.after, query.limit))
 
 
-@put(ONE, opt=spec(body=Experiment, answer=Experiment, statuses=[200, 201]))
+@put(ONE, opt=spec(Right.EDIT_EXPERIMENTS, body=Experiment, answer=Experiment, statuses=[200, 201]))
 async def write(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
     """Create or replace an experiment."""
     try:
@@ -63,43 +64,47 @@ async def write(request: Request, services: Wired, key: FromPath[str]) -> Respon
     return _document(run, 201 if created else 200)
 
 
-@get(ONE, opt=spec(answer=Experiment))
+@get(ONE, opt=spec(Right.READ_EXPERIMENTS, answer=Experiment))
 async def read(services: Wired, key: FromPath[str]) -> Response[bytes]:
     """Read an experiment, in a form that PUT accepts back."""
     return _document(await services.lifecycle.get(key))
 
 
-@delete(ONE, opt=spec())
+@delete(ONE, opt=spec(Right.EDIT_EXPERIMENTS))
 async def remove(services: Wired, key: FromPath[str]) -> None:
     """Delete an experiment and all its data."""
     await services.lifecycle.delete(key)
 
 
-@post(f"{ONE}/pause", status_code=200, opt=spec(answer=Experiment))
+@post(f"{ONE}/pause", status_code=200, opt=spec(Right.EDIT_EXPERIMENTS, answer=Experiment))
 async def pause(services: Wired, key: FromPath[str]) -> Response[bytes]:
     """Enrol nobody new."""
     return _document(await services.lifecycle.pause(key))
 
 
-@post(f"{ONE}/resume", status_code=200, opt=spec(answer=Experiment))
+@post(f"{ONE}/resume", status_code=200, opt=spec(Right.EDIT_EXPERIMENTS, answer=Experiment))
 async def resume(services: Wired, key: FromPath[str]) -> Response[bytes]:
     """Enrol again."""
     return _document(await services.lifecycle.resume(key))
 
 
-@post(f"{ONE}/stop", status_code=200, opt=spec(body=Stop, answer=Experiment, optional_body=True))
+@post(
+    f"{ONE}/stop",
+    status_code=200,
+    opt=spec(Right.EDIT_EXPERIMENTS, body=Stop, answer=Experiment, optional_body=True),
+)
 async def stop(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
     """Stop for good, and serve the winner, else the control."""
     return _document(await services.lifecycle.stop(key, (await body_of(request, Stop, empty=b"{}")).winner))
 
 
-@post(f"{ONE}/archive", status_code=200, opt=spec(answer=Experiment))
+@post(f"{ONE}/archive", status_code=200, opt=spec(Right.EDIT_EXPERIMENTS, answer=Experiment))
 async def archive(services: Wired, key: FromPath[str]) -> Response[bytes]:
     """Free a stopped experiment's per-subject data, and keep its results."""
     return _document(await services.lifecycle.archive(key))
 
 
-@get(f"{ONE}/status", opt=spec(query=Comparing, answer=Status))
+@get(f"{ONE}/status", opt=spec(Right.READ_EXPERIMENTS, query=Comparing, answer=Status))
 async def status(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
     """Counts, posteriors, tests and the decision, including every acknowledged write."""
     query = query_of(request, Comparing)
@@ -108,13 +113,13 @@ async def status(request: Request, services: Wired, key: FromPath[str]) -> Respo
     )
 
 
-@get(f"{ONE}/log", opt=spec(answer=list[Change]))
+@get(f"{ONE}/log", opt=spec(Right.READ_EXPERIMENTS, answer=list[Change]))
 async def log(services: Wired, key: FromPath[str]) -> Response[bytes]:
     """The changes made to an experiment, newest first."""
     return json_response(await services.lifecycle.log(key))
 
 
-@get(f"{ONE}/preview", opt=spec(answer=Preview))
+@get(f"{ONE}/preview", opt=spec(Right.READ_EXPERIMENTS, answer=Preview))
 async def preview(services: Wired, key: FromPath[str]) -> Response[bytes]:
     """The key that lets a browser force a variant of this experiment."""
     return json_response(Preview((await services.lifecycle.get(key)).preview_key))
@@ -127,7 +132,7 @@ async def _answer(_: object, question: PlanRequest) -> Plan:
     return answer(question)
 
 
-@post("/v1/plan", status_code=200, opt=spec(body=PlanRequest, answer=Plan))
+@post("/v1/plan", status_code=200, opt=spec(Right.READ_EXPERIMENTS, body=PlanRequest, answer=Plan))
 async def plan(request: Request, services: Wired) -> Response[bytes]:
     """Give any three of sample size, effect, alpha and power, and get the fourth."""
     return json_response(await services.analyst.run(_answer, await body_of(request, PlanRequest)))

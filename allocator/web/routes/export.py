@@ -7,6 +7,7 @@ from litestar import Response, get
 from litestar.params import FromPath
 from litestar.response import Stream
 
+from allocator.model.access import Right
 from allocator.model.errors import AllocatorError
 from allocator.model.export import Format, Salt, Sidecar
 from allocator.model.fields import Document
@@ -39,7 +40,7 @@ async def _whole_or_broken(first: bytes, rest: AsyncGenerator[bytes]) -> AsyncGe
             raise
 
 
-@get(EXPORT, opt=spec(query=Exporting, media_type="text/csv"))
+@get(EXPORT, opt=spec(Right.EXPORT_SUBJECTS, query=Exporting, media_type="text/csv"))
 async def export(request: Request, services: Wired, key: FromPath[str]) -> Stream:
     """One row a subject, as CSV or Parquet."""
     kind = query_of(request, Exporting).format
@@ -50,14 +51,14 @@ async def export(request: Request, services: Wired, key: FromPath[str]) -> Strea
     return Stream(_whole_or_broken(first, rest), media_type=MEDIA_TYPES[kind], headers=headers)
 
 
-@get(f"{EXPORT}/sidecar", opt=spec(answer=Sidecar))
+@get(f"{EXPORT}/sidecar", opt=spec(Right.EXPORT_SUBJECTS, answer=Sidecar))
 async def sidecar(services: Wired, key: FromPath[str]) -> Response[bytes]:
     """What `allocator analyze` needs beside an export. Fetch it after the rows."""
     document = await services.analyst.run(sidecar_json, key)
     return json_response(document, headers=_attachment(f"{key}.sidecar.json"))
 
 
-@get("/v1/salt", opt=spec(answer=Salt))
+@get("/v1/salt", opt=spec(Right.ADMINISTER, answer=Salt))
 async def salt(services: Wired) -> Response[bytes]:
     """What subjects' ids are hashed with."""
     await services.cache.refresh()

@@ -2,32 +2,32 @@
 
 from litestar import Response, delete, get, post, put
 
-from allocator.model.access import Role
+from allocator.model.access import Right
 from allocator.model.messages import Erasure, Holdout, Link, Tokens
 from allocator.web.routing import Request, Wired, body_of, json_response, spec
 
 
-@post("/v1/links", status_code=204, opt=spec(Role.SERVER, body=Link))
+@post("/v1/links", status_code=204, opt=spec(Right.LINK_SUBJECTS, body=Link))
 async def link(request: Request, services: Wired) -> None:
     """Make two ids one subject."""
     pair = await body_of(request, Link)
     await services.identities.link(pair.subject, pair.same_as)
 
 
-@delete("/v1/subjects", opt=spec(body=Erasure))
+@delete("/v1/subjects", opt=spec(Right.ERASE_SUBJECTS, body=Erasure))
 async def erase(request: Request, services: Wired) -> None:
     """Erase one subject everywhere. Its id is in the body, so that it reaches no proxy's log."""
     await services.identities.erase((await body_of(request, Erasure)).subject)
 
 
-@get("/v1/holdout", opt=spec(answer=Holdout))
+@get("/v1/holdout", opt=spec(Right.READ_EXPERIMENTS, answer=Holdout))
 async def holdout(services: Wired) -> Response[bytes]:
     """The share of subjects that enter no experiment."""
     await services.cache.refresh()
     return json_response(Holdout(services.cache.installation.holdout))
 
 
-@put("/v1/holdout", opt=spec(body=Holdout, answer=Holdout))
+@put("/v1/holdout", opt=spec(Right.ADMINISTER, body=Holdout, answer=Holdout))
 async def set_holdout(request: Request, services: Wired) -> Response[bytes]:
     """Set the share of subjects that enter no experiment."""
     wanted = await body_of(request, Holdout)
@@ -35,7 +35,7 @@ async def set_holdout(request: Request, services: Wired) -> Response[bytes]:
     return json_response(wanted)
 
 
-@get("/v1/tokens", opt=spec(answer=Tokens))
+@get("/v1/tokens", opt=spec(Right.ADMINISTER, answer=Tokens))
 async def tokens(services: Wired) -> Response[bytes]:
     """The tokens, and the secret that signs webhooks."""
     return json_response(services.tokens)

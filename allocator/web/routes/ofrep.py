@@ -4,14 +4,14 @@ from litestar import Response, post
 from msgspec import json
 from msgspec.structs import replace
 
-from allocator.model.access import Role
+from allocator.model.access import Right
 from allocator.model.errors import Unavailable
 from allocator.model.messages import Assignment
 from allocator.service.experiments.prepared import PreparedRun
 from allocator.service.ingest.batcher import answer_of
 from allocator.service.ingest.choice import Answer
 from allocator.web.ofrep_messages import FlagFailure, FlagRequest, Flags, flag_of, flag_problem, request_of
-from allocator.web.routing import Request, Wired, body_of, caller_of, json_response, spec, tagged
+from allocator.web.routing import OPEN, Request, Wired, body_of, caller_of, json_response, spec, tagged
 
 
 def _failure(_: Request, error: Exception) -> Response[bytes]:
@@ -20,27 +20,28 @@ def _failure(_: Request, error: Exception) -> Response[bytes]:
     return json_response(body, status, headers)
 
 
-def _listed(prepared: PreparedRun, role: Role) -> bool:
+def _listed(prepared: PreparedRun, from_backend: bool) -> bool:
     """An archived experiment stays for as long as it has a winner to serve."""
     retired = prepared.run.state == "archived" and prepared.run.winner is None
     unlaunched = prepared.run.started_at is None and not prepared.stopped
-    return not (retired or unlaunched) and (role > Role.ANYONE or not prepared.server_only)
+    return not (retired or unlaunched) and (from_backend or not prepared.server_only)
 
 
 @post(
     "/ofrep/v1/evaluate/flags",
     status_code=200,
     exception_handlers={Exception: _failure},
-    opt=spec(Role.ANYONE, body=FlagRequest, answer=Flags, error=FlagFailure),
+    opt=spec(OPEN, body=FlagRequest, answer=Flags, error=FlagFailure),
 )
 async def evaluate_all(request: Request, services: Wired) -> Response[bytes]:
     """Preview every flag for OpenFeature, which enrols nobody."""
     asked = request_of((await body_of(request, FlagRequest, empty=b"{}")).context)
     caller = caller_of(request)
+    from_backend = Right.ASSIGN_AS_BACKEND in caller.rights
 
     def listed() -> list[PreparedRun]:
         return [
-            prepared for _, prepared in sorted(services.cache.runs.items()) if _listed(prepared, caller.role)
+            prepared for _, prepared in sorted(services.cache.runs.items()) if _listed(prepared, from_backend)
         ]
 
     async def preview(prepared_runs: list[PreparedRun]) -> list[Answer]:
@@ -57,9 +58,9 @@ async def evaluate_all(request: Request, services: Wired) -> Response[bytes]:
             raise
         outcomes = await preview(stopped)
     # A paused experiment concerns only those who are in it, but only a token may learn who they are.
-    left_out = ("unknown_experiment", "paused") if caller.role else ("unknown_experiment",)
+    left_out = ("unknown_experiment", "paused") if from_backend else ("unknown_experiment",)
     flags = [
-        flag_of(outcome, maybe_enrolled=not caller.role)
+        flag_of(outcome, maybe_enrolled=not from_backend)
         for outcome in outcomes
         if isinstance(outcome, Assignment) and outcome.reason not in left_out
     ]

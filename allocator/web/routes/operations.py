@@ -5,17 +5,17 @@ from typing import get_args
 
 from litestar import Response, get
 
-from allocator.model.access import Role
+from allocator.model.access import Right
 from allocator.model.errors import Unavailable
 from allocator.model.experiment import State
 from allocator.model.messages import Probe
 from allocator.store.keys import STATE
 from allocator.web import openapi
 from allocator.web.prometheus import family
-from allocator.web.routing import Request, Wired, json_response, spec
+from allocator.web.routing import OPEN, Request, Wired, json_response, spec
 
 
-@get("/healthz", opt=spec(Role.ANYONE, answer=Probe))
+@get("/healthz", opt=spec(OPEN, answer=Probe))
 async def alive(services: Wired) -> Response[bytes]:
     """Whether this process answers."""
     try:
@@ -25,7 +25,7 @@ async def alive(services: Wired) -> Response[bytes]:
     return json_response(Probe("ok", services.cache.now()))
 
 
-@get("/readyz", opt=spec(Role.ANYONE, answer=Probe))
+@get("/readyz", opt=spec(OPEN, answer=Probe))
 async def ready(services: Wired) -> Response[bytes]:
     """Whether Redis answers too, and takes writes."""
     await services.cache.refresh()
@@ -33,7 +33,7 @@ async def ready(services: Wired) -> Response[bytes]:
     return json_response(Probe("ok", services.cache.now()))
 
 
-@get("/openapi.json", opt=spec(Role.ANYONE, answer=dict))
+@get("/openapi.json", opt=spec(OPEN, answer=dict))
 async def api_document(request: Request) -> Response[bytes]:
     """This document."""
     state = request.app.state
@@ -45,7 +45,7 @@ async def api_document(request: Request) -> Response[bytes]:
 EXPERIMENTS = "allocator_experiments"
 
 
-@get("/metrics", opt=spec(Role.SERVER, media_type="text/plain"))
+@get("/metrics", opt=spec(Right.SCRAPE_METRICS, media_type="text/plain"))
 async def metrics(request: Request, services: Wired) -> Response[str]:
     """This server's figures, for Prometheus. They need no Redis."""
     states = Counter(prepared.run.state for prepared in services.cache.runs.values())

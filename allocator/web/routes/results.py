@@ -12,6 +12,7 @@ from litestar import Response, get
 from litestar.params import FromPath
 from litestar.response import Stream
 
+from allocator.model.access import Right, Role
 from allocator.model.errors import AllocatorError
 from allocator.model.history import Focus, History, choose
 from allocator.service.analysis import jobs
@@ -48,7 +49,7 @@ def _feeds_of(services: Services) -> Feeds:
 async def _events(
     request: Request, feeds: Feeds, topics: list[Topic], keep_alive: bytes
 ) -> AsyncIterator[bytes]:
-    by_cookie, checked = not role_of(request), monotonic()
+    by_cookie, checked = role_of(request) is Role.ANYONE, monotonic()
     yield b"retry: 1000\n\n"
     with feeds.watching(topics) as viewer, suppress(AllocatorError):
         while not viewer.ended:
@@ -65,7 +66,10 @@ async def _events(
                 yield b"%bdata: %b\n\n" % (name, document)
 
 
-@get("/v1/experiments/{key:str}/stream", opt=spec(query=Watching, media_type=MEDIA_TYPE))
+@get(
+    "/v1/experiments/{key:str}/stream",
+    opt=spec(Right.READ_EXPERIMENTS, query=Watching, media_type=MEDIA_TYPE),
+)
 async def stream(request: Request, services: Wired, key: FromPath[str]) -> Stream:
     """The status as server-sent events: at once, and whenever it changes."""
     query, run = query_of(request, Watching), await services.lifecycle.get(key)
@@ -83,13 +87,15 @@ async def stream(request: Request, services: Wired, key: FromPath[str]) -> Strea
     return Stream(events, media_type=MEDIA_TYPE, headers={"x-accel-buffering": "no"})
 
 
-@get("/v1/experiments/{key:str}/history", opt=spec(query=Focus, answer=History))
+@get("/v1/experiments/{key:str}/history", opt=spec(Right.READ_EXPERIMENTS, query=Focus, answer=History))
 async def history(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
     """Weights, means and one pair's confidence sequence, at up to 100 points in time."""
     return json_response(await services.analyst.run(jobs.history_json, key, query_of(request, Focus)))
 
 
-@get("/v1/experiments/{key:str}/report", opt=spec(query=Focus, media_type="text/html"))
+@get(
+    "/v1/experiments/{key:str}/report", opt=spec(Right.READ_EXPERIMENTS, query=Focus, media_type="text/html")
+)
 async def report(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
     """One self-contained HTML page, which opens on the given metric and pair of variants."""
     page = await services.slow_analyst.run(report_html, key, query_of(request, Focus))

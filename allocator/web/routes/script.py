@@ -11,12 +11,11 @@ from litestar import Response, get, post
 from litestar.datastructures import CacheControlHeader
 from msgspec import Meta
 
-from allocator.model.access import Role
 from allocator.model.errors import Forbidden, Invalid
 from allocator.model.fields import Document
 from allocator.model.messages import LARGEST_OPEN_BATCH, AssignRequest, Event, Receipt
 from allocator.service.ingest.batcher import answer_of
-from allocator.web.routing import Request, Wired, body_of, caller_of, json_response, spec, tagged
+from allocator.web.routing import OPEN, Request, Wired, body_of, caller_of, json_response, spec, tagged
 
 # The tag blocks a page's first paint, so a browser that has the script should not wait to revalidate it.
 CACHED = CacheControlHeader(public=True, max_age=3600, stale_while_revalidate=30 * 86400)
@@ -41,19 +40,19 @@ def _file(request: Request, name: str, media_type: str) -> Response[bytes]:
     return tagged(request, _content(name, compressed), media_type, headers)
 
 
-@get("/allocator.js", opt=spec(Role.ANYONE, media_type="text/javascript"), cache_control=CACHED)
+@get("/allocator.js", opt=spec(OPEN, media_type="text/javascript"), cache_control=CACHED)
 async def script(request: Request) -> Response[bytes]:
     """The browser script."""
     return _file(request, "allocator.js", "text/javascript")
 
 
-@get("/allocator.d.ts", opt=spec(Role.ANYONE, media_type="text/plain"))
+@get("/allocator.d.ts", opt=spec(OPEN, media_type="text/plain"))
 async def declarations(request: Request) -> Response[bytes]:
     """The browser script's TypeScript declarations."""
     return _file(request, "allocator.d.ts", "text/plain")
 
 
-@post("/v1/beacon", status_code=200, opt=spec(Role.ANYONE, body=Beacon, answer=Receipt))
+@post("/v1/beacon", status_code=200, opt=spec(OPEN, body=Beacon, answer=Receipt))
 async def beacon(request: Request, services: Wired) -> Response[bytes]:
     """Record assignments and then an event, for a page that may be gone before any answer."""
     sent, caller = await body_of(request, Beacon), caller_of(request)
