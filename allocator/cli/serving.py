@@ -80,8 +80,6 @@ def _start(stack: ExitStack, options: ServeOptions, demo: bool) -> RunningServer
     stack.callback(supervisor.drain)
     settings = Settings(
         redis_url=embedded.url if embedded else str(options.redis_url),
-        host=options.host,
-        port=sockets[0].getsockname()[1],
         workers=len(sockets),
         admin_token=options.admin_token,
         server_token=options.server_token,

@@ -78,7 +78,7 @@ async def _save(store: Store, write: Callable[[Frame], None]) -> None:
     for run in runs:
         async for rows in dump.particulars(redis, run):
             write(rows)
-    summaries = await store.runs.summaries([run.id for run in runs])
+    summaries = await store.experiments.summaries([run.id for run in runs])
     async for rows in dump.outbox(redis):
         write(rows)
 
@@ -112,7 +112,7 @@ async def restore(store: Store, file: BinaryIO, contents: Contents, *, replace: 
     await loader.begin(contents.end.state, replace=replace)
     for old_id, (run, definition) in contents.definitions.items():
         # With a new id, no running server can mix counters that it remembers with these.
-        run = structs.replace(run, id=await store.runs.new_id())
+        run = structs.replace(run, id=await store.experiments.new_id())
         codecs[old_id] = RunCodec(run)
         await loader.define(run, definition.result_summary)
     for frame in backup_file.frames(file):

@@ -74,12 +74,12 @@ async def _check(store: Store, settings: Settings) -> None:
             "set `appendfsync always` and `no-appendfsync-on-rewrite no`",
             "` and `".join(sorted(lazy)),
         )
-    stored = await store.runs.format() or FORMAT
+    stored = await store.experiments.format() or FORMAT
     if stored > FORMAT:
         raise Invalid(too_new("the stored data", stored))
-    if forbidden := await store.runs.forbidden_commands():
+    if forbidden := await store.experiments.forbidden_commands():
         raise Invalid(f"the Redis user may not run {', '.join(forbidden)}: allow them in its ACL")
     if stored < FORMAT:
         # This one write is the whole migration. It makes older servers stop, and the rest is read as it is.
-        await store.runs.set_state(format=FORMAT)
+        await store.experiments.set_state(format=FORMAT)
         log.info("The stored data now has format %d, which earlier releases cannot open", FORMAT)

@@ -7,7 +7,9 @@ from base64 import b64decode, b64encode
 from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import sha256
+from ipaddress import ip_address, ip_network
 from typing import Any
+from urllib.request import getproxies_environment
 
 import httpx
 from msgspec import Struct, json
@@ -16,12 +18,12 @@ from allocator.model.errors import Invalid, Unavailable
 from allocator.model.experiment import Webhook
 from allocator.model.run import Run
 from allocator.service.experiments.cache import ExperimentCache
-from allocator.service.webhook_proxy import proxy_for
 from allocator.tls import tls_context
 
 RETRY_SECONDS = (1, 5, 30, 300, 1800, 7200, 18_000, 36_000, 86_400)
 TIMEOUT = 15
 MOST_IN_FLIGHT = 20
+DEFAULT_PORTS = {"http": 80, "https": 443}
 
 log = logging.getLogger(__name__)
 
@@ -49,13 +51,13 @@ def announcement(run: Run, cause: str, kind: str, now: float, **data: Any) -> di
 
 class WebhookSender:
     def __init__(self, cache: ExperimentCache) -> None:
-        self._cache, self._outbox = cache, cache.store.outbox
+        self._cache, self._queue = cache, cache.store.webhooks
         self._deliveries: set[asyncio.Task[None]] = set()
 
     async def dispatch(self) -> None:
         """Start what is due, without waiting for it."""
         now, room = self._cache.now(), MOST_IN_FLIGHT - len(self._deliveries)
-        for name, message in (await self._outbox.claim(now, now + 2 * TIMEOUT, room)).items():
+        for name, message in (await self._queue.claim(now, now + 2 * TIMEOUT, room)).items():
             delivery = asyncio.create_task(self._deliver(name, json.decode(message, type=Message)))
             self._deliveries.add(delivery)
             delivery.add_done_callback(self._deliveries.discard)
@@ -69,11 +71,11 @@ class WebhookSender:
                     "The webhook of %s failed (%s); trying again in %d s", message.experiment, failure, wait
                 )
                 message.failures += 1
-                await self._outbox.postpone(name, json.encode(message), self._cache.now() + wait)
+                await self._queue.postpone(name, json.encode(message), self._cache.now() + wait)
                 return
             if failure:
                 log.error("The webhook of %s failed (%s) for the last time", message.experiment, failure)
-            await self._outbox.remove(name)
+            await self._queue.remove(name)
 
     async def _post(self, name: str, message: Message) -> str | None:
         # A retry goes where the experiment points now, so that mending a wrong URL mends the delivery.
@@ -106,3 +108,36 @@ async def post(url: str, body: str, headers: dict[str, str]) -> str | None:
         return str(error)
     except Exception as error:  # whatever it was, it must use up an attempt
         return type(error).__name__
+
+
+def proxy_for(url: httpx.URL) -> httpx.Proxy | None:
+    """The proxy that the environment's variables name for a URL.
+
+    httpx's own look-up fails on any entry that it cannot use, even one that does not apply. On macOS it also
+    asks the system, which can crash a forked process.
+    """
+    variables = getproxies_environment()
+    name = url.scheme if url.scheme in variables else "all"
+    if name not in variables or any(_exempts(entry, url) for entry in variables.get("no", "").split(",")):
+        return None
+    scheme, _, address = variables[name].rpartition("://")
+    scheme = {"": "http", "socks": "socks5"}.get(scheme, scheme)  # GNOME writes socks://
+    try:
+        return httpx.Proxy(f"{scheme}://{address}", ssl_context=tls_context() if scheme == "https" else None)
+    except (ValueError, httpx.InvalidURL):  # Their messages quote the proxy's password.
+        raise Invalid(f"{name.upper()}_PROXY is not an http, https or socks5 URL") from None
+
+
+def _exempts(entry: str, url: httpx.URL) -> bool:
+    """An entry of NO_PROXY is `*`, a network, or a host with its subdomains and perhaps a port."""
+    entry = entry.strip().lower().rpartition("://")[2]
+    if not entry:
+        return False
+    with suppress(ValueError):
+        return ip_address(url.host) in ip_network(entry, strict=False)
+    host = url.raw_host.decode()
+    host = f"[{host}]" if ":" in host else host
+    port = url.port or DEFAULT_PORTS[url.scheme]
+    return entry == "*" or any(
+        f".{name}".endswith(f".{entry.lstrip('*.')}") for name in (host, f"{host}:{port}")
+    )

@@ -66,7 +66,7 @@ def decode_run(stored: bytes) -> Run:
     return convert_stored(json.decode(stored), Run, "an experiment")
 
 
-class Runs:
+class ExperimentStore:
     def __init__(self, redis: Connection, clock: Clock) -> None:
         self._redis, self._clock = redis, clock
 

@@ -1,6 +1,6 @@
 """One connection, and everything that is kept through it."""
 
-from allocator.store.experiments import Runs
+from allocator.store.experiments import ExperimentStore
 from allocator.store.links import Links
 from allocator.store.redis.clock import Clock
 from allocator.store.redis.connection import Connection
@@ -13,8 +13,8 @@ class Store:
     def __init__(self, url: str) -> None:
         self.redis = Connection(url)
         self.clock = Clock()
-        self.runs = Runs(self.redis, self.clock)
+        self.experiments = ExperimentStore(self.redis, self.clock)
         self.shards = Shards(self.redis)
         self.subjects = Subjects(self.redis, self.clock)
         self.links = Links(self.redis)
-        self.outbox = WebhookQueue(self.redis)
+        self.webhooks = WebhookQueue(self.redis)

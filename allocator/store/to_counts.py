@@ -1,4 +1,4 @@
-"""Stored counters, or subjects' records, to `Counts`."""
+"""Stored counters to `Counts`."""
 
 from collections.abc import Collection, Sequence
 
@@ -6,25 +6,17 @@ import numpy as np
 
 from allocator.counts.counts import Counts, Epochs, SegmentCells
 from allocator.counts.moments import Moments, Pair, Sample
-from allocator.counts.tally import SubjectRows, tally
 from allocator.model.metric import Metric
 from allocator.model.run import Epoch, Run
 from allocator.stats.arrays import Floats, Ints
-from allocator.store.codec import MISSED_GROUP, MISSED_REASONS, Record, Sum
-from allocator.store.counters import Counters, Names
+from allocator.store.codec import Sum
+from allocator.store.counters import Counters
 from allocator.store.double_double import centred
 
 NO_COUNTER = -256  # as a name, with any part added
 
-ALWAYS_LISTED = MISSED_REASONS[:5]  # the rarer reasons appear once they have occurred
 
-
-def _cells(names: Names) -> Ints:
-    cells: Ints = names[:, :3].astype(np.intp) @ np.array([65536, 256, 1])
-    return cells
-
-
-def _segment_axis(run: Run) -> Ints:
+def segment_axis(run: Run) -> Ints:
     """From a segment's code to its index."""
     codes = list(run.segment_codes().values())
     axis = np.zeros(256, np.intp)
@@ -32,7 +24,7 @@ def _segment_axis(run: Run) -> Ints:
     return axis
 
 
-def _epoch_table(run: Run, epochs: Sequence[Epoch], numbers: Ints, groups: Ints) -> tuple[Epochs, Ints]:
+def epoch_table(run: Run, epochs: Sequence[Epoch], numbers: Ints, groups: Ints) -> tuple[Epochs, Ints]:
     """A row for each epoch and group that occurs, and the row of each entry."""
     found, rows = np.unique(numbers * 256 + groups, return_inverse=True)
     numbers, groups = np.divmod(found if len(found) else np.array([run.epoch.number * 256]), 256)
@@ -41,7 +33,7 @@ def _epoch_table(run: Run, epochs: Sequence[Epoch], numbers: Ints, groups: Ints)
         e.group_weights.get(group, e.weights) for e, group in zip(chosen, groups.tolist(), strict=True)
     ]
     opened = np.array([epoch.opened for epoch in chosen])
-    return Epochs(numbers, _segment_axis(run)[groups], np.array(weights), opened, opened.copy()), rows
+    return Epochs(numbers, segment_axis(run)[groups], np.array(weights), opened, opened.copy()), rows
 
 
 def from_counters(
@@ -53,8 +45,8 @@ def from_counters(
     counted = np.flatnonzero(sums[:, :1, 0] > 0)
     names, sums = names[counted], sums[counted]
     numbers, variant = np.divmod(names >> 24, len(run.experiment.variants))
-    table, row = _epoch_table(run, epochs, numbers, names >> 16 & 255)
-    segment = _segment_axis(run)[names >> 8 & 255]
+    table, row = epoch_table(run, epochs, numbers, names >> 16 & 255)
+    segment = segment_axis(run)[names >> 8 & 255]
     everyone, apart = np.flatnonzero(segment == 0), np.flatnonzero(segment)
 
     # The name of the subjects' counter in each cell of everyone's table, where there is one.
@@ -118,49 +110,3 @@ def _moments(metric: Metric, n: Floats, sums: Floats, paired: bool) -> Moments:
         x = _sample(both, sums[Sum.X], sums[Sum.XX])
         pair = Pair(x, y[..., 0].copy(), centred(both, sums[Sum.X], y, sums[Sum.XY]))
     return Moments(outcome, conversions, logs, pair)
-
-
-def uncounted(run: Run, names: Names, sums: Floats) -> dict[str, dict[str, int]]:
-    """For each metric, why events did not count."""
-    missed = (names[:, 3] == MISSED_GROUP) & (_cells(names) == run.first_epoch)
-    tallies = dict(
-        zip(names[missed, 5].tolist(), sums[missed, : len(MISSED_REASONS), 0].tolist(), strict=True)
-    )
-    none = [0] * len(MISSED_REASONS)
-    # A refund leaves its tally when its order comes. If a backup fell in between, it may leave twice.
-    return {
-        metric.key: {
-            reason: max(0, int(events))
-            for reason, events in zip(MISSED_REASONS, tallies.get(number, none), strict=True)
-            if events > 0 or reason in ALWAYS_LISTED
-        }
-        for number, metric in enumerate(run.experiment.metrics, 1)
-        if metric.type != "ratio"
-    }
-
-
-def from_records(run: Run, epochs: Sequence[Epoch], records: Sequence[Record]) -> Counts:
-    """A recount, which must equal the counters."""
-
-    def integers(values: list[int]) -> Ints:
-        return np.array(values, np.intp)
-
-    def state(slot: int) -> Floats:
-        return np.array([record.state.get(slot, np.nan) for record in records], np.float64)
-
-    numbers, groups = integers([r.epoch for r in records]), integers([r.group for r in records])
-    table, rows = _epoch_table(run, epochs, numbers, groups)
-    metrics = list(enumerate(run.experiment.metrics, 1))
-    covariates = {metric.key: state(-number) for number, metric in metrics}
-    subjects = SubjectRows(
-        row=rows,
-        variant=integers([record.variant for record in records]),
-        totals={metric.key: state(number) for number, metric in metrics if metric.type != "ratio"},
-        covariates={key: values for key, values in covariates.items() if not np.isnan(values).all()},
-        segments=[
-            _segment_axis(run)[integers([record.segments[at] for record in records])]
-            for at in range(len(run.experiment.segments))
-        ],
-        enrolled=np.array([record.enrolled for record in records]),
-    )
-    return tally(run.experiment, table, subjects, list(run.segment_codes()), run.since)

@@ -159,10 +159,10 @@ def test_a_jump_that_lasts_is_believed_and_holds_nobody_up_once_it_is_undone(red
 def test_a_lease_from_before_the_clock_went_back_is_taken_over(redis):
     async def scenario():
         store = Store(redis.url)
-        assert await store.runs.lease("dead", 30)
-        assert not await store.runs.lease("next", 30)
+        assert await store.experiments.lease("dead", 30)
+        assert not await store.experiments.lease("next", 30)
         redis.set_clock(-60)
-        assert await store.runs.lease("next", 30)
+        assert await store.experiments.lease("next", 30)
         await store.redis.close()
 
     asyncio.run(scenario())

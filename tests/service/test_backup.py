@@ -211,7 +211,7 @@ def test_a_store_of_format_1_opens_in_place_and_a_later_format_stops_the_server(
 
 
 async def upgrade_past_us(store):
-    await store.shards.fence(await store.runs.set_state(format=FORMAT + 1))
+    await store.shards.fence(await store.experiments.set_state(format=FORMAT + 1))
 
 
 def test_a_backup_under_load_loses_nothing_and_counts_no_retry_twice(target, tmp_path):

@@ -12,8 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import pytest
 
-from allocator.service.webhook_proxy import proxy_for
-from allocator.service.webhooks import post
+from allocator.service.webhooks import post, proxy_for
 from tests.support.certificates import private_authority
 
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from allocator.service.analysis.snapshots import SnapshotReader
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.store.store import Store
-from allocator.store.to_counts import from_records
+from tests.support.recount import from_records
 
 TWO = [{"key": "control"}, {"key": "green"}]
 

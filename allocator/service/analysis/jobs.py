@@ -1,5 +1,6 @@
 """Work for an analyst. Workers import this module to name a job, so it must not import numpy at its top."""
 
+from datetime import UTC, datetime
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -7,8 +8,11 @@ from msgspec import json
 from msgspec.structs import replace
 
 from allocator.model.experiment import Experiment
+from allocator.model.export import ExportedEpoch, GroupWeights, Sidecar
+from allocator.model.formats import FORMAT
 from allocator.model.history import Focus, choose
 from allocator.model.run_state import Weights
+from allocator.service.export.writer import exportable
 
 if TYPE_CHECKING:
     from allocator.service.analysis.snapshots import SnapshotReader
@@ -73,3 +77,37 @@ async def report_html(reader: "SnapshotReader", key: str, focus: Focus) -> bytes
     snapshot = await reader.snapshot(key, by_segment=True, metric=focus.metric)
     evidence = Evidence(snapshot.run.document(), snapshot.counts, snapshot.run_state)
     return report(evidence, snapshot.status(), focus).encode()
+
+
+async def sidecar_json(reader: "SnapshotReader", key: str) -> bytes:
+    """The document that goes with an export."""
+    snapshot = await reader.snapshot(key)
+    run, counts, run_state = exportable(snapshot.run), snapshot.counts, snapshot.run_state
+    values = {code: segment.value for segment, code in run.segment_codes().items()}
+    epochs = [
+        ExportedEpoch(
+            epoch.number,
+            epoch.opened,
+            epoch.weights,
+            epoch.by,
+            [GroupWeights(values[code], weights) for code, weights in epoch.group_weights.items()],
+        )
+        for epoch in snapshot.epochs[run.first_epoch :]
+    ]
+    sidecar = Sidecar(
+        format=FORMAT,
+        exported_at=datetime.fromtimestamp(run_state.now, UTC),
+        experiment=replace(run.document(), webhook=None),  # its URL is a secret too
+        subjects=round(counts.subjects.sum()),
+        last_enrolment=float(counts.epochs.last_enrolment.max()),
+        stopped_at=run.stopped_at,
+        announced=run.announced,
+        since=run.since,
+        segments=counts.segments[1:],
+        uncounted=run_state.uncounted,
+        split_links=run_state.split_links,
+        epochs=epochs,
+        enrolment_ended_at=run.enrolment_ended_at,
+        delays=run_state.delays,
+    )
+    return json.format(json.encode(sidecar)) + b"\n"

@@ -14,9 +14,9 @@ from allocator.present.status import status
 from allocator.results.evidence import Evidence
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.store.counters import Counters
-from allocator.store.delays import learned_grace
 from allocator.store.redis.connection import Connection
-from allocator.store.to_counts import from_counters, uncounted
+from allocator.store.tallies import learned_grace, uncounted
+from allocator.store.to_counts import from_counters
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,9 @@ class SnapshotReader:
 
         if copy.epochs[run.epoch.number :] != [run.epoch]:
             known = len(copy.epochs) if len(copy.epochs) <= run.epoch.number else 0
-            copy.epochs = copy.epochs[:known] + await self.store.runs.epochs(run.id, known, run.epoch.number)
+            copy.epochs = copy.epochs[:known] + await self.store.experiments.epochs(
+                run.id, known, run.epoch.number
+            )
             if len(copy.epochs) <= run.epoch.number:
                 raise NotFound(f"`experiment` {key!r} was deleted")
         if not counted or counted[0] is not run:
@@ -88,7 +90,9 @@ class SnapshotReader:
             announced=run.announced,
             delays=learned_grace(run, counts, *tallies),
             uncounted=uncounted(run, *tallies),
-            split_links=await self.store.runs.split_links(run.id) if self.cache.installation.linked else 0,
+            split_links=await self.store.experiments.split_links(run.id)
+            if self.cache.installation.linked
+            else 0,
         )
         return Snapshot(run, copy.epochs, counts, run_state)
 

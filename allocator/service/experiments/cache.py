@@ -76,7 +76,7 @@ class ExperimentCache:
         await self.refresh()
         if shard_version > self.installation.version:
             # A failover took back a change that had reached this shard, but had not been acknowledged.
-            await self.store.runs.set_state(above=shard_version)
+            await self.store.experiments.set_state(above=shard_version)
             await self.refresh()
         elif shard_version == 0:
             await self.store.shards.fence(self.installation.version)
@@ -91,10 +91,10 @@ class ExperimentCache:
         redis = self.store.redis
         runs, serial, salt, lineage = self.runs, self._serial, self._indexed[0], self._lineage
         while True:
-            changes = await self.store.runs.changes(serial)
+            changes = await self.store.experiments.changes(serial)
             installation = changes.installation
             if installation is None:
-                await self.store.shards.fence(await self.store.runs.install())
+                await self.store.shards.fence(await self.store.experiments.install())
                 continue
             if installation.restoring:
                 raise Unavailable("a restore is under way, or was cut short and must be run again")
@@ -116,7 +116,7 @@ class ExperimentCache:
                 if redis.lineage(STATE) == lineage:
                     break
                 continue
-            present = await self.store.runs.experiment_keys()
+            present = await self.store.experiments.experiment_keys()
             runs = {key: prepared for key, prepared in runs.items() if key in present}
             if len(runs) < len(present):
                 serial = 0

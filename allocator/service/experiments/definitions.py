@@ -84,7 +84,7 @@ class Definitions:
         return Run(
             format=FORMAT,
             key=key,
-            id=await self._cache.store.runs.new_id(),
+            id=await self._cache.store.experiments.new_id(),
             salt=secrets.token_hex(8),
             buckets=buckets_for(document.expected_subjects),
             created_at=now,

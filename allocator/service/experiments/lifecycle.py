@@ -65,7 +65,7 @@ class Lifecycle:
         return self._cache.require(key).run
 
     async def log(self, key: str) -> list[Change]:
-        return await self._store.runs.log((await self.get(key)).id)
+        return await self._store.experiments.log((await self.get(key)).id)
 
     async def page(self, state: State | None, after: str, limit: int) -> Page:
         await self._cache.refresh()
@@ -77,7 +77,10 @@ class Lifecycle:
         )
         runs = [prepared_runs[key].run for key in keys[:limit]]
         ids = [run.id for run in runs]
-        progress, summaries = await self._store.shards.progress(ids), await self._store.runs.summaries(ids)
+        progress, summaries = (
+            await self._store.shards.progress(ids),
+            await self._store.experiments.summaries(ids),
+        )
         entries = [
             Summary(
                 key=run.key,
@@ -109,7 +112,7 @@ class Lifecycle:
             raise Conflict(
                 f"{new.key!r} has had all the epochs that it can hold: stop it, and start a new one"
             )
-        written = await self._store.runs.write(
+        written = await self._store.experiments.write(
             old.run if old else None,
             new,
             old.serial if old else 0,
@@ -174,7 +177,7 @@ class Lifecycle:
                 left = await self._store.shards.sweep(entry, left)
 
     async def set_holdout(self, share: float) -> None:
-        await self._store.shards.fence(await self._store.runs.set_state(holdout=repr(share)))
+        await self._store.shards.fence(await self._store.experiments.set_state(holdout=repr(share)))
 
     async def add_segment_values(self, key: str, values: list[SegmentValue]) -> None:
         """One attempt: the caller plans again, and comes back if a value is still unseen."""

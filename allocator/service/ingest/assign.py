@@ -150,7 +150,11 @@ class Assigner:
             if len(prepared.earlier) > REMEMBERED_EPOCHS:
                 prepared.earlier.clear()
             past = number < prepared.split.number
-            epochs = await self._cache.store.runs.epochs(prepared.run.id, number, number + 1) if past else []
+            epochs = (
+                await self._cache.store.experiments.epochs(prepared.run.id, number, number + 1)
+                if past
+                else []
+            )
             prepared.earlier[number] = (
                 (Split(prepared.run, prepared.codec, epochs[0]), epochs[1].opened) if epochs else None
             )

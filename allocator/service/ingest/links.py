@@ -124,7 +124,7 @@ class Identities:
         """
         cache = self._cache
         if not cache.installation.linked:
-            await self._store.runs.set_state(linked=1)
+            await self._store.experiments.set_state(linked=1)
             await cache.refresh()
         version = cache.installation.version
         shards = {split_handle(handle)[1] % SHARDS for handle in handles}
@@ -145,7 +145,7 @@ class Identities:
         for prepared, one, other in zip(prepared_runs, found[::2], found[1::2], strict=True):
             if one and other and (one.cell - other.cell) % prepared.codec.variants:
                 pair = sha256(b"".join(sorted((one.handle, other.handle)))).digest()[:8]
-                await self._store.runs.add_split_link(prepared.run.id, pair)
+                await self._store.experiments.add_split_link(prepared.run.id, pair)
 
     async def erase(self, subject: str | int) -> None:
         """Forget a subject under all its ids, and take it out of the counts wherever it has a record."""

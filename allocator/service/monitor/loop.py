@@ -64,7 +64,7 @@ class Monitor:
                 await self._tick()
             await asyncio.sleep(max(TICK, (process_time() - started) * (1 / BUSY_SHARE - 1)))
         with suppress(Unavailable):
-            await self._store.runs.lease(self._name, 0)
+            await self._store.experiments.lease(self._name, 0)
 
     async def _tick(self) -> None:
         if monotonic() >= self._chores_due:
@@ -106,7 +106,7 @@ class Monitor:
     async def _chores(self) -> None:
         clock = self._store.clock
         await self._cache.refresh()  # a monitor that does not lead keeps time too, in case it must
-        self._leading = await self._store.runs.lease(self._name, LEASE_SECONDS, clock.checkpoint())
+        self._leading = await self._store.experiments.lease(self._name, LEASE_SECONDS, clock.checkpoint())
         if self._leading:
             if clock.confirmed:
                 await self._webhooks.dispatch()  # first, because the rest needs every node of a cluster
@@ -138,7 +138,7 @@ class Monitor:
         elif now >= watch.wake:
             status = snapshot.status(by_segment=False)
             if (result_summary := summary_of(snapshot, status)) != watch.result_summary:
-                await self._store.runs.set_summary(prepared.run.id, result_summary)
+                await self._store.experiments.set_summary(prepared.run.id, result_summary)
             watch.result_summary, watch.reviewed, watch.wake = result_summary, now, next_review(snapshot)
             found = review(snapshot, status)
             if found.run != prepared.run:

@@ -11,7 +11,7 @@ from allocator.model.access import Right
 from allocator.model.errors import AllocatorError
 from allocator.model.export import Format, Salt, Sidecar
 from allocator.model.fields import Document
-from allocator.service.export.sidecar import sidecar_json
+from allocator.service.analysis.jobs import sidecar_json
 from allocator.service.export.stream import chunks
 from allocator.service.export.writer import ExportOrder, exportable
 from allocator.web.routing import Request, Wired, json_response, query_of, spec

@@ -22,8 +22,8 @@ from allocator.service.analysis.snapshots import Snapshot
 from allocator.service.experiments.lifecycle import stopped
 from allocator.service.monitor.actions import review, reweighted
 from allocator.store.codec import Record
-from allocator.store.to_counts import from_records
 from tests.support.builders import DAY, experiment
+from tests.support.recount import from_records
 from tests.support.trial import Trial, ok, people, stamp
 
 KEYS = ["control", "a", "b"]

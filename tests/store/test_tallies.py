@@ -7,7 +7,7 @@ from allocator.service.analysis.snapshots import SnapshotReader
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.store.codec import DELAY_GROUP
 from allocator.store.counters import Counters
-from allocator.store.delays import learned_grace
+from allocator.store.tallies import learned_grace
 from tests.service.test_backup import on_store, restore
 from tests.support.trial import Trial, people, stamp
 

@@ -1,4 +1,4 @@
-"""How late events are reported, and so how long a verdict must wait after a window has closed.
+"""What the tallies say: how late events are reported, and why some did not count.
 
 events.lua keeps a histogram of delays (arrival minus timestamp) for each metric and variant. Class k holds
 those from 0.25·√2^k seconds up to the next class. Shorter delays are not written, so that a prompt event
@@ -12,23 +12,30 @@ from numpy.typing import NDArray
 from allocator.counts.counts import Counts
 from allocator.model.run import Run
 from allocator.stats.arrays import Floats
-from allocator.store.codec import DELAY_GROUP, MISSED_GROUP
+from allocator.store.codec import DELAY_GROUP, MISSED_GROUP, MISSED_REASONS
+from allocator.store.counters import Names
 
 SHORTEST_DELAY = 0.25
 CLASSES_A_COUNTER = 8
 CLASSES = CLASSES_A_COUNTER * (MISSED_GROUP - DELAY_GROUP)
 ONE_LATE_IN = 100  # the grace covers all events but one in so many
 FEWEST_LATE = 5  # fewer late events than this are mishaps, and no pattern to wait for
+ALWAYS_LISTED = MISSED_REASONS[:5]  # the rarer reasons appear once they have occurred
 
 
-def learned_grace(run: Run, counts: Counts, names: NDArray[np.uint8], sums: Floats) -> dict[str, float]:
+def _of_run(run: Run, names: Names) -> NDArray[np.bool_]:
+    """Which tallies belong to the run as it is now defined. A name's first three bytes hold that epoch."""
+    epochs = names[:, :3].astype(np.intp) @ np.array([65536, 256, 1])
+    return np.asarray(epochs == run.first_epoch)
+
+
+def learned_grace(run: Run, counts: Counts, names: Names, sums: Floats) -> dict[str, float]:
     """By metric, the seconds within which 99% of its events were reported, in the slowest variant.
 
     Rounded up to the end of a class. Metrics that need no grace are left out, and so are ratios.
     """
-    cell = names[:, :3].astype(np.intp) @ np.array([65536, 256, 1])
     group, segment, part = names[:, 3:].T
-    is_delay = (cell == run.first_epoch) & (group >= DELAY_GROUP) & (group < MISSED_GROUP)
+    is_delay = _of_run(run, names) & (group >= DELAY_GROUP) & (group < MISSED_GROUP)
     variants = len(run.experiment.variants)
 
     grace = {}
@@ -48,3 +55,22 @@ def learned_grace(run: Run, counts: Counts, names: NDArray[np.uint8], sums: Floa
         if classes := int(too_many.sum(axis=1).max()):
             grace[metric.key] = SHORTEST_DELAY * 2 ** (classes / 2)
     return grace
+
+
+def uncounted(run: Run, names: Names, sums: Floats) -> dict[str, dict[str, int]]:
+    """For each metric, why events did not count."""
+    missed = _of_run(run, names) & (names[:, 3] == MISSED_GROUP)
+    tallies = dict(
+        zip(names[missed, 5].tolist(), sums[missed, : len(MISSED_REASONS), 0].tolist(), strict=True)
+    )
+    none = [0] * len(MISSED_REASONS)
+    # A refund leaves its tally when its order comes. If a backup fell in between, it may leave twice.
+    return {
+        metric.key: {
+            reason: max(0, int(events))
+            for reason, events in zip(MISSED_REASONS, tallies.get(number, none), strict=True)
+            if events > 0 or reason in ALWAYS_LISTED
+        }
+        for number, metric in enumerate(run.experiment.metrics, 1)
+        if metric.type != "ratio"
+    }
