@@ -26,7 +26,7 @@ class SubjectRows:
 
 def outcomes(metric: Metric, totals: Floats) -> Floats:
     """Each subject's one observation of a metric that is no ratio."""
-    if metric.type == "conversion":
+    if metric.kind.once:
         return (~np.isnan(totals)).astype(np.float64)
     cap = metric.cap or np.inf
     return np.clip(np.nan_to_num(totals), -cap, cap)
@@ -80,7 +80,7 @@ def _one_cell_each(experiment: Experiment, metric: Metric, subjects: SubjectRows
         x = outcomes(experiment.metric(metric.denominator), subjects.totals[metric.denominator])
 
     logs = pair = None
-    if metric.model == "lognormal":
+    if metric.kind.keeps_logs:
         logs = Sample.each(np.log(np.where(y > 0, y, 1.0)), covered * (y > 0))
     if x is not None:
         present = covered * ~np.isnan(x)

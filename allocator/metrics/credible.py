@@ -23,7 +23,7 @@ def of_means(metric: Metric, strata: Moments, posterior: Distribution, alpha: fl
 
 
 def of_lifts(metric: Metric, strata: Moments, pairs: Pairs, alpha: float) -> Floats:
-    """Whether one leaves out zero is unchanged, so it agrees with the probability of being better."""
+    """Widening never takes in zero, so the interval agrees with the probability of being better."""
     ends = pairs.lift_ppf(_levels(alpha))
     if not isinstance(pairs.posterior, Normal):
         return ends
@@ -37,4 +37,4 @@ def _levels(alpha: float) -> Floats:
 
 def _skewed(metric: Metric, strata: Moments, posterior: Normal) -> skew.Mean:
     subjects, events = strata.outcome.n.sum(axis=0), strata.conversions.sum(axis=0)
-    return kinds.kind(metric).skewed(posterior.mean, posterior.sd, subjects, events)
+    return kinds.estimator(metric).skewed(posterior.mean, posterior.sd, subjects, events)

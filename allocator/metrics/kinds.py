@@ -1,42 +1,39 @@
-"""The one place that asks what type a metric is. `strata` are moments pooled by `Strata.pool`."""
+"""Binds each kind of metric, as `model/metric.py` declares it, to its statistics.
 
-from collections.abc import Callable
+The two are apart because workers and the Python client use the declarations, and must not load numpy.
+`strata` are moments pooled by `Strata.pool`.
+"""
+
 from dataclasses import fields
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from allocator.counts.moments import Moments
-from allocator.metrics import conversion, count, cuped, lognormal, means, ratio, value
-from allocator.metrics.drift import Levelled
-from allocator.model.metric import Metric, Prior
-from allocator.stats.arrays import Floats, Ints
+from allocator.metrics.conversion import ConversionEstimator
+from allocator.metrics.count import CountEstimator
+from allocator.metrics.estimator import Estimator
+from allocator.metrics.lognormal import LogNormalEstimator
+from allocator.metrics.ratio import RatioEstimator
+from allocator.metrics.value import ValueEstimator
+from allocator.model.metric import Conversion, Count, Kind, LogNormalValue, Metric, Ratio, Value
+from allocator.stats.arrays import Ints
 from allocator.stats.distributions import Distribution
 from allocator.stats.sequential import Contrast, Error
-from allocator.stats.skew import Mean
+
+ESTIMATORS: dict[type[Kind], Estimator] = {
+    Conversion: ConversionEstimator(),
+    Count: CountEstimator(),
+    Value: ValueEstimator(),
+    LogNormalValue: LogNormalEstimator(),
+    Ratio: RatioEstimator(),
+}
 
 MOST_CELLS = 100_000  # strata × pairs in one step: a contrast works on some twenty arrays of that size
 
 
-class Kind(NamedTuple):
-    contrast: Callable[[Moments, Moments], Contrast]
-    posterior: Callable[[Moments, Prior | None], Distribution]
-    levelled: Callable[[Moments], tuple[Levelled, Floats]] = value.levelled
-    # From means, their errors, subjects and events.
-    skewed: Callable[[Floats, Floats, Floats, Floats], Mean] = Mean.of_totals
-
-
-KINDS = {
-    "conversion": Kind(conversion.contrast, conversion.posterior),
-    "count": Kind(means.contrast, count.posterior),
-    "value": Kind(means.contrast, value.posterior),
-    "lognormal": Kind(means.contrast, lognormal.posterior),
-    "ratio": Kind(ratio.contrast, ratio.posterior, ratio.levelled, Mean.of_ratio),
-}
-
-
-def kind(metric: Metric) -> Kind:
-    return KINDS["lognormal" if metric.model == "lognormal" else metric.type]
+def estimator(metric: Metric) -> Estimator:
+    return ESTIMATORS[type(metric.kind)]
 
 
 def contrast(metric: Metric, strata: Moments, baseline: Ints, variant: Ints) -> Contrast:
@@ -46,9 +43,7 @@ def contrast(metric: Metric, strata: Moments, baseline: Ints, variant: Ints) -> 
         steps = (slice(start, start + step) for start in range(0, len(variant), step))
         joined: Contrast = _joined([contrast(metric, strata, baseline[at], variant[at]) for at in steps])
         return joined
-    a, b = strata[..., baseline], strata[..., variant]
-    found = kind(metric).contrast(a, b)
-    return cuped.contrast(a, b, found) if strata.pair and metric.type != "ratio" else found
+    return estimator(metric).adjusted_contrast(strata[..., baseline], strata[..., variant])
 
 
 def _joined(parts: list[Any]) -> Any:
@@ -68,4 +63,4 @@ def _joined(parts: list[Any]) -> Any:
 
 def posterior(metric: Metric, strata: Moments) -> Distribution:
     """Of each variant's mean, from cells [stratum, variant]."""
-    return kind(metric).posterior(strata, metric.prior)
+    return estimator(metric).posterior(strata, metric.prior)

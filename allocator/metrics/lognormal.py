@@ -10,6 +10,7 @@ from scipy import special
 from allocator.counts.moments import Moments, Sample, divide
 from allocator.metrics import priors
 from allocator.metrics.drift import additive_drift, level
+from allocator.metrics.value import ValueEstimator
 from allocator.model.metric import Prior
 from allocator.stats.arrays import Floats
 from allocator.stats.distributions import LogNormal
@@ -19,27 +20,28 @@ BORROWED_FREEDOM = 4
 LARGEST_LOG_VARIANCE = 16
 
 
-def posterior(strata: Moments, prior: Prior | None) -> LogNormal:
-    logs = strata.merged().logs
-    assert strata.logs
-    assert logs
-    buyers, exposure = level(strata.outcome.n, strata.logs.n)
-    alpha, size = 1 + buyers, 2 + np.maximum(exposure, buyers)
+class LogNormalEstimator(ValueEstimator):
+    def posterior(self, strata: Moments, prior: Prior | None) -> LogNormal:
+        logs = strata.merged().logs
+        assert strata.logs
+        assert logs
+        buyers, exposure = level(strata.outcome.n, strata.logs.n)
+        alpha, size = 1 + buyers, 2 + np.maximum(exposure, buyers)
 
-    overall = logs.total.sum() / max(logs.n.sum(), 1e-100)
-    whole = logs.spread.sum() + logs.n @ (logs.mean - overall) ** 2
-    freedom = np.maximum(logs.n - 1, 0) + BORROWED_FREEDOM
-    sigma2 = (logs.spread + BORROWED_FREEDOM * whole / max(logs.n.sum() - 1, 1)) / freedom
-    sigma2 = np.minimum(sigma2, LARGEST_LOG_VARIANCE)
-    mu = np.where(logs.n > 0, _levelled_mean(strata.logs), overall)
+        overall = logs.total.sum() / max(logs.n.sum(), 1e-100)
+        whole = logs.spread.sum() + logs.n @ (logs.mean - overall) ** 2
+        freedom = np.maximum(logs.n - 1, 0) + BORROWED_FREEDOM
+        sigma2 = (logs.spread + BORROWED_FREEDOM * whole / max(logs.n.sum() - 1, 1)) / freedom
+        sigma2 = np.minimum(sigma2, LARGEST_LOG_VARIANCE)
+        mu = np.where(logs.n > 0, _levelled_mean(strata.logs), overall)
 
-    location = special.digamma(alpha) - special.digamma(size) + mu + sigma2 / 2
-    of_share = special.zeta(2, alpha) - special.zeta(2, size)  # trigamma
-    variance = of_share + sigma2 / np.maximum(logs.n, 1) + sigma2**2 / (2 * freedom)
-    precision = 1 / np.maximum(variance, 1e-24)
-    if prior:
-        location, precision = priors.update_normal(prior, location, precision, _on_log_scale(prior))
-    return LogNormal(location, np.maximum(precision**-0.5, 1e-12))
+        location = special.digamma(alpha) - special.digamma(size) + mu + sigma2 / 2
+        of_share = special.zeta(2, alpha) - special.zeta(2, size)  # trigamma
+        variance = of_share + sigma2 / np.maximum(logs.n, 1) + sigma2**2 / (2 * freedom)
+        precision = 1 / np.maximum(variance, 1e-24)
+        if prior:
+            location, precision = priors.update_normal(prior, location, precision, _on_log_scale(prior))
+        return LogNormal(location, np.maximum(precision**-0.5, 1e-12))
 
 
 def _levelled_mean(logs: Sample) -> Floats:
@@ -48,8 +50,8 @@ def _levelled_mean(logs: Sample) -> Floats:
 
 
 def _on_log_scale(prior: Prior) -> tuple[float, float] | None:
-    if not (stated := priors.stated_moments(prior)):
+    if not prior.moments:
         return None
-    log_mean, log_variance = np.log(stated)
+    log_mean, log_variance = np.log(prior.moments)
     variance = np.logaddexp(0, log_variance - 2 * log_mean)
     return log_mean - variance / 2, variance

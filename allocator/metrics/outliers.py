@@ -47,7 +47,7 @@ def _beside(metric: Metric, cells: Moments, left_out: Bools) -> Standouts:
         return others
 
     usual, usual_square = (divide(elsewhere(values), elsewhere(active)) for values in (total, squares))
-    if metric.type == "count":  # known even when nobody else has had an event
+    if not metric.kind.adds_values:  # an event adds 1, even when nobody else has had one
         usual, usual_square = np.maximum(usual, 1), np.maximum(usual_square, 1)
     # What the cell has beyond its usual subjects is one large value if that leaves the rest their usual
     # size. Otherwise there are several, and the ratio of the two excesses is about the largest.
@@ -81,7 +81,7 @@ def without_outliers(
 
 
 def _tamed(metric: Metric, cells: Moments, memory: Floats | None) -> Sample | None:
-    if metric.type == "conversion":
+    if metric.kind.once:
         return None
     values, (size, usual, usual_square) = cells.outcome, standouts(metric, cells)
     counted = 1 if memory is None else memory[:, None]

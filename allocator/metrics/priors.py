@@ -30,12 +30,6 @@ def update_normal(
     return kept * mean + (1 - kept) * centre, after
 
 
-def stated_moments(prior: Prior | None) -> tuple[float, float] | None:
-    if prior is None or prior.mean is None or prior.variance is None:
-        return None
-    return prior.mean, prior.variance
-
-
 def stated_shapes(prior: Prior | None) -> tuple[float, float] | None:
     if prior is None or prior.alpha is None or prior.beta is None:
         return None

@@ -4,22 +4,26 @@ import numpy as np
 
 from allocator.counts.moments import Moments
 from allocator.metrics import priors
-from allocator.metrics.drift import Levelled, level, typical_event
+from allocator.metrics.drift import Levelled
+from allocator.metrics.estimator import Estimator
 from allocator.model.metric import Prior
-from allocator.stats.arrays import Floats, rounding_error
-from allocator.stats.distributions import Normal
+from allocator.stats.arrays import Bools, Floats, rounding_error
+from allocator.stats.distributions import Distribution, Normal
 
 TINY = 1e-100  # a standard deviation, where every value is zero
 
 
-def levelled(strata: Moments) -> tuple[Levelled, Floats]:
-    """Each variant's mean with drift taken out, and its sum of squares."""
-    found = level(strata.outcome.n, strata.outcome.total, typical_event(strata))
-    return found, strata.merged().outcome.spread
+class ValueEstimator(Estimator):
+    def posterior(self, strata: Moments, prior: Prior | None) -> Distribution:
+        return normal_mean(*self.levelled(strata), strata.conversions.sum(), prior)
 
-
-def posterior(strata: Moments, prior: Prior | None) -> Normal:
-    return normal_mean(*levelled(strata), strata.conversions.sum(), prior)
+    def has_posterior(self, strata: Moments, prior: Prior | None) -> Bools:
+        """Amounts have no natural scale, so it takes a stated prior, or two events to show a spread."""
+        if prior and prior.moments:
+            return super().has_posterior(strata, prior)
+        events = strata.logs.n.sum() if strata.logs else strata.conversions.sum() * strata.outcome.total.any()
+        enough: Bools = (strata.outcome.n.sum(axis=0) > 1) & (events > 1)
+        return enough
 
 
 def normal_mean(found: Levelled, spread: Floats, events: float, prior: Prior | None) -> Normal:
@@ -38,6 +42,6 @@ def normal_mean(found: Levelled, spread: Floats, events: float, prior: Prior | N
     least = max(float(rounding_error(overall, size)), TINY)
     precision = 1 / np.maximum(variance, least**2)
     if prior:
-        informed, weight = priors.update_normal(prior, mean, precision * seen, priors.stated_moments(prior))
+        informed, weight = priors.update_normal(prior, mean, precision * seen, prior.moments)
         mean, precision = informed, np.where(weight > 0, weight, precision)
     return Normal(mean, np.maximum(precision**-0.5, rounding_error(mean, 0)))

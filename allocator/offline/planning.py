@@ -2,24 +2,98 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import msgspec
 import numpy as np
-from scipy import optimize
+from scipy import optimize, special, stats
 
+from allocator.counts.moments import Moments, Sample
+from allocator.metrics.conversion import ConversionEstimator
+from allocator.metrics.value import ValueEstimator
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Analysis
 from allocator.model.plan import MOST_SUBJECTS, ModeSize, Plan, PlanRequest
-from allocator.offline.power import PlannedComparison
 from allocator.policies.epochs import FEWEST_SUBJECTS, GROWTH, PLANNED_SHARE
+from allocator.results.corrections import one_tail, pairs_with_control
 from allocator.stats.arrays import Floats
 from allocator.stats.sequential import PLAN_OVERRUN, Design
 
 DEFAULT_ALPHA, DEFAULT_POWER = 0.05, 0.8
 HIGHEST_POWER = 0.9999  # that the sequential sizes can be worked out for
 LAST_LOOK = PLAN_OVERRUN - PLANNED_SHARE / 2  # on average, as a share of the plan
+# The grid on which the density of a z-score is carried from look to look.
+STEP = 0.06
+SCORES = np.arange(-6, 6, STEP)
+
+
+@dataclass(frozen=True)
+class PlannedComparison:
+    """The control against the variant with the smallest share, which is the hardest comparison."""
+
+    baseline: float
+    target: float
+    sd: float | None
+    shares: list[float]
+    sides: int
+
+    @property
+    def effect_size(self) -> float:
+        """Cohen's h for rates, and his d for means."""
+        if self.sd:
+            return abs(self.target - self.baseline) / self.sd
+        return 2 * abs(math.asin(math.sqrt(self.target)) - math.asin(math.sqrt(self.baseline)))
+
+    @property
+    def pair(self) -> tuple[float, float]:
+        return self.shares[0], min(self.shares[1:])
+
+    def fixed_power(self, total: float, alpha: float, effect_size: float) -> float:
+        """Of the z-test on arcsine rates, or of Student's t-test, with Bonferroni's correction."""
+        a, b = (share * total for share in self.pair)
+        shift = effect_size * math.sqrt(a * b / (a + b))
+        tail = one_tail(alpha, pairs_with_control(len(self.shares)), self.sides)
+        shifts = np.array([shift, -shift][: self.sides])
+        # scipy's noncentral t has no answer far out in a tail, where the normal's 0 or 1 is right.
+        power = special.ndtr(shifts + special.ndtri(tail))
+        if self.sd and (freedom := max(a + b - 2, 1)) < 1e7:
+            exact = stats.nct.sf(stats.t.isf(tail, freedom), freedom, shifts)
+            power = np.where(np.isnan(exact), power, exact)
+        return min(float(power.sum()), 1.0)
+
+    def found_by(self, design: Design, totals: Floats) -> Floats:
+        """The chance that the server's test has been significant by each look. Looks grow by one ratio.
+
+        The estimate's standardised error is then a Gaussian autoregression. Its density is carried from
+        look to look on a grid, and loses what lies beyond the boundary (Armitage's recursion).
+        """
+        (a, variance_a), (b, variance_b) = (
+            self._expected(mean, share * totals)
+            for mean, share in zip((self.baseline, self.target), self.pair, strict=True)
+        )
+        contrast = (ValueEstimator() if self.sd else ConversionEstimator()).contrast(a, b)
+        margin = design.half_width(contrast.variance, contrast.scale) - abs(self.target - self.baseline)
+        boundary = np.nan_to_num(margin / np.sqrt(variance_a + variance_b), nan=np.inf)
+        inside = np.clip((boundary[:, None] - SCORES) / STEP + 0.5, 0, 1)
+
+        kept = totals[0] / totals[1]
+        move = np.exp(-((SCORES - math.sqrt(kept) * SCORES[:, None]) ** 2) / (2 * (1 - kept)))
+        move /= move.sum(axis=1, keepdims=True)
+        mass, undecided = special.softmax(-(SCORES**2) / 2), []
+        for survives in inside:
+            mass = mass @ move * survives
+            undecided.append(mass.sum())
+        return np.asarray(1 - np.array(undecided))
+
+    def _expected(self, mean: float, n: Floats) -> tuple[Moments, Floats]:
+        """One stratum that came out just as expected, and the true variance of its mean."""
+        cells = n[None]
+        if self.sd is None:
+            return Moments.of_rates(cells, cells * mean), mean * (1 - mean) / n
+        return Moments(
+            Sample(cells, cells * mean, np.maximum(cells - 1, 0) * self.sd**2), cells
+        ), self.sd**2 / n
 
 
 def plan(
@@ -135,7 +209,7 @@ def _mode_sizes(
     if not alpha < power <= HIGHEST_POWER:
         return None, None
     variants = len(test.shares)
-    design = Design(alpha, mde, variants - 1, request.sign if request.sides == 1 else 0)
+    design = Design(alpha, mde, pairs_with_control(variants), request.sign if request.sides == 1 else 0)
 
     def sized(looks: Floats, found: Floats, total: float, planned: int | None) -> ModeSize:
         each = math.ceil(total / variants)

@@ -4,7 +4,7 @@ import numpy as np
 
 from allocator.counts.moments import Moments, divide
 from allocator.metrics.drift import typical_event
-from allocator.metrics.kinds import kind
+from allocator.metrics.kinds import estimator
 from allocator.metrics.means import LEAST_SCALE
 from allocator.metrics.value import TINY
 from allocator.model.metric import Metric
@@ -21,7 +21,7 @@ def beliefs_by_group(metric: Metric, strata: Moments, group: Ints) -> dict[int, 
     is not mistaken for one with another favourite.
     """
     groups = np.unique(group[strata.outcome.n.any(axis=1)])
-    fits = [kind(metric).levelled(strata[group == one]) for one in groups]
+    fits = [estimator(metric).levelled(strata[group == one]) for one in groups]
     total = np.array([found.total for found, _ in fits])
     exposure = np.array([found.exposure for found, _ in fits])
     spread = np.array([spread for _, spread in fits])

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from allocator.counts.counts import Counts
+from allocator.counts.counts import Counts, Strata, stratify
 from allocator.counts.moments import Moments
-from allocator.counts.strata import Strata, stratify
 from allocator.metrics import kinds
 from allocator.metrics.outliers import without_outliers
 from allocator.model.experiment import Experiment

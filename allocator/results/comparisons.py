@@ -1,6 +1,5 @@
 """One metric's figures for each variant, and for each pair of variants."""
 
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from msgspec.structs import astuple
 from allocator.counts.counts import Counts
 from allocator.counts.moments import Moments
 from allocator.metrics import credible
-from allocator.metrics.ratio import residuals
+from allocator.metrics.kinds import estimator
 from allocator.model.experiment import Experiment
 from allocator.model.history import Chosen
 from allocator.model.metric import Metric
@@ -29,11 +28,11 @@ from allocator.model.status import (
 from allocator.results.evidence import Cohort, Evidence
 from allocator.results.json_numbers import intervals, plain, whole
 from allocator.results.proof import margin_met, worse
-from allocator.stats.arrays import Bools, Floats, Ints, quietly
+from allocator.stats.arrays import Floats, Ints, quietly
 from allocator.stats.best import rank
 from allocator.stats.distributions import Beta, Gamma
 from allocator.stats.pairs import Pairs
-from allocator.stats.sequential import Contrast, Design, Reading
+from allocator.stats.sequential import Contrast, Reading
 
 
 def metric_result(evidence: Evidence, metric: Metric, among: Evidence | None) -> MetricResult:
@@ -95,10 +94,7 @@ def _columns(reading: Reading) -> tuple[list[Any], ...]:
 @quietly
 def observed(keys: list[str], metric: Metric, cells: Moments) -> list[Observed]:
     values = cells.outcome
-    mean, variance = values.total / values.n, values.variance
-    if metric.type == "ratio" and cells.pair:
-        mean = np.where(cells.pair.x.total > 0, values.total / cells.pair.x.total, np.nan)
-        variance = residuals(values, cells.pair, mean).variance / cells.pair.x.mean**2
+    mean, variance = estimator(metric).observed(cells)
     sd = np.sqrt(np.where(values.n > 1, variance, np.nan))
     return list(
         map(
@@ -125,14 +121,8 @@ def _matured(cohort: Cohort) -> list[Matured | None]:
 def _known(cohort: Cohort) -> Floats:
     """1 for each variant, or NaN if it is never served, or neither prior nor data scale its posterior."""
     metric, strata = cohort.metric, cohort.strata
-    n = strata.outcome.n.sum(axis=0)
-    known = n + cohort.experiment.starting_weights() > 0
-    if metric.type in ("value", "ratio") and not (metric.prior and metric.prior.mean is not None):
-        events = strata.logs.n.sum() if strata.logs else strata.conversions.sum() * strata.outcome.total.any()
-        known &= (n > 1) & (events > 1)
-        if metric.type == "ratio" and strata.pair:
-            known &= strata.pair.x.total.sum(axis=0) > 0
-    return np.where(known, 1, np.nan)
+    served = strata.outcome.n.sum(axis=0) + cohort.experiment.starting_weights() > 0
+    return np.where(served & estimator(metric).has_posterior(strata, metric.prior), 1, np.nan)
 
 
 @quietly
@@ -166,10 +156,8 @@ def _bayesian(cohort: Cohort) -> list[Bayesian]:
     sign, mean, known = cohort.metric.sign, cohort.posterior.mean, _known(cohort)
     known = known[cohort.baseline] * known[cohort.variant]
     pairs = Pairs(cohort.posterior, cohort.baseline, cohort.variant)
-    per_1000, alpha = 1000 * known, cohort.experiment.analysis.alpha
-    if cohort.metric.type == "ratio" and cohort.strata.pair:
-        # A ratio is per unit of its denominator, of which a subject brings this many.
-        per_1000 *= cohort.strata.pair.x.total.sum() / cohort.strata.pair.x.n.sum()
+    per_1000 = 1000 * known * estimator(cohort.metric).units_per_subject(cohort.strata)
+    alpha = cohort.experiment.analysis.alpha
     return list(
         map(
             Bayesian,
@@ -181,25 +169,6 @@ def _bayesian(cohort: Cohort) -> list[Bayesian]:
     )
 
 
-@dataclass(frozen=True)
-class _Member(Cohort):
-    """One pair, corrected for its family: those with the control, or else all pairs."""
-
-    def design(self, subjects: Floats | float) -> Design:
-        alone, variants = super().design(subjects), len(self.experiment.variants)
-        family = variants * (variants - 1) // 2 if self.baseline[0] and self.variant[0] else variants - 1
-        return replace(alone, comparisons=alone.comparisons * family)
-
-
-def _member(one: Cohort) -> Cohort:
-    return _Member(one.experiment, one.metric, one.pool, one.baseline, one.variant)
-
-
-class _OnePair(Evidence):
-    def cohort(self, metric: Metric, rows: Bools) -> Cohort:
-        return _member(super().cohort(metric, rows))
-
-
 def comparison(experiment: Experiment, counts: Counts, run_state: RunState, chosen: Chosen) -> Comparison:
     pair = np.array([chosen.baseline]), np.array([chosen.variant])
-    return comparisons(_OnePair(experiment, counts, run_state, pair), chosen.metric)[0]
+    return comparisons(Evidence(experiment, counts, run_state, pair), chosen.metric)[0]

@@ -7,21 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocator.counts.counts import Counts
+from allocator.counts.counts import Counts, Strata, stratify
 from allocator.counts.moments import Moments
-from allocator.counts.strata import Strata, stratify
 from allocator.metrics import kinds
 from allocator.metrics.outliers import without_outliers
 from allocator.model.experiment import Experiment
 from allocator.model.fields import seconds
 from allocator.model.metric import Metric
 from allocator.model.run_state import RunState
+from allocator.results import corrections
 from allocator.stats.arrays import Bools, Floats, Ints
 from allocator.stats.distributions import Distribution
 from allocator.stats.sequential import Contrast, Design, Reading
 
-# Guardrails are often rare events. Tuned to a small `mde`, a test would overlook them trebling.
-GROSS_HARM = 0.5
 # A replay costs rows times looks. Up to 500 rows it takes every look, and beyond that fewer.
 MOST_REPLAYED, FEWEST_LOOKS = 250_000, 8
 MOST_POOLED = 500_000  # cells that are kept pooled by stratum; the rest are pooled again when asked for
@@ -59,14 +57,7 @@ class Cohort:
         return kinds.posterior(self.metric, self.strata)
 
     def design(self, subjects: Floats | float) -> Design:
-        analysis, comparisons = self.experiment.analysis, len(self.variant)
-        if self.metric.guardrail:
-            # Harm must show early and on the side that nobody hopes for, so no plan and both sides.
-            guardrails = sum(metric.guardrail for metric in self.experiment.metrics)
-            return Design(analysis.alpha, GROSS_HARM, comparisons * guardrails)
-        direction = self.metric.sign if analysis.sides == 1 else 0
-        progress = subjects / analysis.planned_subjects if analysis.planned_subjects else None
-        return Design(analysis.alpha, analysis.target_lift, comparisons, direction, progress)
+        return corrections.design(self.experiment, self.metric, subjects, self.baseline, self.variant)
 
 
 class Looks(NamedTuple):

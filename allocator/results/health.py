@@ -13,7 +13,7 @@ from allocator.model.run_state import RunState
 from allocator.model.status import Health, Outlier, SampleRatio
 from allocator.policies.epochs import half_life_in_force
 from allocator.stats.arrays import Floats, Ints
-from allocator.stats.sample_ratio import ALARM_BELOW, sample_ratio_p
+from allocator.stats.sequential import ALARM_BELOW, sample_ratio_p
 
 DOMINANT_SHARE = 0.1  # of a variant's total
 FEWEST_TO_COMPARE = 10  # other subjects with an event
@@ -28,7 +28,7 @@ def health(
     outliers = [
         outlier
         for metric in experiment.metrics
-        if metric.type in ("count", "value")
+        if metric.kind.takes_cap
         for outlier in _outliers(metric, keys, counts, rows)
     ]
     warnings = []

@@ -31,8 +31,7 @@ def history(evidence: Evidence, chosen: Chosen) -> History:
     weights = summed(epochs.weights * arrivals) / summed(arrivals)
     subjects = summed(enrolled).cumsum(axis=0)
     cells = counts.metrics[chosen.metric.key]
-    units = cells.pair.x.total if chosen.metric.type == "ratio" and cells.pair else cells.outcome.n
-    units = summed(units).cumsum(axis=0)
+    units = summed(kinds.estimator(chosen.metric).units(cells)).cumsum(axis=0)
     means = np.where(units > 0, summed(cells.outcome.total).cumsum(axis=0) / units, np.nan)
     latest = np.maximum.accumulate(np.where(arrivals[:, 0] > 0, epochs.last_enrolment, -np.inf))
     return History(
@@ -60,18 +59,14 @@ def _sequence(evidence: Evidence, chosen: Chosen, ends: Ints, subjects: Floats) 
     metric, baseline, variant = chosen
     keys, numbers = evidence.experiment.variant_keys, evidence.counts.epochs.number
     cells = evidence.counts.metrics[metric.key][:, None, [baseline, variant]]
-    overall = evidence.open(metric)
+    pair = replace(evidence, pairs=(np.array([baseline]), np.array([variant]))).open(metric)
     found = ComparisonHistory(keys[variant], keys[baseline], [], [], [], [])
     step = max(1, MOST_CELLS // len(numbers))
     for start in range(0, len(ends), step):
         covered = (numbers[:, None] <= ends[start : start + step])[..., None].astype(np.float64)
         strata = evidence.strata.pool(cells.map(covered.__mul__))
         contrast = kinds.contrast(metric, strata, np.array([0]), np.array([1]))
-        design = overall.design(subjects[start : start + step, None])
-        if baseline and variant:
-            # Without the control it is one of all K(K − 1)/2 pairs, as under `compare=all`.
-            design = replace(design, comparisons=design.comparisons * len(keys) // 2)
-        reading = design.read(contrast)
+        reading = pair.design(subjects[start : start + step, None]).read(contrast)
         found.difference += plain(contrast.difference)
         found.lift += plain(contrast.lift)
         found.difference_interval += intervals(reading.difference_interval)

@@ -13,9 +13,11 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
+from allocator.metrics.kinds import estimator
 from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
 from allocator.model.run_state import Action
+from allocator.results import corrections
 from allocator.results.evidence import Cohort, Evidence, Looks, remembered
 from allocator.stats.arrays import Bools, Floats, quietly
 from allocator.stats.sequential import Contrast, Design
@@ -28,6 +30,7 @@ PROMISING = 0.25
 EVENTLESS_SUBJECTS = 300
 
 Test = Callable[[Cohort | Looks], Bools]
+secondaries = corrections.secondaries
 
 
 @quietly
@@ -77,33 +80,11 @@ def better(evidence: Evidence, rows: Bools) -> Bools:
 
 @remembered
 def worse(evidence: Evidence, metric: Metric) -> Bools:
-    """Windows closed or not, and on both sides without a plan, because harm must show early.
-
-    Guardrails share one alpha, and the other metrics after the primary one share another.
-    """
+    """Among all subjects, windows closed or not, because harm must show early."""
     cohort, analysis = evidence.open(metric), evidence.experiment.analysis
-    design = cohort.design(cohort.subjects)
-    if not metric.guardrail:
-        family = 1 if metric is evidence.primary else len(secondaries(evidence.experiment))
-        design = Design(analysis.alpha, analysis.target_lift, design.comparisons * family)
+    design = corrections.harm_design(evidence.experiment, metric, cohort.design(cohort.subjects))
     behind = -lead(metric, cohort.contrast) > plain_bound(analysis.alpha)
     return _proven(evidence, metric, evidence.all_rows, _differs(metric, -1, lambda _: design), behind)
-
-
-def secondaries(experiment: Experiment) -> list[Metric]:
-    """The metrics that are neither primary, nor guardrails, nor for information only.
-
-    More of an event is not taken to be better where another metric wants less of it, as an error rate does
-    of its errors, unless a `goal` says so.
-    """
-    unwanted = {experiment.parts(one)[0].event_name for one in experiment.metrics if one.goal == "decrease"}
-    return [
-        metric
-        for metric in experiment.metrics[1:]
-        if not metric.guardrail
-        and metric.goal != "none"
-        and (metric.goal or experiment.parts(metric)[0].event_name not in unwanted)
-    ]
 
 
 @quietly
@@ -112,14 +93,9 @@ def _plainly_short_of(evidence: Evidence, contrast: Contrast, side: int, lift: F
     return side * contrast.difference + reach < lift * np.abs(contrast.baseline)
 
 
-@quietly
 def worthwhile(experiment: Experiment, baseline: Floats) -> Floats:
-    """The size of the lift that `mde` stands for.
-
-    Above 50% it is relative to those who do not convert: 95% can never rise by a tenth, yet 97% matters.
-    """
-    room = np.fmin((1 - baseline) / baseline, 1) if experiment.metrics[0].type == "conversion" else 1
-    return experiment.analysis.target_lift * room * np.ones_like(baseline)
+    """The size of the lift that `mde` stands for, at this baseline of the primary metric."""
+    return experiment.analysis.target_lift * estimator(experiment.metrics[0]).room(baseline)
 
 
 def not_worthwhile(evidence: Evidence) -> Test:

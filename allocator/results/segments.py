@@ -1,7 +1,6 @@
 """Results for each value of each declared attribute. They suggest; they never decide."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -12,11 +11,12 @@ from allocator.model.metric import Metric
 from allocator.model.segments import EVERYONE
 from allocator.model.status import Allocation, SegmentMetric, SegmentResult
 from allocator.results.comparisons import effects, observed
+from allocator.results.corrections import bonferroni, segment_design
 from allocator.results.evidence import Evidence
 from allocator.results.health import ratio_check
 from allocator.results.json_numbers import whole
 from allocator.stats.arrays import Ints
-from allocator.stats.sample_ratio import sample_ratio_p
+from allocator.stats.sequential import sample_ratio_p
 
 MOST_CELLS = 100_000  # strata × segments × variants in one step, unless one segment has more
 
@@ -40,7 +40,8 @@ def segment_results(evidence: Evidence) -> list[SegmentResult]:
         rows, row = np.unique(cells.row[own], return_inverse=True)
         subjects = sum_by(cells.subjects[own], row * width + cells.variant[own], len(rows) * width)
         subjects = subjects.reshape(len(rows), 1, width)
-        ratio = ratio_check(len(shown) * float(sample_ratio_p(subjects, counts.epochs.weights[rows])[0]))
+        p_value = float(sample_ratio_p(subjects, counts.epochs.weights[rows])[0])
+        ratio = ratio_check(bonferroni(p_value, len(shown)))
         segment, sizes = counts.segments[at], whole(subjects.sum(axis=(0, 1)))
         variants = list(
             map(Allocation, experiment.variant_keys, sizes, weights.get(segment, weights[EVERYONE]))
@@ -73,8 +74,7 @@ class _Step:
         table = cells[self._compared].pool(self._places, int(np.prod(self._shape)))
         strata = table.map(lambda array: array.reshape(self._shape))
         contrast = kinds.contrast(metric, strata, overall.baseline, overall.variant)
-        design = overall.design(overall.subjects)
-        reading = replace(design, comparisons=design.comparisons * shown, progress=None).read(contrast)
+        reading = segment_design(overall.design(overall.subjects), shown).read(contrast)
         width, compared = len(keys), len(overall.variant)
         merged = cells[self._cells].pool(self._columns, self._segments * width)
         seen = observed(keys * self._segments, metric, merged)

@@ -13,6 +13,7 @@ from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
 from allocator.model.run_state import Action
 from allocator.results import proof
+from allocator.results.corrections import one_tail, secondaries
 from allocator.results.evidence import Cohort, Evidence
 from allocator.results.health import sample_ratio
 from allocator.stats.arrays import Bools
@@ -158,7 +159,7 @@ def objection_to(evidence: Evidence, variant: int) -> Ruling | None:
 
 def side_effect(evidence: Evidence, variant: int) -> Ruling | None:
     """What the other metrics hold against a variant, short of harm to a guardrail."""
-    for metric in proof.secondaries(evidence.experiment):
+    for metric in secondaries(evidence.experiment):
         if proof.worse(evidence, metric)[variant - 1]:
             return Ruling("trade_off", variant, metric)
     margins = open_margins(evidence, variant)
@@ -202,12 +203,12 @@ def _possible_trade_off(evidence: Evidence, variant: int) -> Ruling | None:
     two-sided test.
     """
     experiment, rows = evidence.experiment, evidence.matured_rows(evidence.primary)
-    watched = proof.secondaries(experiment) + [
+    watched = secondaries(experiment) + [
         one for one in experiment.metrics if one.guardrail and not one.margin
     ]
     if not watched:
         return None
-    bound = -proof.plain_bound(experiment.analysis.alpha / 2 / len(watched))
+    bound = -proof.plain_bound(one_tail(experiment.analysis.alpha, len(watched), sides=2))
     today = [evidence.cohort(metric, rows) for metric in watched]
     if not any(proof.lead(one.metric, one.contrast)[variant - 1] < bound for one in today):
         return None

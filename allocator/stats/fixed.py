@@ -3,7 +3,9 @@
 `a` is the baseline and `b` the variant. `direction` is 0 for two sides, and else the sign of the only
 differences b − a that count. `tail` is the probability left beyond each end of an interval.
 
-Importing `scipy.stats` takes longer than analysing 300,000 rows, so only the tests that need rows touch it.
+The tests of rates and of totals use only `scipy.special`, because importing `scipy.stats` takes about 0.4 s,
+as long as analysing 300,000 rows. Its Fisher test also overflows, and halves the p-value, at ten billion
+subjects a variant. tests/stats/test_fixed.py holds these tests equal to scipy's.
 """
 
 from typing import Literal, NamedTuple
@@ -12,7 +14,7 @@ import numpy as np
 import scipy
 from scipy import special
 
-from allocator.stats.arrays import Floats, quietly
+from allocator.stats.arrays import Floats, Ints, quietly, rounding_error
 
 ALTERNATIVES: dict[int, Literal["two-sided", "greater", "less"]] = {0: "two-sided", 1: "greater", -1: "less"}
 ENDS = np.array([-1.0, 1.0])
@@ -146,3 +148,78 @@ def pearson(x: Floats, y: Floats) -> Result:
         return UNDEFINED
     found = scipy.stats.pearsonr(x - x[0], y - y[0])
     return Result(float(found.statistic), float(found.pvalue), len(x) - 2)
+
+
+@quietly
+def fisher(a: Rate, b: Rate, direction: int) -> Result:
+    """Two sides count every table that is no likelier than the one seen. The statistic is the odds ratio."""
+    counts, chances = _hypergeometric(a, b)
+    if direction:
+        extreme = direction * (counts - b.conversions) >= 0
+    else:
+        extreme = chances <= chances[counts == b.conversions].sum() * (1 + 1e-9)
+    odds = np.array([a.conversions, b.conversions]) / [one.subjects - one.conversions for one in (a, b)]
+    return Result(float(odds[1] / odds[0]), float(chances[extreme].sum() / chances.sum()))
+
+
+def exact_permutation(a: Rate, b: Rate, direction: int) -> Result:
+    """Two sides count every difference that is at least as large as the one seen."""
+    counts, chances = _hypergeometric(a, b)
+    n, seen = a.subjects + b.subjects, b.conversions
+    if direction:
+        extreme = direction * (counts - seen) >= 0
+    else:
+        centre = (a.conversions + seen) * b.subjects  # times n, to stay in whole numbers
+        gap = abs(seen * n - centre)
+        extreme = (counts <= (centre - gap) // n) | (counts >= -(-(centre + gap) // n))
+    return Result(b.mean - a.mean, float(chances[extreme].sum() / chances.sum()), method="exact")
+
+
+def _hypergeometric(a: Rate, b: Rate) -> tuple[Ints, Floats]:
+    """The conversions that the variant might have had, given the margins, and their relative chances."""
+    n, hits = a.subjects + b.subjects, a.conversions + b.conversions
+    mean = hits * b.subjects / n
+    # By Bernstein's inequality, what lies further out is too small for a float.
+    reach = 39 * np.sqrt(mean * (1 - hits / n) * a.subjects / (n - 1)) + 500
+    counts = np.arange(
+        max(0, hits - a.subjects, int(mean - reach)), min(hits, b.subjects, int(mean + reach)) + 1
+    )
+    k = counts[:-1].astype(np.float64)
+    steps = np.log((hits - k) * (b.subjects - k) / ((k + 1) * (a.subjects - hits + k + 1)))
+    logs = np.append(0, steps.cumsum())
+    return counts, np.exp(logs - logs.max())
+
+
+def one_way_anova(n: Floats, mean: Floats, spread: Floats) -> Result:
+    """From each variant's size, mean and sum of squares, so that totals will do. Assumes equal variances."""
+    return two_way_anova(n[:, None], mean[:, None], spread[:, None])[0]
+
+
+def two_way_anova(n: Floats, mean: Floats, spread: Floats) -> tuple[Result, Result, Result]:
+    """The rows' effect, the columns' and their interaction, by type II sums of squares.
+
+    Each main effect is what it adds to the other, so cells may be unequal or empty.
+    """
+    filled = n > 0
+    row, column = np.nonzero(filled)
+    root = np.sqrt(n[filled])
+    centred = (mean[filled] - np.average(mean, weights=n)) * root
+    rows, columns = np.eye(n.shape[0])[row], np.eye(n.shape[1])[column]
+
+    def fit(design: Floats) -> tuple[float, int]:
+        weighted = design * root[:, None]
+        effects, _, rank, _ = np.linalg.lstsq(weighted, centred, rcond=1e-10)
+        return float(((centred - weighted @ effects) ** 2).sum()), int(rank)
+
+    within, within_df = float(spread.sum()), float(n.sum() - len(row))
+    varies = within > (n * rounding_error(mean, n) ** 2).sum()
+
+    def test(without: tuple[float, int], full: tuple[float, int]) -> Result:
+        df = full[1] - without[1]
+        if not (df and within_df and varies):
+            return UNDEFINED
+        statistic = max(without[0] - full[0], 0) / df / (within / within_df)
+        return Result(statistic, float(special.fdtrc(df, within_df, statistic)), (df, within_df))
+
+    both = fit(np.hstack([rows, columns]))
+    return test(fit(columns), both), test(fit(rows), both), test(both, (0.0, len(row)))

@@ -7,9 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy
 
-from allocator.stats import exact
 from allocator.stats.arrays import Floats, Ints
-from allocator.stats.fixed import ALTERNATIVES, UNDEFINED, Rate, Result
+from allocator.stats.fixed import ALTERNATIVES, UNDEFINED, Rate, Result, exact_permutation
 
 MOST_BINS = 200
 
@@ -103,7 +102,7 @@ class Resampler:
     def of_rates(self, rates: list[Rate], direction: int) -> Result:
         hits, sizes = [rate.conversions for rate in rates], [rate.subjects for rate in rates]
         if len(rates) == 2 and not self.replacement:
-            return exact.permutation(rates[0], rates[1], direction)
+            return exact_permutation(rates[0], rates[1], direction)
         if sum(sizes) > LARGEST_URN:
             return UNDEFINED
         return self._drawn(Urn.of_rate(sum(hits), sum(sizes)), np.array(hits, np.float64), sizes, direction)

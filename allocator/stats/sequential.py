@@ -17,6 +17,12 @@ MIXTURE_SHARE = 0.2  # of alpha, in planned mode
 # Intervals from each variant's own data, plain and skewed, count only where they are this much the wider.
 PLAIN_SLACK, SKEW_SLACK = 1.02, 1.1
 
+# The faults that the sample-ratio test looks for, as changes in the log of one variant's odds. A judgement:
+# steps of about three, from a loss of 1% to one of most subjects, leave no size of fault far from one.
+TILTS = np.outer([-1, 1], [0.01, 0.03, 0.1, 0.3, 1]).reshape(-1, 1, 1)
+# A judgement: the alarm withholds every verdict, so it may be false in only one experiment in a thousand.
+ALARM_BELOW = 0.001
+
 
 class Error(NamedTuple):
     """The variance of one variant's mean, were the truth x above it: variance + slope · x − bend · x².
@@ -212,3 +218,17 @@ def _ends(centre: Floats, reach: Floats, own: Floats) -> Floats:
     plain, wider = reach + sides * centre, np.maximum(reach, np.fmax(own, 0)) + sides * centre
     ends: Floats = sides * np.where(plain < 0, np.minimum(wider, plain / 100), wider)
     return ends
+
+
+def sample_ratio_p(subjects: Floats, weights: Floats) -> Floats:
+    """A sequential test that subjects arrive in the proportions that the weights promised.
+
+    It gives one p-value a segment, from subjects [epoch, segment, variant] and weights [epoch, variant].
+    The e-value is the mean likelihood ratio of alternatives that each tilt one variant's odds.
+    """
+    arrivals = subjects.sum(axis=2).T
+    expected = np.array([arrivals @ np.log1p(weights * odds) for odds in np.expm1(TILTS)])
+    logs = TILTS * subjects.sum(axis=0) - expected  # [tilt, segment, variant]
+    log_e = np.log(np.exp(np.clip(logs, -700, 690)).mean(axis=(0, 2)))
+    p_value: Floats = np.exp(-np.maximum(log_e, 0))
+    return p_value

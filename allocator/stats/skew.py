@@ -34,12 +34,6 @@ class Mean(NamedTuple):
         steepness = np.fmin(unevenness**UNDERSTATED * (1 + FEW_EVENTS / events), STEEPEST)
         return cls(value, sd, steepness * (1 - active))
 
-    @classmethod
-    @quietly
-    def of_ratio(cls, value: Floats, sd: Floats, subjects: Floats, events: Floats) -> Self:
-        """A ratio's error does not show how uneven its amounts are, so take the worst."""
-        return cls(value, sd, STEEPEST * (1 - events / subjects))
-
     def at(self, index: Ints | int) -> "Mean":
         return Mean(*(array[index] for array in self))
 

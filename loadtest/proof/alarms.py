@@ -6,7 +6,7 @@ from scipy import stats
 from allocator.offline.simulation.batch import Batch
 from allocator.offline.simulation.world import World
 from allocator.stats.arrays import Bools, Floats
-from allocator.stats.sample_ratio import ALARM_BELOW, sample_ratio_p
+from allocator.stats.sequential import ALARM_BELOW, sample_ratio_p
 from loadtest.proof.peeking import LOOKS_AN_EPOCH
 from loadtest.proof.study import Settings, exceeds, experiment, share
 from loadtest.report import table

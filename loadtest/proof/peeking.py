@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from allocator.counts.strata import stratify
+from allocator.counts.counts import stratify
 from allocator.metrics import kinds
 from allocator.offline.simulation.batch import Batch
 from allocator.results.evidence import Cohort

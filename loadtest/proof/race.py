@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from allocator.counts.moments import Moments, Sample
-from allocator.metrics import conversion, means
+from allocator.metrics.conversion import ConversionEstimator
+from allocator.metrics.value import ValueEstimator
 from allocator.model.experiment import DEFAULT_MDE
 from allocator.offline.planning import plan
 from allocator.offline.simulation.world import conversions
@@ -45,7 +46,7 @@ def _ask_gbstats(
 def _ours(subjects: Floats, converted: Floats, mde: float, planned: float | None) -> Floats:
     n = np.broadcast_to(subjects[:, None].astype(float), converted.shape)
     cells = Moments.of_rates(n, converted.astype(float))[None]
-    contrast = conversion.contrast(cells[..., 0], cells[..., 1])
+    contrast = ConversionEstimator().contrast(cells[..., 0], cells[..., 1])
     design = Design(ALPHA, mde, progress=2 * subjects / planned if planned else None)
     return _first(subjects, design.significant(contrast) & (contrast.difference > 0))
 
@@ -118,7 +119,7 @@ def _race_by_default(python: Path, metric: str, base: float, lift: float, settin
         one.cumsum(axis=1) for one in (added.outcome.n, added.outcome.total, squares, added.conversions)
     )
     cells = Moments(Sample(n, total, squares - total**2 / n), events)[None]
-    contrast = (means if revenue else conversion).contrast(cells[..., 0], cells[..., 1])
+    contrast = (ValueEstimator() if revenue else ConversionEstimator()).contrast(cells[..., 0], cells[..., 1])
     ours = Design(ALPHA, DEFAULT_MDE).significant(contrast) & (lift * contrast.difference > 0)
     sums = np.stack([total, squares] if revenue else [total], axis=-1)
     return np.array([_first(subjects, ours), _ask_gbstats(python, subjects, sums, int(np.sign(lift)))[1]])

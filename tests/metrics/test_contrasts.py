@@ -7,7 +7,7 @@ import tea_tasting
 from scipy import stats
 from statsmodels.stats.contingency_tables import StratifiedTable
 
-from allocator.counts.strata import stratify
+from allocator.counts.counts import stratify
 from allocator.results.evidence import Evidence
 from allocator.stats.sequential import Design
 from tests.metrics.peeking import WORLDS, looks

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from allocator.stats.corrections import corrected
+from allocator.results.corrections import corrected
 from allocator.stats.fixed import Rate
 from allocator.stats.resampling import MOST_BINS, Resampler, Urn
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from allocator.stats.sample_ratio import ALARM_BELOW, sample_ratio_p
-from allocator.stats.sequential import SIZE_WEIGHTS, SIZES, Contrast, Design
+from allocator.stats.sequential import ALARM_BELOW, SIZE_WEIGHTS, SIZES, Contrast, Design, sample_ratio_p
 
 DESIGNS = [
     Design(0.05, 0.1, comparisons, direction, progress)

@@ -5,9 +5,9 @@ from scipy import special
 
 from allocator.model.fixed_horizon import Classical, EffectSize, Intervals, Lead, TestedComparison
 from allocator.model.status import Comparison
-from allocator.offline.findings.figures import extended, interval, number, outcome, percentiles
 from allocator.offline.findings.samples import Samples
-from allocator.stats import exact, fixed, skew
+from allocator.results.json_numbers import extended, interval, number, outcome, percentiles
+from allocator.stats import fixed, skew
 from allocator.stats.arrays import Floats, quietly, rounding_error
 from allocator.stats.resampling import Urn
 
@@ -39,7 +39,7 @@ def tested(samples: Samples, comparison: Comparison, a: int, b: int, error: floa
         rates = [samples.rates[a], samples.rates[b]]
         tests["z"] = fixed.z_test(rates[0], rates[1], samples.direction)
         tests["chi_square"] = fixed.chi_square(rates)
-        tests["fisher"] = exact.fisher(rates[0], rates[1], samples.direction)
+        tests["fisher"] = fixed.fisher(rates[0], rates[1], samples.direction)
         tests["permutation"] = samples.resampler.of_rates(rates, samples.direction)
         ends = ends if adjusted else fixed.newcombe(rates[0], rates[1], samples.tail)
     elif samples.values:
@@ -75,7 +75,7 @@ def _beyond_rounding(variance: float, means: Floats, n: float) -> float:
 def _choose(samples: Samples, a: int, b: int, adjusted: bool, welch: fixed.Result) -> tuple[str, str]:
     if adjusted:
         return "welch_t", "it is the test that uses the covariate (CUPED)"
-    if samples.metric.type == "ratio":
+    if samples.metric.kind.has_parts:
         return "welch_t", "a ratio of two totals is compared by the delta method, with subjects as the units"
     if samples.rates:
         if fixed.least_expected([samples.rates[a], samples.rates[b]]) < LEAST_EXPECTED:

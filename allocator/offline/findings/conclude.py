@@ -7,16 +7,15 @@ import msgspec
 import numpy as np
 import scipy
 
-from allocator.counts.strata import stratify
+from allocator.counts.counts import stratify
 from allocator.counts.tally import outcomes
 from allocator.model.fixed_horizon import Correction, Correlation, Findings, Method, TestedMetric
-from allocator.offline.findings.figures import extended, outcome
 from allocator.offline.findings.metrics import untested, with_tests
 from allocator.offline.study import OnProgress, Study, silent
 from allocator.present.status import status
-from allocator.results.json_numbers import plain
+from allocator.results.corrections import corrected
+from allocator.results.json_numbers import extended, outcome, plain
 from allocator.stats import fixed
-from allocator.stats.corrections import corrected
 from allocator.stats.resampling import Resampler
 
 

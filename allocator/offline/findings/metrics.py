@@ -7,10 +7,10 @@ from allocator.metrics import kinds
 from allocator.model.fixed_horizon import Omnibus, TestedComparison, TestedMetric, TestedVariant, TwoWay
 from allocator.model.status import MetricResult
 from allocator.offline.findings.comparisons import tested
-from allocator.offline.findings.figures import extended, interval, outcome
 from allocator.offline.findings.samples import Samples
 from allocator.offline.study import Study
-from allocator.stats import anova, fixed, skew
+from allocator.results.json_numbers import extended, interval, outcome
+from allocator.stats import fixed, skew
 from allocator.stats.resampling import Resampler
 
 
@@ -56,10 +56,10 @@ def _omnibus(samples: Samples) -> Omnibus:
     """These take subjects as independent, and a subject's outcome as one number."""
     study, key, found = samples.study, samples.metric.key, Omnibus()
     served = np.flatnonzero(samples.sizes).tolist()
-    if samples.metric.type == "ratio" or study.pairs is not None or len(served) < 2:
+    if samples.metric.kind.has_parts or study.pairs is not None or len(served) < 2:
         return found
     cells = study.counts.metrics[key].merged().outcome
-    found.anova = outcome(anova.one_way(cells.n, cells.mean, cells.spread))
+    found.anova = outcome(fixed.one_way_anova(cells.n, cells.mean, cells.spread))
     if samples.rates:
         rates = [samples.rates[at] for at in served]
         found.chi_square = outcome(fixed.chi_square(rates))
@@ -70,6 +70,6 @@ def _omnibus(samples: Samples) -> Omnibus:
     if study.factor:
         cells = study.by_factor[key].outcome
         found.two_way_anova = TwoWay(
-            study.factor, *map(outcome, anova.two_way(cells.n, cells.mean, cells.spread))
+            study.factor, *map(outcome, fixed.two_way_anova(cells.n, cells.mean, cells.spread))
         )
     return found

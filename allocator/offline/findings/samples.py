@@ -58,7 +58,7 @@ class Samples:
 
     @cached_property
     def rates(self) -> list[Rate] | None:
-        if self.metric.type != "conversion":
+        if not self.metric.kind.is_rate:
             return None
         return [Rate(one.conversions, one.subjects) for one in self.seen]
 
@@ -66,7 +66,7 @@ class Samples:
     def values(self) -> list[Floats] | None:
         """None for a ratio, a table of totals, and a metric that covers only some of the subjects."""
         subjects = self.study.subjects
-        if subjects is None or self.metric.type == "ratio" or self.sizes.sum() != len(subjects.variant):
+        if subjects is None or self.metric.kind.has_parts or self.sizes.sum() != len(subjects.variant):
             return None
         each = outcomes(self.metric, subjects.totals[self.metric.key])
         return [each[subjects.variant == at] for at in range(len(self.seen))]
@@ -88,7 +88,7 @@ class Samples:
     @cached_property
     def skewed(self) -> Mean:
         events = np.array([one.conversions for one in self.seen], dtype=np.float64)
-        return kinds.kind(self.metric).skewed(self.means, np.sqrt(self.variances), self.sizes, events)
+        return kinds.estimator(self.metric).skewed(self.means, np.sqrt(self.variances), self.sizes, events)
 
     def paired(self, a: int, b: int) -> tuple[Floats, Floats]:
         """The values of the pairs that have both variants."""
