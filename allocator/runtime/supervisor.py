@@ -1,15 +1,15 @@
-"""Child processes that are started again when they die, and that end when their parent does."""
+"""Child processes that are started again when they die."""
 
 import logging
 import multiprocessing
 import os
 import signal
 import socket
-import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import NoReturn, Protocol
+
+from allocator.runtime.child_process import ProcessGroup
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 DRAIN_SECONDS = 15
@@ -31,25 +31,28 @@ class Child(Protocol):
 
 
 class Fork:
-    """A function in a forked process. It leads a process group, so that its own children end with it."""
+    """A function in a forked process, with a process group of its own."""
 
     def __init__(self, name: str, target: Callable[[], None]) -> None:
         self._name = name
         self._target = target
 
     def start(self) -> None:
+        self.group = ProcessGroup(DRAIN_SECONDS)
         process = multiprocessing.get_context("fork").Process(name=self._name, target=self._run)
         # Until the child has handlers of its own, a signal would run the parent's.
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
             process.start()
-            self._process, self._ended = process, False
+            self._process = process
             self._deadline: float | None = None
+            assert process.pid
+            self.group.set_child(process.pid)
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
     def _run(self) -> None:
-        os.setpgid(0, 0)
+        os.setpgid(0, self.group.id)
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -72,10 +75,7 @@ class Fork:
         self.ask_to_stop()
         while self.running and time.monotonic() < (self._deadline or 0):
             time.sleep(0.01)
-        if not self._ended and self._process.pid:
-            self._ended = True
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+        self.group.kill()
         self._process.join()
         return self._process.exitcode or 0
 
@@ -84,7 +84,6 @@ class Supervisor:
     def __init__(self, sockets: Sequence[socket.socket]) -> None:
         # These stay open here, so that connections wait for a worker that is being replaced.
         self._sockets = sockets
-        self._lifeline, self._lifeline_end = os.pipe()
         self._children: dict[str, Child] = {}
         self._forks: list[Fork] = []
         self._next_restart: dict[str, float] = {}
@@ -94,23 +93,20 @@ class Supervisor:
         self._children[name] = child
 
     def fork(self, name: str, target: Callable[[], None], keep: socket.socket | None = None) -> None:
+        """Run `target` in a child that has, of the listening sockets, only `keep`."""
+
         def run() -> None:
-            os.close(self._lifeline_end)
+            # A fork holds on to the embedded Redis's group alone, so that Redis lasts while it drains.
+            for fork in self._forks:
+                fork.group.let_go()
             for other in set(self._sockets) - {keep}:
                 other.close()
-            threading.Thread(target=self._end_with_parent, daemon=True).start()
             target()
 
         child = Fork(name, run)
         self._forks.append(child)
         self.adopt(name, child)
         child.start()
-
-    def _end_with_parent(self) -> None:
-        os.read(self._lifeline, 1)  # Returns when the parent's end is closed, however it died.
-        os.killpg(0, signal.SIGTERM)
-        time.sleep(DRAIN_SECONDS)
-        os.killpg(0, signal.SIGKILL)
 
     def dead(self) -> list[str]:
         return [name for name, child in self._children.items() if not child.running]
@@ -141,5 +137,3 @@ class Supervisor:
             child.ask_to_stop()
         for child in self._forks:
             child.stop()
-        os.close(self._lifeline)
-        os.close(self._lifeline_end)

@@ -4,7 +4,6 @@ import asyncio
 import multiprocessing
 import os
 import signal
-import threading
 import traceback
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -35,27 +34,16 @@ class ChildTraceback(Exception):
     """Where in the child an error arose. A pickled exception leaves its traceback behind."""
 
 
-def _settle_in(niceness: int, members: dict[str, list[topology.Address]]) -> None:
-    def end_with_parent() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent
-        parent.join()
-        os._exit(0)
-
-    # A signal to the whole group must leave it working while its worker drains.
+def _work(
+    pipe: Connection, redis_url: str, niceness: int, members: dict[str, list[topology.Address]]
+) -> None:
+    """The child's whole life: it answers each job with (result, None) or (error, traceback)."""
+    # It ends with its worker's process group, but must go on working while that worker drains.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     os.nice(niceness)
     configure_logging(None)
     topology.members.update(members)
-    threading.Thread(target=end_with_parent, daemon=True).start()
-
-
-def _work(
-    pipe: Connection, redis_url: str, niceness: int, members: dict[str, list[topology.Address]]
-) -> None:
-    """The child's whole life: it answers each job with (result, None) or (error, traceback)."""
-    _settle_in(niceness, members)
     # Imported here, so that only the child loads numpy and scipy.
     from allocator.service.analysis.snapshots import SnapshotReader
     from allocator.service.experiments.cache import ExperimentCache
@@ -105,7 +93,7 @@ class AnalystProcess:
 
 
 class Analyst:
-    """Runs jobs one at a time. A job is a module-level coroutine function that takes a `Reader` first."""
+    """Runs one job at a time: a module-level coroutine function that takes a `SnapshotReader` first."""
 
     def __init__(self, redis_url: str, niceness: int = 0) -> None:
         self._redis_url, self._niceness = redis_url, niceness
