@@ -1,4 +1,4 @@
-"""Who a request is from and what it may do. A route that states no rule is for operators only."""
+"""Who a request is from and what it may do, for the fast path and Litestar's routes alike."""
 
 from hashlib import sha256
 from hmac import compare_digest
@@ -6,27 +6,47 @@ from typing import Any
 
 from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
+from msgspec import Struct
 
-from allocator.model.access import RIGHTS, Right, Role, roles_with
+from allocator.model.access import RIGHTS, Caller, Right, Role, roles_with
 from allocator.model.errors import Forbidden, Unauthorized
+from allocator.service.ingest.crawlers import LONGEST_AGENT
 from allocator.service.services import Services
 from allocator.store.sessions import Sessions
-from allocator.web.rate_limit import RateLimit
+from allocator.web.rate_limit import Peer, RateLimit
 
 Headers = tuple[tuple[bytes, bytes], ...]
+AnyConnection = ASGIConnection[Any, Any, Any, Any]
 
+DASHBOARD_HEADER = "x-allocator-dashboard"
 ANY_ORIGIN: Headers = ((b"access-control-allow-origin", b"*"),)
 VARY: Headers = ((b"vary", b"origin"),)
 
-# With these a browser or a proxy answers a password prompt, such as a staging site's, on every request.
+# These schemes answer the password prompt of a proxy in front of us, such as a staging site's.
 PASSWORD_SCHEMES = (b"basic", b"digest", b"negotiate", b"ntlm")
 
 
-def meant_for_us(authorization: bytes | None) -> bytes | None:
-    """The `Authorization` header, unless it holds a password for something in front of this server."""
+class Sender(Struct, gc=False):
+    """What a request's headers claim about who sent it. `AccessCheck` turns that into a `Caller`."""
+
+    authorization: bytes | None
+    origin: bytes | None
+    user_agent: str
+    forwarded_for: bytes | None
+
+
+def sender_of(headers: dict[bytes, bytes]) -> Sender:
+    authorization = headers.get(b"authorization")
     if authorization and authorization.partition(b" ")[0].lower() in PASSWORD_SCHEMES:
-        return None
-    return authorization
+        authorization = None
+    user_agent = headers.get(b"user-agent", b"")[:LONGEST_AGENT].decode("latin-1")
+    return Sender(authorization, headers.get(b"origin"), user_agent, headers.get(b"x-forwarded-for"))
+
+
+def headers_of(scope: Any) -> dict[bytes, bytes]:
+    """Joins the lines of X-Forwarded-For, since a proxy may add one instead of extending the last."""
+    hops = [value for name, value in scope["headers"] if name == b"x-forwarded-for"]
+    return dict(scope["headers"]) | {b"x-forwarded-for": b",".join(hops)}
 
 
 class AccessCheck:
@@ -37,7 +57,7 @@ class AccessCheck:
         self.rate_limit = RateLimit(settings.rate_limit, settings) if settings.rate_limit else None
 
     def role(self, authorization: bytes | None) -> Role:
-        """A wrong token is an error, never a fall to "anyone"."""
+        """A wrong token is refused, even where no token is needed."""
         if authorization is None:
             return Role.ANYONE
         scheme, _, token = authorization.partition(b" ")
@@ -49,8 +69,18 @@ class AccessCheck:
                 return Role.ADMIN
         raise Unauthorized("`Authorization` must be `Bearer` and the server token or the admin token")
 
+    def caller(self, sender: Sender) -> Caller:
+        return Caller(RIGHTS[self.role(sender.authorization)], sender.user_agent)
+
+    def limit_rate(self, sender: Sender, peer: Peer) -> None:
+        if self.rate_limit and sender.authorization is None:
+            self.rate_limit.charge(peer, sender.forwarded_for)
+
     def cors(self, origin: bytes | None) -> Headers:
-        """The headers for an open route. Another origin is refused outright: its POST needs no preflight."""
+        """The CORS headers for an open route.
+
+        Leaving them out would not stop another origin, whose POST needs no preflight, so it is refused.
+        """
         if not self._origins:
             return ANY_ORIGIN
         if origin is None:
@@ -60,16 +90,15 @@ class AccessCheck:
         return ((b"access-control-allow-origin", origin), *VARY)
 
 
-AnyConnection = ASGIConnection[Any, Any, Any, Any]
-
-DASHBOARD_HEADER = "x-allocator-dashboard"
-
-
 def role_of(connection: AnyConnection) -> Role:
     """By the token alone. On a route that anyone may call, an operator's browser is like any other."""
-    authorization = dict(connection.scope["headers"]).get(b"authorization")
-    role: Role = connection.app.state.access.role(meant_for_us(authorization))
-    return role
+    access: AccessCheck = connection.app.state.access
+    return access.role(sender_of(headers_of(connection.scope)).authorization)
+
+
+def caller_of(connection: AnyConnection) -> Caller:
+    access: AccessCheck = connection.app.state.access
+    return access.caller(sender_of(headers_of(connection.scope)))
 
 
 def sessions_of(services: Services) -> Sessions:
@@ -88,8 +117,9 @@ async def signed_in(connection: AnyConnection) -> bool:
 
 
 def require_dashboard(connection: AnyConnection) -> None:
-    """Another site can add no header without a CORS preflight, and these routes grant none.
+    """Refuse a request that another site made the browser send, with the operator's cookie.
 
+    Another site can add no header without a CORS preflight, and these routes grant none.
     SameSite alone would trust every subdomain and port of the site, the pages under test among them.
     """
     site = connection.headers.get("sec-fetch-site", "same-origin")
@@ -98,14 +128,17 @@ def require_dashboard(connection: AnyConnection) -> None:
 
 
 def right_for(handler: BaseRouteHandler) -> Right | None:
-    """None if the route is open to anyone."""
+    """None if the route is open to anyone. One that states no right is for the admin only."""
     right: Right | None = handler.opt.get("right", Right.ADMINISTER)
     return right
 
 
 async def guard(connection: AnyConnection, handler: BaseRouteHandler) -> None:
-    needed, role = right_for(handler), role_of(connection)
+    """Runs before every Litestar route."""
+    needed, role, method = right_for(handler), role_of(connection), connection.scope.get("method")
     if needed is None:
+        if method == "POST":  # the other open routes are files and probes, which cost little
+            connection.app.state.access.limit_rate(sender_of(headers_of(connection.scope)), connection.client)
         return
     by_cookie = role is Role.ANYONE and await signed_in(connection)
     if by_cookie:
@@ -113,5 +146,5 @@ async def guard(connection: AnyConnection, handler: BaseRouteHandler) -> None:
     if needed not in RIGHTS[role]:
         error = Unauthorized if role is Role.ANYONE else Forbidden
         raise error(f"this route needs the {roles_with(needed)[0].value} token, in `Authorization: Bearer`")
-    if by_cookie and connection.scope.get("method") not in ("GET", "HEAD"):
+    if by_cookie and method not in ("GET", "HEAD"):
         require_dashboard(connection)

@@ -1,4 +1,4 @@
-"""The dashboard's files, each read and compressed once in a worker's life."""
+"""The dashboard's files and the browser script, each read and compressed once in a worker's life."""
 
 import gzip
 import json
@@ -8,13 +8,16 @@ from functools import cache
 from hashlib import sha256
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import NamedTuple
+
+from litestar import Response
 
 from allocator import present
 from allocator.model.errors import NotFound
 from allocator.present.terms import TERMS
+from allocator.web.routing import Request, etag_of, unless_cached
 
-FOLDER = Path(__file__).parent / "static" / "dashboard"
+STATIC = Path(__file__).parent / "static"
+FOLDER = STATIC / "dashboard"
 SHARED = Path(present.__file__).parent / "static"  # which the report has too
 MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
@@ -26,11 +29,21 @@ CONTENT_SECURITY_POLICY = (
 )
 
 
-class Asset(NamedTuple):
-    plain: bytes
-    gzipped: bytes
-    media_type: str
-    etag: str
+class Asset:
+    def __init__(self, content: bytes, media_type: str) -> None:
+        self._media_type = media_type
+        gzipped = gzip.compress(content, 6, mtime=0)  # without a time, every worker gets the same ETag
+        self._plain = content, {"etag": etag_of(content)}
+        self._gzipped = gzipped, {"etag": etag_of(gzipped), "content-encoding": "gzip"}
+
+    def response(self, request: Request, headers: dict[str, str]) -> Response[bytes]:
+        body, own = self._gzipped if "gzip" in request.headers.get("accept-encoding", "") else self._plain
+        return unless_cached(request, body, self._media_type, {"vary": "accept-encoding", **own, **headers})
+
+
+@cache
+def script_file(name: str, media_type: str) -> Asset:
+    return Asset((STATIC / name).read_bytes(), media_type)
 
 
 def _plotly() -> bytes:
@@ -56,9 +69,7 @@ SOURCES = {
 
 
 @cache
-def asset(name: str) -> Asset:
+def dashboard_file(name: str) -> Asset:
     if name not in SOURCES:
         raise NotFound("the dashboard has no such file")
-    body = SOURCES[name]()
-    etag = f'W/"{sha256(body).hexdigest()[:20]}"'
-    return Asset(body, gzip.compress(body, 6), MEDIA_TYPES[Path(name).suffix], etag)
+    return Asset(SOURCES[name](), MEDIA_TYPES[Path(name).suffix])

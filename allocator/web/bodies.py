@@ -17,7 +17,8 @@ LARGEST_BATCH_BODY = 2**24
 BODY_SECONDS = 30
 MOST_BYTES_ARRIVING = 2**27  # in one worker, from callers with a token; and as much again from those without
 
-_arriving = {False: 0, True: 0}  # by whether the caller is trusted, so that strangers cannot use up both
+# The bytes of unfinished bodies, by whether the caller is trusted: strangers cannot crowd out a backend.
+_arriving = {False: 0, True: 0}
 
 
 async def read_body(receive: Receive, content_length: str | bytes | None, limit: int, trusted: bool) -> bytes:

@@ -19,15 +19,15 @@ from allocator.model.errors import Invalid
 from allocator.web.problems import problem
 
 LARGEST_HEAD = 2**16
-WATCH_SECONDS = 5
-HEAD_SECONDS = 15
-UNREAD_SECONDS = 30
+WATCH_SECONDS = 5  # between checks of the two limits below, and of the keep-alive
+HEAD_SECONDS = 15  # for a client to send a head that it has begun
+UNREAD_SECONDS = 30  # for a client to read some of its answer
 
 # A head ends with an empty line, and so does a chunked body. The line may have begun in the packet before.
 _EMPTY_LINE, _END_OF_LINE = b"\n\r\n", re.compile(rb"\r?\n")
 
 
-class _Flow(FlowControl):
+class _FlowControl(FlowControl):
     """uvicorn resumes reading at every request, which would let a client queue requests without limit."""
 
     queued = False
@@ -65,20 +65,23 @@ async def _without_chunks(cycle: RequestResponseCycle, app: Any, scope: Any, rec
 
 
 class HttpConnection(HttpToolsProtocol):
-    flow: _Flow
+    flow: _FlowControl
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.flow = _Flow(transport)
+        self.flow = _FlowControl(transport)
         self._held = b""  # the start of a request, or what came while one was being answered
         self._parsing = False  # whether the parser is in the middle of a request
         self._in_body = False  # whether it is past that request's head
         self._body_left = 0  # by Content-Length
-        self._room = LARGEST_HEAD  # for the rest of a head, or for what frames a chunk
-        self._plain_head = b""  # of a request that asked for an upgrade, to be parsed again
-        self._answering = self._closing = self._refused = False
-        self._idle = 0  # seconds since the last request began, roughly
-        self._unsent = self._unread = 0  # bytes waiting for the client, and for how long it has taken none
+        self._room = LARGEST_HEAD  # bytes still allowed for the head, or for the framing of a chunk
+        self._head_to_reparse = b""  # of a request that asked for an upgrade
+        self._answering = False  # whether the application is working on a request
+        self._closing = False  # whether the connection ends after this answer
+        self._refused = False  # whether it sent bytes that are not HTTP
+        self._idle_seconds = 0  # since the last request began, roughly
+        self._unsent = 0  # bytes waiting for the client to read them
+        self._unread_seconds = 0  # for how long it has read none of them
         self._watcher = self.loop.call_later(WATCH_SECONDS, self._watch)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -89,7 +92,7 @@ class HttpConnection(HttpToolsProtocol):
         if self._held:
             data, self._held = self._held + data, b""
         elif not self._parsing:
-            self._idle = 0
+            self._idle_seconds = 0
         if self._parsing:
             self._parse(data)
         elif data := data.lstrip(b"\r\n"):  # some clients end a body with a line break that is not part of it
@@ -114,12 +117,13 @@ class HttpConnection(HttpToolsProtocol):
             self.cycle.keep_alive = False
 
     def _queue(self, data: bytes) -> None:
+        """Hold the next request, and read no more, until the current one has been answered."""
         self._held, self.flow.queued = data, True
         self.flow.pause_reading()
 
     def _take_queued(self) -> None:
         if not self.transport.is_closing():
-            self._idle, self.flow.queued = 0, False
+            self._idle_seconds, self.flow.queued = 0, False
             self.flow.resume_reading()
             self.data_received(b"")
 
@@ -140,8 +144,8 @@ class HttpConnection(HttpToolsProtocol):
             else:
                 return self.send_400_response(f"the headers are over the limit of {LARGEST_HEAD:,} bytes")
             super().data_received(data[start:end])
-            if self._plain_head:
-                head, self._plain_head = self._plain_head, b""
+            if self._head_to_reparse:
+                head, self._head_to_reparse = self._head_to_reparse, b""
                 self.parser = httptools.HttpRequestParser(self)
                 super().data_received(head)
             start = end
@@ -172,12 +176,8 @@ class HttpConnection(HttpToolsProtocol):
             # We stay with HTTP/1.1, as a server may. But the parser now expects another protocol and would
             # skip the body, so a new one reads the head again, without the offer.
             lines = [b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade"]
-            self._plain_head = b"%b %b HTTP/%b\r\n%b\r\n" % (
-                method,
-                self.url,
-                version.encode(),
-                b"".join(lines),
-            )
+            request_line = b"%b %b HTTP/%b\r\n" % (method, self.url, version.encode())
+            self._head_to_reparse = b"".join([request_line, *lines, b"\r\n"])
             return
         self.expect_100_continue &= version == "1.1"
         super().on_headers_complete()
@@ -188,7 +188,7 @@ class HttpConnection(HttpToolsProtocol):
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        if not self._plain_head:
+        if not self._head_to_reparse:
             self._parsing = False
             super().on_message_complete()
 
@@ -225,13 +225,13 @@ class HttpConnection(HttpToolsProtocol):
         """End a connection that is idle, or slow to send or to read. One timer serves all its requests."""
         self._watcher = self.loop.call_later(WATCH_SECONDS, self._watch)
         before, self._unsent = self._unsent, self.transport.get_write_buffer_size()
-        self._unread = self._unread + WATCH_SECONDS if 0 < before == self._unsent else 0
+        self._unread_seconds = self._unread_seconds + WATCH_SECONDS if 0 < before == self._unsent else 0
         patience = HEAD_SECONDS if self._held or self._parsing else self.timeout_keep_alive
-        if self._unread >= UNREAD_SECONDS:
+        if self._unread_seconds >= UNREAD_SECONDS:
             self.transport.abort()  # `close` would wait for the client to read
-        elif self._idle >= patience and not self._answering:
+        elif self._idle_seconds >= patience and not self._answering:
             self.transport.close()
-        self._idle = 0 if self._answering else self._idle + WATCH_SECONDS
+        self._idle_seconds = 0 if self._answering else self._idle_seconds + WATCH_SECONDS
 
 
 def _next_stop(data: bytes, start: int) -> int:

@@ -9,7 +9,7 @@ from allocator.model.errors import Invalid, NotFound
 from allocator.model.fields import Document, Name
 from allocator.model.messages import Assignment, AssignRequest, AttributeValue
 from allocator.model.subject_ids import Id, is_missing
-from allocator.web.problems import Problem, problem
+from allocator.web.problems import Failure, Problem, problem
 
 # Any other reason is STATIC: the variant was not drawn.
 REASONS = {"assigned": "SPLIT", "returning": "SPLIT", "preview": "SPLIT", "paused": "DISABLED"}
@@ -59,7 +59,7 @@ class FlagFailure(Struct, rename="camel", omit_defaults=True):
     key: str | None = None
 
 
-class _Checked(Struct, rename={"subject": "targetingKey", "attributes": "context"}):
+class _Context(Struct, rename={"subject": "targetingKey", "attributes": "context"}):
     subject: Id
     attributes: Annotated[dict[Name, AttributeValue], Meta(max_length=100)]
     user_agent: str | None
@@ -79,13 +79,13 @@ def request_of(context: Any, experiment: str = "") -> AssignRequest:
     }
     fields = {"targetingKey": subject, "context": attributes, "user_agent": attributes.get("user_agent")}
     try:
-        checked = msgspec.convert(fields, _Checked)
+        checked = msgspec.convert(fields, _Context)
     except msgspec.ValidationError as error:
-        raise InvalidContext(_named(error, attributes)) from None
+        raise InvalidContext(_name_the_attribute(error, attributes)) from None
     return AssignRequest(experiment, checked.subject, checked.attributes, user_agent=checked.user_agent)
 
 
-def _named(error: Exception, attributes: dict[str, Any]) -> str:
+def _name_the_attribute(error: Exception, attributes: dict[str, Any]) -> str:
     """msgspec does not say which entry of a dict is at fault."""
     for name, value in attributes.items():
         try:
@@ -95,11 +95,12 @@ def _named(error: Exception, attributes: dict[str, Any]) -> str:
     return str(error)
 
 
-def flag_problem(error: Exception, key: str | None = None) -> tuple[int, dict[str, str], bytes]:
+def flag_problem(error: Exception, key: str | None = None) -> Failure:
+    """The usual failure, with its body in OFREP's form."""
     status, headers, body = problem(error)
     code, details = ERROR_CODES.get(type(error), "GENERAL"), msgspec.json.decode(body, type=Problem).detail
     body = msgspec.json.encode(FlagFailure(code, details, key))
-    return status, headers | {"content-type": "application/json"}, body
+    return Failure(status, headers | {"content-type": "application/json"}, body)
 
 
 def flag_of(assignment: Assignment, maybe_enrolled: bool) -> Flag:

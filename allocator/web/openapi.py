@@ -13,14 +13,14 @@ from litestar.routes import HTTPRoute
 
 from allocator.model.access import Role, roles_with
 from allocator.model.fields import Key
-from allocator.web.fastpath.dispatch import ROUTES
+from allocator.web.fastpath.handlers import ROUTES
 from allocator.web.problems import MEDIA_TYPE, Problem
 
 REFERENCE = "#/components/schemas/{name}"
 
 
 def _specs(app: Litestar) -> dict[tuple[str, str], dict[str, Any]]:
-    specs = {(path, "post"): {"statuses": [200], **route.described} for path, route in ROUTES.items()}
+    specs = {(path, "post"): {"statuses": [200], **route.opt} for path, route in ROUTES.items()}
     for route in app.routes:
         for handler in route.route_handlers if isinstance(route, HTTPRoute) else ():
             if "answer" in handler.opt and handler.resolve_include_in_schema():
@@ -33,9 +33,7 @@ def _specs(app: Litestar) -> dict[tuple[str, str], dict[str, Any]]:
 
 def document(app: Litestar) -> dict[str, Any]:
     specs = _specs(app)
-    used = [
-        described.get(part) for described in specs.values() for part in ("body", "query", "answer", "error")
-    ]
+    used = [spec.get(part) for spec in specs.values() for part in ("body", "query", "answer", "error")]
     types = list(dict.fromkeys([Key, Problem, *filter(None, used)]))
     found, components = msgspec.json.schema_components(types, ref_template=REFERENCE)
     schemas = dict(zip(types, found, strict=True))
@@ -44,29 +42,30 @@ def document(app: Litestar) -> dict[str, Any]:
         return {"content": {media_type: {"schema": schemas[kind]} if kind else {}}}
 
     paths: dict[str, dict[str, Any]] = {}
-    for (path, method), described in sorted(specs.items()):
+    for (path, method), spec in sorted(specs.items()):
         success = {"description": "Success"}
-        if described["answer"] or "media_type" in described:
-            success |= content(described["answer"], described.get("media_type", "application/json"))
+        if spec["answer"] or "media_type" in spec:
+            success |= content(spec["answer"], spec.get("media_type", "application/json"))
         failure = content(Problem, MEDIA_TYPE)
-        if "error" in described:
-            failure["content"] |= content(described["error"])["content"]
-        fields = components[described["query"].__name__]["properties"] if described["query"] else {}
+        if "error" in spec:
+            failure["content"] |= content(spec["error"])["content"]
+        fields = components[spec["query"].__name__]["properties"] if spec["query"] else {}
+        parameters = [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]
+        if "{key}" in path:
+            parameters.insert(0, {"name": "key", "in": "path", "required": True, "schema": schemas[Key]})
         operation = paths.setdefault(path, {})[method] = {
-            "summary": described["summary"],
+            "summary": spec["summary"],
             "security": [
-                {} if role is Role.ANYONE else {role.value: []} for role in roles_with(described["right"])
+                {} if role is Role.ANYONE else {role.value: []} for role in roles_with(spec["right"])
             ],
-            "parameters": [{"name": "key", "in": "path", "required": True, "schema": schemas[Key]}]
-            * ("{key}" in path)
-            + [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()],
-            "responses": dict.fromkeys(map(str, described["statuses"]), success)
+            "parameters": parameters,
+            "responses": dict.fromkeys(map(str, spec["statuses"]), success)
             | {"default": {"description": "A failure, with its cause", **failure}},
         }
-        if described["body"]:
+        if spec["body"]:
             operation["requestBody"] = {
-                "required": "optional_body" not in described,
-                **content(described["body"]),
+                "required": "optional_body" not in spec,
+                **content(spec["body"]),
             }
 
     bearer = {"type": "http", "scheme": "bearer"}

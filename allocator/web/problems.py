@@ -2,6 +2,7 @@
 
 import logging
 from http import HTTPStatus
+from typing import NamedTuple
 
 from litestar.exceptions import HTTPException
 from msgspec import Struct, json
@@ -21,8 +22,15 @@ class Problem(Struct):
     detail: str
 
 
-def problem(error: Exception) -> tuple[int, dict[str, str], bytes]:
-    """The status, headers and body."""
+class Failure(NamedTuple):
+    """The HTTP answer to a request that failed."""
+
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+
+def problem(error: Exception) -> Failure:
     headers = {}
     if isinstance(error, AllocatorError):
         status, detail = error.status, str(error)
@@ -32,4 +40,4 @@ def problem(error: Exception) -> tuple[int, dict[str, str], bytes]:
         log.error("A request failed", exc_info=error)
         status, detail = 500, "an unexpected error, which the server has logged"
     body = json.encode(Problem("about:blank", HTTPStatus(status).phrase, status, detail[:1000]))
-    return status, {"content-type": MEDIA_TYPE, **EXTRA_HEADERS.get(status, {}), **headers}, body
+    return Failure(status, {"content-type": MEDIA_TYPE, **EXTRA_HEADERS.get(status, {}), **headers}, body)

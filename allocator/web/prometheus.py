@@ -1,17 +1,23 @@
 """Prometheus metrics. A request only notes its duration; a timer folds the notes into shared memory.
 
 Every series has a fixed place there, so no request can add a label, and a worker's counts outlive it.
+prometheus-client writes the text. Its own counters can be shared only through files, and take a lock a call.
 """
 
 import asyncio
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 from itertools import accumulate, product
+from typing import get_args
 
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+
+from allocator.model.experiment import State
 from allocator.runtime.shared_memory import SharedMemory
+from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.ingest import answer_counts
 
 Endpoint = tuple[str, str]  # a method and a route's template
@@ -24,18 +30,14 @@ STATUSES = tuple(map(int, HTTPStatus))
 REQUESTS = "allocator_requests_total"
 DURATION = "allocator_request_duration_seconds"
 TALLIES = (
-    ("allocator_assignments_total", "reason", answer_counts.reasons, "Assignments answered"),
-    ("allocator_events_total", "outcome", answer_counts.outcomes, "Events accepted"),
+    ("allocator_assignments_total", "reason", answer_counts.reasons, "Assignments answered."),
+    ("allocator_events_total", "outcome", answer_counts.outcomes, "Events accepted."),
 )
 
 
-def family(name: str, kind: str, meaning: str) -> str:
-    return f"# HELP {name} {meaning}.\n# TYPE {name} {kind}"
-
-
 class PrometheusMeter:
-    def __init__(self, shared: SharedMemory, endpoints: Iterable[Endpoint]) -> None:
-        self._shared = shared
+    def __init__(self, shared: SharedMemory, endpoints: Iterable[Endpoint], cache: ExperimentCache) -> None:
+        self._shared, self._cache = shared, cache
         self._endpoints = dict.fromkeys([*sorted(endpoints), OTHER])
         series = [
             *product([REQUESTS], self._endpoints, STATUSES),
@@ -85,27 +87,35 @@ class PrometheusMeter:
             folding.cancel()
             self._fold()
 
-    def lines(self) -> Iterator[str]:
-        """The whole server's figures, in Prometheus's text format."""
+    def collect(self) -> Iterator[Metric]:
+        """The whole server's figures. This method makes the meter a collector for prometheus-client."""
         self._fold()
         numbers = dict(zip(self._places, self._shared.numbers, strict=False))
-        labels = {endpoint: 'method="{}",route="{}"'.format(*endpoint) for endpoint in self._endpoints}
 
-        yield family(REQUESTS, "counter", "Requests answered")
-        for endpoint, status in product(labels, STATUSES):
+        requests = CounterMetricFamily(REQUESTS, "Requests answered.", labels=["method", "route", "status"])
+        for endpoint, status in product(self._endpoints, STATUSES):
             if count := numbers[REQUESTS, endpoint, status]:
-                yield f'{REQUESTS}{{{labels[endpoint]},status="{status}"}} {count:.0f}'
+                requests.add_metric([*endpoint, str(status)], count)
+        yield requests
 
-        yield family(DURATION, "histogram", "Time until an answer began")
-        for endpoint, label in labels.items():
+        durations = HistogramMetricFamily(DURATION, "Time until an answer began.", labels=["method", "route"])
+        for endpoint in self._endpoints:
             counts = list(accumulate(numbers[DURATION, endpoint, bound] for bound in BUCKETS))
             if counts[-1]:
-                for bound, count in zip([*BUCKETS[:-1], "+Inf"], counts, strict=True):
-                    yield f'{DURATION}_bucket{{{label},le="{bound}"}} {count:.0f}'
-                yield f"{DURATION}_sum{{{label}}} {numbers[DURATION, endpoint, 'sum']}"
-                yield f"{DURATION}_count{{{label}}} {counts[-1]:.0f}"
+                buckets = list(zip([*map(str, BUCKETS[:-1]), "+Inf"], counts, strict=True))
+                durations.add_metric(endpoint, buckets, numbers[DURATION, endpoint, "sum"])
+        yield durations
 
         for name, label, tally, meaning in TALLIES:
-            yield family(name, "counter", meaning)
+            answers = CounterMetricFamily(name, meaning, labels=[label])
             for value in tally:
-                yield f'{name}{{{label}="{value}"}} {numbers[name, value]:.0f}'
+                answers.add_metric([value], numbers[name, value])
+            yield answers
+
+        states = Counter(prepared.run.state for prepared in self._cache.runs.values())
+        experiments = GaugeMetricFamily(
+            "allocator_experiments", "Experiments, which all servers on one Redis share.", labels=["state"]
+        )
+        for state in get_args(State):
+            experiments.add_metric([state], states[state])
+        yield experiments

@@ -27,7 +27,7 @@ def parse_address(text: str) -> IPv4Address | IPv6Address:
 
 
 class RateLimit:
-    """The generic cell rate algorithm: an address needs one number, the time when its allowance is whole.
+    """The generic cell rate algorithm: it keeps one time an address, when its allowance is full again.
 
     Addresses are hashed to a fixed table, with a key that no caller knows. It has no lock, so workers that
     race may let an extra request through.
@@ -36,7 +36,7 @@ class RateLimit:
     def __init__(self, per_minute: int, settings: Settings) -> None:
         self._per_minute, self._cost = per_minute, PERIOD / per_minute
         self._proxies = settings.trusted_proxies
-        self._whole_at = settings.allowances.numbers
+        self._full_at = settings.allowances.numbers
         self._identify = lru_cache(maxsize=4096)(self._read)
 
     def _read(self, text: str) -> tuple[int, bool] | None:
@@ -46,13 +46,13 @@ class RateLimit:
         except ValueError:
             return None
         # One IPv6 customer has a whole /64.
-        place = hash(address.packed[:8]) % len(self._whole_at)
+        place = hash(address.packed[:8]) % len(self._full_at)
         return place, any(address in network for network in self._proxies)
 
     def _place(self, peer: Peer, forwarded_for: bytes | None) -> int:
         place, trusted = self._identify(peer[0] if peer else "") or (0, False)
         if trusted and forwarded_for:
-            # Each proxy appends its own peer. All that is left of the first stranger is the stranger's word.
+            # Each proxy appends its own peer. Anything left of the first untrusted address may be made up.
             for hop in reversed(forwarded_for.rsplit(b",", MOST_PROXIES)):
                 if not (found := self._identify(hop.strip()[:LONGEST_ADDRESS].decode("latin-1"))):
                     break
@@ -63,10 +63,10 @@ class RateLimit:
 
     def charge(self, peer: Peer, forwarded_for: bytes | None) -> None:
         place, now = self._place(peer, forwarded_for), monotonic()
-        owed = max(self._whole_at[place] - now, 0) + self._cost
+        owed = max(self._full_at[place] - now, 0) + self._cost
         if owed > PERIOD:
             raise TooManyRequestsException(
                 f"one address may send {self._per_minute:,} requests a minute without a token",
                 headers={"retry-after": str(ceil(owed - PERIOD))},
             )
-        self._whole_at[place] = now + owed
+        self._full_at[place] = now + owed

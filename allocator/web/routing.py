@@ -11,12 +11,12 @@ from litestar import Response
 from litestar.di import NamedDependency
 from litestar.params import SkipValidation
 
-from allocator.model.access import RIGHTS, Caller, Right
+from allocator.model.access import Right
 from allocator.model.errors import Invalid
-from allocator.service.ingest.crawlers import LONGEST_AGENT
 from allocator.service.services import Services
-from allocator.web.access import right_for, role_of
+from allocator.web.access import caller_of, right_for
 from allocator.web.bodies import LARGEST_OPEN_BODY, decode, read_body
+from allocator.web.problems import Failure
 
 T = TypeVar("T")
 Request = LitestarRequest[Any, Any, Any]
@@ -37,7 +37,8 @@ def spec(
 async def body_of(
     request: Request, kind: type[T], *, limit: int = LARGEST_OPEN_BODY, empty: bytes = b""
 ) -> T:
-    # On a route that is not for anyone, the guard has seen a token or the dashboard's cookie.
+    """`empty` is the JSON that a missing body stands for."""
+    # On a route that is not open, the guard has seen a token or the dashboard's cookie.
     trusted = (
         right_for(request.route_handler) is not OPEN or Right.SEND_LARGE_BATCHES in caller_of(request).rights
     )
@@ -61,17 +62,19 @@ def json_response(value: Any, status: int = 200, headers: dict[str, str] | None 
     return Response(body, status_code=status, media_type="application/json", headers=headers)
 
 
-def tagged(
-    request: Request, body: bytes, media_type: str, headers: dict[str, str] | None = None
-) -> Response[bytes]:
-    """The body under an ETag derived from it, or a 304 if the client has it already."""
-    etag = f'"{sha256(body).hexdigest()[:32]}"'
-    headers = {"etag": etag, **(headers or {})}
+def failure_response(failure: Failure) -> Response[bytes]:
+    headers = dict(failure.headers)
+    media_type = headers.pop("content-type")
+    return Response(failure.body, status_code=failure.status, media_type=media_type, headers=headers)
+
+
+def etag_of(body: bytes) -> str:
+    return f'"{sha256(body).hexdigest()[:32]}"'
+
+
+def unless_cached(request: Request, body: bytes, media_type: str, headers: dict[str, str]) -> Response[bytes]:
+    """The body, or a 304 if the client already has the `etag` in these headers."""
     # A search, because the header may be a list, and a proxy that compresses makes tags weak.
-    if etag in request.headers.get("if-none-match", ""):
+    if headers["etag"] in request.headers.get("if-none-match", ""):
         return Response(b"", status_code=304, media_type=media_type, headers=headers)
     return Response(body, status_code=200, media_type=media_type, headers=headers)
-
-
-def caller_of(request: Request) -> Caller:
-    return Caller(RIGHTS[role_of(request)], request.headers.get("user-agent", "")[:LONGEST_AGENT])

@@ -6,7 +6,7 @@ import pytest
 
 from allocator.runtime.settings import Settings
 from allocator.web.app import create_app
-from allocator.web.fastpath.dispatch import ROUTES
+from allocator.web.fastpath.handlers import ROUTES
 
 RULES = {
     "anyone": """

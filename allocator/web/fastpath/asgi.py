@@ -1,4 +1,4 @@
-"""The ASGI application: the hot routes, CORS and the timing of requests, ahead of Litestar."""
+"""The ASGI application: it serves the fast path's routes, passes the rest to Litestar, and adds CORS."""
 
 import asyncio
 from time import perf_counter
@@ -8,14 +8,13 @@ from litestar.exceptions import MethodNotAllowedException
 from litestar.types import ASGIApp
 from litestar.utils import normalize_path
 
-from allocator.model.access import RIGHTS, Right
-from allocator.model.errors import AllocatorError
-from allocator.web.access import AccessCheck, Headers
-from allocator.web.bodies import LARGEST_BATCH_BODY, LARGEST_OPEN_BODY, read_body
-from allocator.web.fastpath.dispatch import Dispatcher, Sender, sender_of, target_of
-from allocator.web.fastpath.handlers import AssignBatch, RecordEvents, Target, exposed
+from allocator.model.access import Right
+from allocator.model.errors import AllocatorError, Forbidden
+from allocator.web.access import Headers, Sender, headers_of, sender_of
+from allocator.web.bodies import LARGEST_OPEN_BODY, read_body
+from allocator.web.fastpath.handlers import Dispatcher, Target, exposed, target_of
 from allocator.web.problems import problem
-from allocator.web.prometheus import PrometheusMeter
+from allocator.web.rate_limit import Peer
 
 # What a page on another site may call. No other route gets CORS headers.
 CROSS_ORIGIN = ("/ofrep/", "/v1/beacon", "/allocator.", "/healthz", "/readyz", "/openapi.json")
@@ -25,12 +24,6 @@ PREFLIGHT: Headers = (
     (b"access-control-allow-headers", b"authorization, content-type, if-none-match, *"),
     (b"access-control-max-age", b"86400"),
 )
-
-
-def headers_of(scope: Any) -> dict[bytes, bytes]:
-    """A proxy may add a line of X-Forwarded-For instead of extending the last."""
-    hops = [value for name, value in scope["headers"] if name == b"x-forwarded-for"]
-    return dict(scope["headers"]) | {b"x-forwarded-for": b",".join(hops)}
 
 
 def _head_only(send: Any) -> Any:
@@ -45,8 +38,9 @@ def _head_only(send: Any) -> Any:
 
 
 class FastPathApp:
-    def __init__(self, app: ASGIApp, hot: Dispatcher, access: AccessCheck, meter: PrometheusMeter) -> None:
-        self.app, self.hot, self._access, self._meter = app, hot, access, meter
+    def __init__(self, app: ASGIApp, dispatcher: Dispatcher) -> None:
+        self.app, self.dispatcher = app, dispatcher
+        self._access, self._meter = dispatcher.access, dispatcher.meter
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] != "http":
@@ -58,13 +52,13 @@ class FastPathApp:
         path, method, started = normalize_path(scope["path"]), scope["method"], perf_counter()
         cors: Headers = ()
 
-        def note(status: int) -> None:
+        def time_answer(status: int) -> None:
             endpoint = (method, scope.get("path_template", path))
             self._meter.durations(endpoint, status).append(perf_counter() - started)
 
         async def send_for_litestar(message: Any) -> None:
             if message["type"] == "http.response.start":
-                note(message["status"])
+                time_answer(message["status"])
                 if cors:
                     message["headers"] = [*message["headers"], *cors, *EXPOSED]
             await send(message)
@@ -75,42 +69,48 @@ class FastPathApp:
 
         headers = headers_of(scope)
         sender = sender_of(headers)
-        answer: asyncio.Future[tuple[int, Headers, bytes]] = asyncio.get_running_loop().create_future()
-
-        def reply(status: int, headers: Headers, body: bytes) -> None:
-            if not answer.done():
-                answer.set_result((status, headers, body))
-
         try:
             cors = self._access.cors(sender.origin)
-            if method == "OPTIONS":
-                note(200)
-                reply(200, cors + PREFLIGHT, b"")
-            elif not target:
-                return await self.app(scope, receive, send_for_litestar)
-            elif method != "POST":
+            if target and method not in ("POST", "OPTIONS"):
                 raise MethodNotAllowedException(f"{path} takes POST", headers={"allow": "POST, OPTIONS"})
-            else:
-                given = await self._body(target, sender, receive, headers.get(b"content-length"))
-                self.hot.handle(target, sender, given, reply, scope["client"])
-        except (AllocatorError, MethodNotAllowedException) as error:
-            status, stated, body = problem(error)
-            note(status)
-            reply(status, cors + exposed(stated), body)
+        except (Forbidden, MethodNotAllowedException) as error:
+            failure = problem(error)
+            time_answer(failure.status)
+            return await _answer(send, failure.status, cors + exposed(failure.headers), failure.body)
 
-        status, sent, body = await answer
-        length = (b"content-length", b"%d" % len(body))
-        await send({"type": "http.response.start", "status": status, "headers": [*sent, length]})
-        return await send({"type": "http.response.body", "body": body})  # type: ignore[no-any-return]
+        if method == "OPTIONS":
+            time_answer(200)
+            return await _answer(send, 200, cors + PREFLIGHT, b"")
+        if not target:
+            return await self.app(scope, receive, send_for_litestar)
+        body = await self._body(target, sender, receive, headers.get(b"content-length"))
+        return await _answer(send, *await self._dispatch(target, sender, body, scope["client"]))
 
     async def _body(
         self, target: Target, sender: Sender, receive: Any, length: bytes | None
     ) -> bytes | Exception:
+        """A failure is returned, so that the route reports it in its own form."""
         try:
-            trusted = Right.SEND_LARGE_BATCHES in RIGHTS[self._access.role(sender.authorization)]
-            large = trusted and target.route in (AssignBatch, RecordEvents)
-            return await read_body(
-                receive, length, LARGEST_BATCH_BODY if large else LARGEST_OPEN_BODY, trusted
-            )
+            trusted = Right.SEND_LARGE_BATCHES in self._access.caller(sender).rights
+            limit = target.route.largest_body if trusted else LARGEST_OPEN_BODY
+            return await read_body(receive, length, limit, trusted)
         except AllocatorError as error:
             return error
+
+    async def _dispatch(
+        self, target: Target, sender: Sender, body: bytes | Exception, peer: Peer
+    ) -> tuple[int, Headers, bytes]:
+        answer: asyncio.Future[tuple[int, Headers, bytes]] = asyncio.get_running_loop().create_future()
+
+        def reply(status: int, headers: Headers, body: bytes) -> None:
+            if not answer.done():  # it is cancelled if the worker stops meanwhile
+                answer.set_result((status, headers, body))
+
+        self.dispatcher.handle(target, sender, body, reply, peer)
+        return await answer
+
+
+async def _answer(send: Any, status: int, headers: Headers, body: bytes) -> None:
+    length = (b"content-length", b"%d" % len(body))
+    await send({"type": "http.response.start", "status": status, "headers": [*headers, length]})
+    await send({"type": "http.response.body", "body": body})

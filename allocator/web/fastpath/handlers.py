@@ -1,4 +1,8 @@
-"""The hot routes: each is a class whose instance takes one request from its body to its answer."""
+"""The fast path's routes. Both asgi.py and short_cut.py hand their requests to `Dispatcher.handle`.
+
+Each route is a class, whose instance takes one request from its body to its answer. They use callbacks,
+because a task for each request would cost more than the assignment itself.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,8 +26,8 @@ from allocator.model.subject_ids import no_id
 from allocator.service.ingest.choice import Answer
 from allocator.service.ingest.events import COUNTED, DUPLICATE, UNMATCHED
 from allocator.service.services import Services
-from allocator.web.access import Headers
-from allocator.web.bodies import decode
+from allocator.web.access import AccessCheck, Headers, Sender
+from allocator.web.bodies import LARGEST_BATCH_BODY, LARGEST_OPEN_BODY, decode
 from allocator.web.ofrep_messages import (
     Exposure,
     Flag,
@@ -33,17 +37,18 @@ from allocator.web.ofrep_messages import (
     flag_problem,
     request_of,
 )
-from allocator.web.problems import problem
+from allocator.web.problems import Failure, problem
 from allocator.web.prometheus import PrometheusMeter
+from allocator.web.rate_limit import Peer
 from allocator.web.routing import OPEN, parameters_of, spec
 
-COUNT_FIRST_BYTES = 2**21  # a body this large is counted before its items are built
+COUNT_FIRST_BYTES = 2**21  # the items of a larger body are counted before any memory is spent on them
 JSON: Headers = ((b"content-type", b"application/json"),)
 
 _undecoded = json.Decoder(list[Raw])
 _encode = json.Encoder().encode
 
-Send = Callable[[int, Headers, bytes], None]
+Send = Callable[[int, Headers, bytes], None]  # takes an answer's status, headers and body
 
 
 class Target(Struct, frozen=True):
@@ -57,12 +62,13 @@ class Target(Struct, frozen=True):
 class Handler:
     __slots__ = ("caller", "cors", "meter", "send", "services", "started", "target")
     template: ClassVar[str]
-    described: ClassVar[dict[str, Any]]
+    opt: ClassVar[dict[str, Any]]  # as a Litestar route has
     decoder: ClassVar[json.Decoder[Any]]
+    largest_body: ClassVar[int] = LARGEST_OPEN_BODY  # from a caller who may send large batches
     caller: Caller
 
     def __init_subclass__(cls) -> None:
-        cls.decoder = json.Decoder(cls.described["body"])
+        cls.decoder = json.Decoder(cls.opt["body"])
 
     def __init__(self, services: Services, meter: PrometheusMeter, target: Target, send: Send) -> None:
         self.services, self.meter, self.target, self.send = services, meter, target, send
@@ -70,6 +76,7 @@ class Handler:
         self.cors: Headers = ()
 
     def start(self, body: bytes) -> None:
+        """Begin the work, which ends in one call of `succeed` or `fail`."""
         raise NotImplementedError
 
     def succeed(self, answer: object) -> None:
@@ -79,7 +86,7 @@ class Handler:
         status, headers, body = self.problem(error)
         self._finish(status, self.cors + exposed(headers), body)
 
-    def problem(self, error: Exception) -> tuple[int, dict[str, str], bytes]:
+    def problem(self, error: Exception) -> Failure:
         return problem(error)
 
     def _finish(self, status: int, headers: Headers, body: bytes) -> None:
@@ -89,7 +96,7 @@ class Handler:
     def items(self, body: bytes) -> Any:
         """A list within the limits, or one item where the route takes that too."""
         if len(body) > COUNT_FIRST_BYTES:
-            with suppress(Invalid):  # the full decoding says it better
+            with suppress(Invalid):  # the full decoding below gives a better message
                 self._check_size(len(decode(body, _undecoded)))
         items = decode(body, self.decoder)
         if isinstance(items, list):
@@ -112,7 +119,7 @@ def exposed(headers: dict[str, str]) -> Headers:
 class Assign(Handler):
     __slots__ = ()
     template = "/v1/assign"
-    described = spec(OPEN, body=AssignRequest, answer=Assignment, summary="Assign a subject")
+    opt = spec(OPEN, body=AssignRequest, answer=Assignment, summary="Assign a subject")
 
     def start(self, body: bytes) -> None:
         self.services.assigner.assign([decode(body, self.decoder)], self.caller, self.done)
@@ -132,7 +139,7 @@ class Assign(Handler):
 class Evaluate(Assign):
     __slots__ = ()
     template = "/ofrep/v1/evaluate/flags/{key}"
-    described = spec(
+    opt = spec(
         OPEN,
         body=FlagRequest,
         query=Exposure,
@@ -152,14 +159,15 @@ class Evaluate(Assign):
         discreet = Right.ASSIGN_AS_BACKEND not in self.caller.rights
         super().succeed(flag_of(answer, discreet and bool(prepared and prepared.run.started_at)))
 
-    def problem(self, error: Exception) -> tuple[int, dict[str, str], bytes]:
+    def problem(self, error: Exception) -> Failure:
         return flag_problem(error, self.target.key)
 
 
 class AssignBatch(Handler):
     __slots__ = ()
     template = "/v1/assign/batch"
-    described = spec(OPEN, body=list[AssignRequest], answer=list[Assignment], summary="Assign many, in order")
+    largest_body = LARGEST_BATCH_BODY
+    opt = spec(OPEN, body=list[AssignRequest], answer=list[Assignment], summary="Assign many, in order")
 
     def start(self, body: bytes) -> None:
         self.services.assigner.assign(self.items(body), self.caller, self.done)
@@ -176,7 +184,8 @@ class AssignBatch(Handler):
 class RecordEvents(Handler):
     __slots__ = ()
     template = "/v1/events"
-    described = spec(OPEN, body=Event | list[Event], answer=Receipt, summary="Record one event or many")
+    largest_body = LARGEST_BATCH_BODY
+    opt = spec(OPEN, body=Event | list[Event], answer=Receipt, summary="Record one event or many")
 
     def start(self, body: bytes) -> None:
         events = self.items(body)
@@ -191,3 +200,33 @@ class RecordEvents(Handler):
         from_backend = Right.RECORD_AS_BACKEND in self.caller.rights
         totals = map(outcomes.count, (COUNTED, DUPLICATE, UNMATCHED)) if from_backend else ()
         return self.succeed(Receipt(len(outcomes), *totals))
+
+
+ROUTES: dict[str, type[Handler]] = {
+    route.template: route for route in (Assign, AssignBatch, RecordEvents, Evaluate)
+}
+
+
+def target_of(path: str, query: bytes = b"") -> Target | None:
+    """None if the path is not the fast path's."""
+    folder, _, key = path.rpartition("/")
+    route = ROUTES.get(folder + "/{key}") or ROUTES.get(path)
+    return Target(route, key, query) if route else None
+
+
+class Dispatcher:
+    def __init__(self, services: Services, access: AccessCheck, meter: PrometheusMeter) -> None:
+        self._services, self.access, self.meter = services, access, meter
+
+    def handle(self, target: Target, sender: Sender, body: bytes | Exception, send: Send, peer: Peer) -> None:
+        """`body` may be why it could not be read. `send` is called once: now, or when Redis has answered."""
+        handler, access = target.route(self._services, self.meter, target, send), self.access
+        try:
+            handler.cors = access.cors(sender.origin)
+            access.limit_rate(sender, peer)
+            handler.caller = access.caller(sender)
+            if isinstance(body, Exception):
+                raise body
+            handler.start(body)
+        except Exception as error:
+            handler.fail(error)

@@ -1,8 +1,8 @@
 """A short cut past ASGI for small assignments and events.
 
 An ASGI request costs a scope, a task, a timer and two writes, which is more than the assignment itself.
-So a plain, whole POST to a hot route goes straight to its handler. Every other request, and any that is
-in the least unusual, takes the ordinary path (connection.py).
+So a plain, whole POST to a route of the fast path goes straight to its handler. Every other request,
+and any that is in the least unusual, takes the ordinary path: connection.py, then asgi.py.
 """
 
 import asyncio
@@ -12,10 +12,9 @@ from functools import lru_cache
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
-from allocator.web.access import Headers
+from allocator.web.access import Headers, Sender, sender_of
 from allocator.web.connection import HttpConnection
-from allocator.web.fastpath.dispatch import Dispatcher, Sender, sender_of, target_of
-from allocator.web.fastpath.handlers import Target
+from allocator.web.fastpath.handlers import Dispatcher, Target, target_of
 
 SHORT_CUT_BYTES = 2**14  # for the head, and for the body
 
@@ -23,13 +22,14 @@ _PLAIN_POST = re.compile(rb"POST ((?:/[\w-][\w.-]*)+) HTTP/1\.1")
 _UNUSUAL = (b"transfer-encoding", b"expect", b"upgrade")
 
 
-def _finder(*names: bytes) -> re.Pattern[bytes]:
+def _header_pattern(*names: bytes) -> re.Pattern[bytes]:
+    """A pattern for the header lines that the short cut reads: these, and the ones it always needs."""
     names += (b"content-length", b"authorization", b"origin", b"user-agent", *_UNUSUAL)
     initials = bytes({name[0] for name in names})  # checked first, which passes over most lines at once
     return re.compile(rb"\n(?=[%b])(?i:%b):.*+" % (initials + initials.upper(), b"|".join(names)))
 
 
-_WANTED, _WITH_ADDRESS = _finder(), _finder(b"x-forwarded-for")
+_WANTED, _WITH_ADDRESS = _header_pattern(), _header_pattern(b"x-forwarded-for")
 
 
 class _NoCallbacks:
@@ -40,13 +40,14 @@ class _NoCallbacks:
 
 
 @lru_cache(maxsize=256)
-def _read_line(line: bytes) -> Target | None:
+def _read_request_line(line: bytes) -> Target | None:
     plain = _PLAIN_POST.fullmatch(line)
     return plain and target_of(plain[1].decode())
 
 
 @lru_cache(maxsize=2048)  # visitors differ in many headers, but seldom in these few
-def _read_wanted(*lines: bytes) -> tuple[Sender, int] | None:
+def _read_headers(*lines: bytes) -> tuple[Sender, int] | None:
+    """The sender and the body's length, or None if a header is unusual or repeated."""
     pairs = (line[1:].partition(b":") for line in lines)
     headers = {name.lower(): value.strip() for name, _, value in pairs}
     digits = headers.get(b"content-length", b"0")
@@ -56,8 +57,8 @@ def _read_wanted(*lines: bytes) -> tuple[Sender, int] | None:
 
 
 def _read_head(raw: bytes, wanted: re.Pattern[bytes]) -> tuple[Target, tuple[Sender, int]] | None:
-    """With the body's length. None unless the short cut applies."""
-    target = _read_line(raw[: raw.index(b"\r")])
+    """None unless the short cut applies."""
+    target = _read_request_line(raw[: raw.index(b"\r")])
     if target is None:
         return None
     parser = httptools.HttpRequestParser(_NoCallbacks)
@@ -65,12 +66,13 @@ def _read_head(raw: bytes, wanted: re.Pattern[bytes]) -> tuple[Target, tuple[Sen
         parser.feed_data(raw)
     except (httptools.HttpParserError, httptools.HttpParserUpgrade):
         return None
-    read = parser.should_keep_alive() and _read_wanted(*wanted.findall(raw))
+    read = parser.should_keep_alive() and _read_headers(*wanted.findall(raw))
     return (target, read) if read else None
 
 
 @lru_cache(maxsize=256)
-def _template(status: int, headers: Headers) -> bytes:
+def _response_template(status: int, headers: Headers) -> bytes:
+    """It takes the name and value of the Date header, the body's length, and the body."""
     lines = b"".join(b"%b: %b\r\n" % header for header in headers).replace(b"%", b"%%")
     return STATUS_LINE[status] + lines + b"%b: %b\r\ncontent-length: %d\r\n\r\n%b"
 
@@ -78,8 +80,8 @@ def _template(status: int, headers: Headers) -> bytes:
 class ShortCutConnection(HttpConnection):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._hot: Dispatcher = self.config.app.hot  # type: ignore[union-attr]
-        self._wanted = _WITH_ADDRESS if self._hot.limits_rate else _WANTED
+        self._dispatcher: Dispatcher = self.config.app.dispatcher  # type: ignore[union-attr]
+        self._wanted = _WITH_ADDRESS if self._dispatcher.access.rate_limit else _WANTED
 
     def _begin_request(self, data: bytes) -> None:
         size = data.find(b"\r\n\r\n", 0, SHORT_CUT_BYTES) + 4
@@ -89,13 +91,13 @@ class ShortCutConnection(HttpConnection):
             return super()._begin_request(data)
         target, (sender, length) = head
         end = size + length
-        if len(data) < end:
+        if len(data) < end:  # this runs again when more has come
             self._held = data
             return None
         self._answering = True
         if len(data) > end:
             self._queue(data[end:])
-        return self._hot.handle(target, sender, data[size:end], self._send, self.client)
+        return self._dispatcher.handle(target, sender, data[size:end], self._send, self.client)
 
     def _send(self, status: int, headers: Headers, body: bytes) -> None:
         self._answering = False
@@ -105,7 +107,7 @@ class ShortCutConnection(HttpConnection):
         if self._closing:
             headers += ((b"connection", b"close"),)
         name, date = self.server_state.default_headers[0]
-        transport.write(_template(status, headers) % (name, date, len(body), body))
+        transport.write(_response_template(status, headers) % (name, date, len(body), body))
         if self._closing:
             transport.close()
         elif self._held:

@@ -2,7 +2,6 @@
 
 import asyncio
 from hmac import compare_digest
-from importlib.resources import files
 
 from litestar import Response, delete, get, post
 from litestar.datastructures import CacheControlHeader
@@ -12,27 +11,20 @@ from allocator.model.access import SESSION_SECONDS, Credentials, Right, SignInLi
 from allocator.model.errors import NotFound, Unauthorized
 from allocator.service.services import Services
 from allocator.web.access import cookie_name, require_dashboard, sessions_of, signed_in
-from allocator.web.assets import CONTENT_SECURITY_POLICY, asset
+from allocator.web.assets import CONTENT_SECURITY_POLICY, STATIC, dashboard_file
 from allocator.web.routing import OPEN, Request, Wired, body_of, json_response, spec
 
 # A browser keeps each file and asks whether it has changed, so an upgrade never mixes old with new.
 REVALIDATE = CacheControlHeader(no_cache=True)
+HEADERS = {"content-security-policy": CONTENT_SECURITY_POLICY, "referrer-policy": "same-origin"}
+# At the top level, because a cookie without a Path gets its request's folder: the sub-path behind a proxy.
+SESSION = "/session"
+SHOP_PAGE = (STATIC / "shop/index.html").read_bytes()
 
 
 async def _serve(request: Request, name: str) -> Response[bytes]:
-    found = await asyncio.to_thread(asset, name)  # compressing Plotly would hold up assignments
-    headers = {
-        "etag": found.etag,
-        "vary": "accept-encoding",
-        "content-security-policy": CONTENT_SECURITY_POLICY,
-        "referrer-policy": "same-origin",
-    }
-    if found.etag in request.headers.get("if-none-match", ""):
-        return Response(b"", status_code=304, headers=headers, media_type=found.media_type)
-    if "gzip" not in request.headers.get("accept-encoding", ""):
-        return Response(found.plain, headers=headers, media_type=found.media_type)
-    headers["content-encoding"] = "gzip"
-    return Response(found.gzipped, headers=headers, media_type=found.media_type)
+    asset = await asyncio.to_thread(dashboard_file, name)  # compressing Plotly would hold up assignments
+    return asset.response(request, HEADERS)
 
 
 @get("/", opt=spec(OPEN), include_in_schema=False, cache_control=REVALIDATE)
@@ -43,10 +35,6 @@ async def page(request: Request) -> Response[bytes]:
 @get("/dashboard/{name:str}", opt=spec(OPEN), include_in_schema=False, cache_control=REVALIDATE)
 async def file(request: Request, name: FromPath[str]) -> Response[bytes]:
     return await _serve(request, name)
-
-
-# At the top level, because a cookie without a Path gets its request's folder: the sub-path behind a proxy.
-SESSION = "/session"
 
 
 def _with_cookie(request: Request, services: Services, value: str, seconds: int) -> Response[None]:
@@ -88,14 +76,11 @@ async def new_link(services: Wired) -> Response[bytes]:
     return json_response(await sessions_of(services).new_link(), 201)
 
 
-PAGE = (files("allocator.web") / "static/shop/index.html").read_bytes()
-
-
 @get("/shop", opt=spec(OPEN), include_in_schema=False)
 async def shop(services: Wired) -> Response[bytes]:
     if not services.settings.demo:
         raise NotFound("only `allocator demo` serves the example shop")
-    return Response(PAGE, media_type="text/html")
+    return Response(SHOP_PAGE, media_type="text/html")
 
 
 routes = [page, file, session, sign_in, sign_out, new_link, shop]

@@ -1,4 +1,4 @@
-"""All experiments as flags, for OpenFeature's SDKs. Evaluating one flag is a hot route."""
+"""All experiments as flags, for OpenFeature's SDKs. Evaluating one flag is on the fast path."""
 
 from litestar import Response, post
 from msgspec import json
@@ -10,14 +10,18 @@ from allocator.model.messages import Assignment
 from allocator.service.experiments.prepared import PreparedRun
 from allocator.service.ingest.batcher import answer_of
 from allocator.service.ingest.choice import Answer
+from allocator.web.access import caller_of
 from allocator.web.ofrep_messages import FlagFailure, FlagRequest, Flags, flag_of, flag_problem, request_of
-from allocator.web.routing import OPEN, Request, Wired, body_of, caller_of, json_response, spec, tagged
-
-
-def _failure(_: Request, error: Exception) -> Response[bytes]:
-    status, headers, body = flag_problem(error)
-    del headers["content-type"]
-    return json_response(body, status, headers)
+from allocator.web.routing import (
+    OPEN,
+    Request,
+    Wired,
+    body_of,
+    etag_of,
+    failure_response,
+    spec,
+    unless_cached,
+)
 
 
 def _listed(prepared: PreparedRun, from_backend: bool) -> bool:
@@ -30,7 +34,7 @@ def _listed(prepared: PreparedRun, from_backend: bool) -> bool:
 @post(
     "/ofrep/v1/evaluate/flags",
     status_code=200,
-    exception_handlers={Exception: _failure},
+    exception_handlers={Exception: lambda _, error: failure_response(flag_problem(error))},
     opt=spec(OPEN, body=FlagRequest, answer=Flags, error=FlagFailure),
 )
 async def evaluate_all(request: Request, services: Wired) -> Response[bytes]:
@@ -64,7 +68,8 @@ async def evaluate_all(request: Request, services: Wired) -> Response[bytes]:
         for outcome in outcomes
         if isinstance(outcome, Assignment) and outcome.reason not in left_out
     ]
-    return tagged(request, json.encode(Flags(flags)), "application/json")
+    body = json.encode(Flags(flags))
+    return unless_cached(request, body, "application/json", {"etag": etag_of(body)})
 
 
 routes = [evaluate_all]

@@ -1,17 +1,13 @@
 """What a load balancer, Prometheus or a code generator asks."""
 
-from collections import Counter
-from typing import get_args
-
 from litestar import Response, get
+from prometheus_client import generate_latest
 
 from allocator.model.access import Right
 from allocator.model.errors import Unavailable
-from allocator.model.experiment import State
 from allocator.model.messages import Probe
 from allocator.store.keys import STATE
 from allocator.web import openapi
-from allocator.web.prometheus import family
 from allocator.web.routing import OPEN, Request, Wired, json_response, spec
 
 
@@ -42,19 +38,10 @@ async def api_document(request: Request) -> Response[bytes]:
     return json_response(state.openapi)
 
 
-EXPERIMENTS = "allocator_experiments"
-
-
 @get("/metrics", opt=spec(Right.SCRAPE_METRICS, media_type="text/plain"))
-async def metrics(request: Request, services: Wired) -> Response[str]:
+async def metrics(request: Request) -> Response[bytes]:
     """This server's figures, for Prometheus. They need no Redis."""
-    states = Counter(prepared.run.state for prepared in services.cache.runs.values())
-    lines = [
-        *request.app.state.meter.lines(),
-        family(EXPERIMENTS, "gauge", "Experiments, which all servers on one Redis share"),
-        *(f'{EXPERIMENTS}{{state="{state}"}} {states[state]}' for state in get_args(State)),
-    ]
-    return Response("\n".join(lines) + "\n", media_type="text/plain; version=0.0.4")
+    return Response(generate_latest(request.app.state.meter), media_type="text/plain; version=0.0.4")
 
 
 routes = [alive, ready, api_document, metrics]

@@ -1,10 +1,7 @@
 """The browser script, and the one route that only it calls."""
 
 import asyncio
-import gzip
 from contextlib import suppress
-from functools import cache
-from importlib.resources import files
 from typing import Annotated
 
 from litestar import Response, get, post
@@ -15,10 +12,13 @@ from allocator.model.errors import Forbidden, Invalid
 from allocator.model.fields import Document
 from allocator.model.messages import LARGEST_OPEN_BATCH, AssignRequest, Event, Receipt
 from allocator.service.ingest.batcher import answer_of
-from allocator.web.routing import OPEN, Request, Wired, body_of, caller_of, json_response, spec, tagged
+from allocator.web.access import caller_of
+from allocator.web.assets import script_file
+from allocator.web.routing import OPEN, Request, Wired, body_of, json_response, spec
 
 # The tag blocks a page's first paint, so a browser that has the script should not wait to revalidate it.
 CACHED = CacheControlHeader(public=True, max_age=3600, stale_while_revalidate=30 * 86400)
+ANY_SITE = {"cross-origin-resource-policy": "cross-origin"}
 
 
 class Beacon(Document):
@@ -26,30 +26,16 @@ class Beacon(Document):
     event: Event
 
 
-@cache
-def _content(name: str, compressed: bool) -> bytes:
-    content = (files("allocator.web") / "static" / name).read_bytes()
-    return gzip.compress(content, mtime=0) if compressed else content
-
-
-def _file(request: Request, name: str, media_type: str) -> Response[bytes]:
-    compressed = "gzip" in request.headers.get("accept-encoding", "")
-    headers = {"vary": "accept-encoding", "cross-origin-resource-policy": "cross-origin"}
-    if compressed:
-        headers["content-encoding"] = "gzip"
-    return tagged(request, _content(name, compressed), media_type, headers)
-
-
 @get("/allocator.js", opt=spec(OPEN, media_type="text/javascript"), cache_control=CACHED)
 async def script(request: Request) -> Response[bytes]:
     """The browser script."""
-    return _file(request, "allocator.js", "text/javascript")
+    return script_file("allocator.js", "text/javascript").response(request, ANY_SITE)
 
 
 @get("/allocator.d.ts", opt=spec(OPEN, media_type="text/plain"))
 async def declarations(request: Request) -> Response[bytes]:
     """The browser script's TypeScript declarations."""
-    return _file(request, "allocator.d.ts", "text/plain")
+    return script_file("allocator.d.ts", "text/plain").response(request, ANY_SITE)
 
 
 @post("/v1/beacon", status_code=200, opt=spec(OPEN, body=Beacon, answer=Receipt))
