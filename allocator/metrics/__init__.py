@@ -1,1 +1,1 @@
-"""One file a metric type: how two variants are contrasted, and the posterior of the mean."""
+"""The statistics of each kind of metric, one `Estimator` a file, and what they share. Start at kinds.py."""

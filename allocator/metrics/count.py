@@ -1,4 +1,4 @@
-"""Events a subject. The posterior is gamma-Poisson, with the data weakened by their overdispersion."""
+"""Events per subject. The posterior is gamma-Poisson, with the data weakened by their overdispersion."""
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from allocator.model.metric import Prior
 from allocator.stats.distributions import Gamma
 
 # A variant's dispersion starts from that of all variants, with the weight of this many active subjects.
+# A judgement: enough that one or two subjects do not set it, and under a tenth of the weight from fifty on.
 BORROWED_SUBJECTS = 5
 
 

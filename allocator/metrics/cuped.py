@@ -9,6 +9,8 @@ from allocator.metrics import means
 from allocator.stats.arrays import Floats, quietly, rounding_error
 from allocator.stats.sequential import Contrast
 
+# Of n events, this many earn no reduction in variance: none at 10, and 90% of it at 100. A round number,
+# checked by "CUPED on a rate" in docs/evidence.md.
 UNTRUSTED_EVENTS = 10
 
 

@@ -11,6 +11,8 @@ import numpy as np
 from allocator.counts.moments import Moments, divide
 from allocator.stats.arrays import Floats
 
+# Of fitting the strata and the variants in turn. A judgement: a fixed number bounds the cost, and the fit
+# feeds only posteriors and bandits' weights, never a test.
 ROUNDS = 10
 
 

@@ -15,8 +15,10 @@ from allocator.model.metric import Prior
 from allocator.stats.arrays import Floats
 from allocator.stats.distributions import LogNormal
 
-# A variant's σ² starts from that of all variants, with this many degrees of freedom.
+# A variant's σ² starts from that of all variants, with this many degrees of freedom. A judgement: enough
+# that one or two buyers do not set it, and under a tenth of the weight from forty on.
 BORROWED_FREEDOM = 4
+# A judgement: σ = 4 is twice the most skewed revenue in docs/evidence.md, and keeps exp(σ²/2) in bounds.
 LARGEST_LOG_VARIANCE = 16
 
 

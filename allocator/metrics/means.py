@@ -10,7 +10,10 @@ from allocator.stats.arrays import Floats, quietly, rounding_error
 from allocator.stats.sequential import Contrast, Error
 
 # A mean near zero gives no scale for relative effects. This share of the mean absolute value stands in.
+# A judgement: well below 1, so that values of one sign are ordinarily scaled by their own mean.
 LEAST_SCALE = 0.25
+# Below these a variance is widened. Round numbers, checked by the rare events and lopsided splits in
+# docs/evidence.md.
 FEW_EVENTS = 20  # subjects with one, in both variants together
 FEW_SUBJECTS = 10  # in either variant
 # How much faster than in proportion a variance may grow with its mean. For log-normal amounts it is exp(σ²),

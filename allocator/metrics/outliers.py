@@ -15,10 +15,15 @@ from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
 from allocator.stats.arrays import Bools, Floats
 
-OUTSIZED = 5  # times the root mean square of the other subjects with an event
+# A subject stands out at this many times the root mean square of the others with an event. A judgement:
+# whatever their distribution, at most one in 25 of the others is so large (Markov's inequality).
+OUTSIZED = 5
 # With this share of its variant's sum of squares, a subject moves the mean by half a standard error.
+# A judgement: that can tip a test which is near its boundary.
 SWAYING_SHARE = 0.25
-MOST_MASKED = 3  # so many of the largest cells are left out of what is usual, or they would hide each other
+# So many of the largest cells are left out of what is usual, or they would hide each other. A judgement:
+# more than a few such subjects are a heavy tail, which calls for a `cap`.
+MOST_MASKED = 3
 
 
 class Standouts(NamedTuple):

@@ -5,6 +5,7 @@ import numpy as np
 from allocator.model.metric import Prior
 from allocator.stats.arrays import Floats
 
+# A judgement: a quarter of the control's evidence makes a prior twice as wide as the control's posterior.
 DEFAULT_FACTOR = 4.0
 # Shapes beyond these put a posterior's mass where floats cannot tell its points apart.
 LEAST_SHAPE, LARGEST_SHAPE = 0.02, 1e12

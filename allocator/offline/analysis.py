@@ -14,8 +14,8 @@ from allocator.model.history import Focus
 from allocator.offline.exports import read_sidecar, study_of_export
 from allocator.offline.files.sources import opened
 from allocator.offline.findings.conclude import Analyzed, conclude
-from allocator.offline.shaping.reading import TableSpec, assignments, checked, wanted_metrics
 from allocator.offline.shaping.shape import shape
+from allocator.offline.shaping.table_spec import TableSpec, assignments, checked, wanted_metrics
 from allocator.offline.study import OnProgress, silent
 from allocator.results.evidence import Evidence
 
@@ -101,7 +101,7 @@ def analyze(
         primary = {"goal": goal, "prior": prior and assignments(prior, "--prior")}
         part_type = "value" if not event else None if value else "count"
         split = checked(assignments(weights, "--weights"), dict[str, float], "--weights") if weights else None
-        reading = TableSpec(
+        spec = TableSpec(
             variant=variant,
             metrics=wanted_metrics(_several(metric), primary, window, _several(covariate), part_type),
             analysis=checked(design, Analysis, "options"),
@@ -115,8 +115,8 @@ def analyze(
             **roles,
         )
         name = Path(data).name if isinstance(data, str | PathLike) else "data"
-        with opened(data, reading.columns, sheet=sheet, encoding=encoding) as table:
-            study = shape(table, reading, name, progress)
+        with opened(data, spec.columns, sheet=sheet, encoding=encoding) as table:
+            study = shape(table, spec, name, progress)
 
     analyzed = conclude(study, method, progress)
     if experiment is None:

@@ -1,4 +1,4 @@
-"""An export and its sidecar, back to the counts and standing that the server had."""
+"""An export and its sidecar, back to the counts and the state that the server had."""
 
 from os import PathLike
 from pathlib import Path
@@ -140,7 +140,7 @@ def _measured(
         outcome, covered = numbers(table, names.outcome, decimal), epoch >= sidecar.since.get(key, 0)
         table.require(covered & np.isnan(outcome), names.outcome, "is no number")
         converted = numbers(table, names.converted) if names.converted else outcome
-        if sidecar.experiment.metric(key).type != "count":
+        if names.converted or sidecar.experiment.metric(key).kind.once:
             odd = covered & ~np.isin(converted, (0, 1))
             table.require(odd, names.converted or names.outcome, "is neither 0 nor 1")
         totals[key] = np.where((converted > 0) | (outcome != 0), outcome, np.nan)

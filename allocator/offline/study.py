@@ -1,4 +1,4 @@
-"""What a table comes to: the inputs of a status, and the rows that some tests need."""
+"""A table once it has been read: the inputs of a status, and the rows that some tests need."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from allocator.model.fixed_horizon import Source
 from allocator.model.run_state import RunState
 from allocator.stats.arrays import Ints
 
-# Told what is starting, and the share of the work that is done.
+# Called with the step that is starting, and the share of the work that is done.
 OnProgress = Callable[[str, float], None]
 
 

@@ -12,11 +12,12 @@ from allocator.model.fields import seconds
 from allocator.stats.arrays import Floats
 from allocator.stats.sequential import PLAN_OVERRUN
 
-FEWEST_SUBJECTS = 100
-GROWTH = 0.1
-PLANNED_SHARE = 0.01
-LONGEST = 86_400
-EPOCHS_A_HALF_LIFE = 4
+# These are judgements. The simulations in docs/evidence.md run on this schedule.
+FEWEST_SUBJECTS = 100  # a few conversions at an ordinary rate
+GROWTH = 0.1  # of all earlier subjects: a verdict is at most a tenth late, and a million take 83 epochs
+PLANNED_SHARE = 0.01  # of the plan, so that many looks fall within its overrun
+LONGEST = 86_400  # seconds, so that a quiet experiment still moves on each day
+EPOCHS_A_HALF_LIFE = 4  # an epoch fades as one, and its two ends should differ by under a fifth
 
 # A size is the stored counters plus the cells of everyone's tables. Each costs Redis or a reader up to
 # about 180 bytes, so that ROOM keeps both well under 500 MB.

@@ -8,7 +8,10 @@ import numpy as np
 from allocator.model.experiment import Policy
 from allocator.stats.arrays import Floats
 
-DEFAULT_EPSILON = 0.1
+DEFAULT_EPSILON = 0.1  # the customary choice
+# A judgement: each variant keeps 1% of the subjects, so that one which fell behind by chance can recover,
+# but all the floors together take no more than the default epsilon does.
+DEFAULT_FLOOR, ALL_FLOORS = 0.01, 0.1
 
 
 class Belief(NamedTuple):
@@ -41,7 +44,7 @@ def epsilon_greedy(policy: Policy, belief: Belief) -> Floats:
 
 
 def _with_floor(policy: Policy, shares: Floats) -> Floats:
-    floor = min(0.01, 0.1 / len(shares)) if policy.floor is None else policy.floor
+    floor = min(DEFAULT_FLOOR, ALL_FLOORS / len(shares)) if policy.floor is None else policy.floor
     return floor + (1 - len(shares) * floor) * shares
 
 

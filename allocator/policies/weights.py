@@ -17,45 +17,45 @@ from allocator.policies.rules import RULES, Belief
 from allocator.policies.segmented import beliefs_by_group
 from allocator.stats.best import rank
 
-FORGOTTEN_AFTER = 40  # half-lives
+FORGOTTEN_AFTER = 40  # half-lives, by when an epoch counts for less than 1e-12 of a new one
 
 
 def next_weights(experiment: Experiment, counts: Counts, now: float) -> Weights:
     policy, metric = experiment.policy, experiment.metrics[0]
     if policy.type == "fixed":
         return {EVERYONE: experiment.starting_weights()}
-    strata, live = stratify(counts.epochs), _live(experiment)
-    cells = _remembered(experiment, counts, strata, now)
-    beliefs = {EVERYONE: _belief(metric, cells, live)}
+    strata, active = stratify(counts.epochs), _active(experiment)
+    cells = _faded(experiment, counts, strata, now)
+    beliefs = {EVERYONE: _belief(metric, cells, active)}
     if policy.by:
-        learned = beliefs_by_group(metric, cells[:, live], strata.group)
+        learned = beliefs_by_group(metric, cells[:, active], strata.group)
         for at, segment in enumerate(counts.segments):
             if segment.attribute == policy.by:
                 beliefs[segment] = learned.get(at, beliefs[EVERYONE])
-    return {segment: _published(experiment, belief, live) for segment, belief in beliefs.items()}
+    return {segment: _published(experiment, belief, active) for segment, belief in beliefs.items()}
 
 
 def likeliest_best(
     experiment: Experiment, counts: Counts, now: float, among: Sequence[int] | None = None
 ) -> str:
     """The variant to serve when a bandit ends. Of several that tie, the first; of none, the control."""
-    live = [at for at in _live(experiment) if among is None or at in among] or [0]
-    cells = _remembered(experiment, counts, stratify(counts.epochs), now)
-    best = _belief(experiment.metrics[0], cells, live).probability_best.round(9).argmax()
-    return experiment.variant_keys[live[best]]
+    active = [at for at in _active(experiment) if among is None or at in among] or [0]
+    cells = _faded(experiment, counts, stratify(counts.epochs), now)
+    best = _belief(experiment.metrics[0], cells, active).probability_best.round(9).argmax()
+    return experiment.variant_keys[active[best]]
 
 
-def _live(experiment: Experiment) -> list[int]:
+def _active(experiment: Experiment) -> list[int]:
     """A weight of 0 retires a variant under a bandit too."""
     return [at for at, variant in enumerate(experiment.variants) if variant.weight > 0]
 
 
-def _belief(metric: Metric, cells: Moments, live: list[int]) -> Belief:
-    posterior = kinds.posterior(metric, cells)[live]
+def _belief(metric: Metric, cells: Moments, active: list[int]) -> Belief:
+    posterior = kinds.posterior(metric, cells)[active]
     return Belief(rank(posterior, metric.sign).probability_best, metric.sign * posterior.mean)
 
 
-def _remembered(experiment: Experiment, counts: Counts, strata: Strata, now: float) -> Moments:
+def _faded(experiment: Experiment, counts: Counts, strata: Strata, now: float) -> Moments:
     """The primary metric by stratum, with each epoch faded by its age under a half-life.
 
     One subject with thousands of events must not decide what everyone else is shown.
@@ -67,10 +67,10 @@ def _remembered(experiment: Experiment, counts: Counts, strata: Strata, now: flo
     return strata.pool(without_outliers(experiment, counts, experiment.metrics[0], memory), memory)
 
 
-def _published(experiment: Experiment, belief: Belief, live: list[int]) -> list[float]:
+def _published(experiment: Experiment, belief: Belief, active: list[int]) -> list[float]:
     """Rounded, so that a bandit that has settled keeps its weights, and so stays in one stratum."""
     policy, weights = experiment.policy, np.zeros(len(experiment.variants))
-    shares = RULES[policy.type](policy, belief) if len(live) > 1 else 1
-    weights[live] = np.maximum(shares, 0) if np.isfinite(shares).all() else 1
+    shares = RULES[policy.type](policy, belief) if len(active) > 1 else 1
+    weights[active] = np.maximum(shares, 0) if np.isfinite(shares).all() else 1
     rounded: list[float] = (weights / weights.sum()).round(12).tolist()
     return rounded

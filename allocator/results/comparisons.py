@@ -35,16 +35,16 @@ from allocator.stats.pairs import Pairs
 from allocator.stats.sequential import Contrast, Reading
 
 
-def metric_result(evidence: Evidence, metric: Metric, among: Evidence | None) -> MetricResult:
-    """`among` has further pairs. Those against the control keep their own, milder correction."""
+def metric_result(evidence: Evidence, metric: Metric, all_pairs: Evidence | None) -> MetricResult:
+    """`all_pairs` adds the pairs without the control. Those with it keep their own, milder correction."""
     found = comparisons(evidence, metric)
     if metric.guardrail:
         views = evidence.with_and_without_outliers
         met = np.all([margin_met(one, metric) for one in views], axis=0) if metric.margin else None
         for at, harmed in enumerate(np.any([worse(one, metric) for one in views], axis=0).tolist()):
             found[at].guardrail = GuardrailCheck(harmed, None if met is None else bool(met[at]))
-    if among:
-        found += comparisons(among, metric)[len(found) :]
+    if all_pairs:
+        found += comparisons(all_pairs, metric)[len(found) :]
     return MetricResult(
         key=metric.key,
         type=metric.type,
@@ -170,5 +170,6 @@ def _bayesian(cohort: Cohort) -> list[Bayesian]:
 
 
 def comparison(experiment: Experiment, counts: Counts, run_state: RunState, chosen: Chosen) -> Comparison:
+    """One pair alone, with the figures that it has in a status."""
     pair = np.array([chosen.baseline]), np.array([chosen.variant])
     return comparisons(Evidence(experiment, counts, run_state, pair), chosen.metric)[0]

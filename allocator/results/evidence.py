@@ -1,4 +1,4 @@
-"""One metric's evidence, worked out only as far as it is asked for."""
+"""The tests of an experiment's metrics, each worked out when it is first asked for."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -69,7 +69,7 @@ class Looks(NamedTuple):
 
 @dataclass(frozen=True)
 class Evidence:
-    """Gives the cohorts of each metric. Unless told otherwise, they test each variant against the control."""
+    """Each metric's cohorts. Unless `pairs` says otherwise, they test each variant against the control."""
 
     experiment: Experiment
     counts: Counts
@@ -109,8 +109,8 @@ class Evidence:
         return np.maximum.reduceat(epochs.last_enrolment, first)[epoch]
 
     @cached_property
-    def findings(self) -> dict[tuple[object, str], Bools]:
-        """What `remembered` functions have found."""
+    def cache(self) -> dict[tuple[object, str], Bools]:
+        """The results of the functions that are `cached_by_metric`."""
         return {}
 
     @cached_property
@@ -177,14 +177,14 @@ class Evidence:
         return Looks(contrast, (cells.outcome.n.sum(axis=1) @ covered)[:, None])
 
 
-def remembered(find: Callable[[Evidence, Metric], Bools]) -> Callable[[Evidence, Metric], Bools]:
-    """For what is found for all variants at once, and then asked for one variant at a time."""
+def cached_by_metric(find: Callable[[Evidence, Metric], Bools]) -> Callable[[Evidence, Metric], Bools]:
+    """Keep a result that is found for all variants at once, but asked for one variant at a time."""
 
     @wraps(find)
     def find_once(evidence: Evidence, metric: Metric) -> Bools:
-        if (find, metric.key) not in evidence.findings:
-            evidence.findings[find, metric.key] = find(evidence, metric)
-        return evidence.findings[find, metric.key]
+        if (find, metric.key) not in evidence.cache:
+            evidence.cache[find, metric.key] = find(evidence, metric)
+        return evidence.cache[find, metric.key]
 
     return find_once
 

@@ -17,19 +17,21 @@ from allocator.results.verdict import rule, served
 from allocator.stats.arrays import Bools, Floats, quietly
 
 GROWTH = np.append(0, np.geomspace(0.01, 1e7, 180))[:, None]  # further subjects, over those so far
-RECENT_SHARE = 0.3  # of all subjects: the latest, whose pace is taken to continue
+# The latest share of all subjects, whose pace is taken to continue. A judgement: it spans three or four
+# epochs, which evens out one slow epoch and still follows a change in traffic.
+RECENT_SHARE = 0.3
 
 
 def subjects_to_decide(evidence: Evidence) -> int | None:
     """Until a variant is significantly better, or an improvement of `mde` is ruled out for all of them."""
-    primary, live = evidence.open(evidence.primary), served(evidence.experiment)
+    primary, active = evidence.open(evidence.primary), served(evidence.experiment)
     if primary.strata.conversions.sum() < FEW_EVENTS:
         return None
-    if proof.futile(evidence, evidence.all_rows, live):
+    if proof.futile(evidence, evidence.all_rows, active):
         return 0
     extra, later = _project(evidence, primary.metric)
     better, futile = proof.beats_control(evidence)(later), proof.not_worthwhile(evidence)(later)
-    return _first(extra, np.asarray(better[:, live].any(axis=1) | futile[:, live].all(axis=1)))
+    return _first(extra, np.asarray(better[:, active].any(axis=1) | futile[:, active].all(axis=1)))
 
 
 def subjects_to_clear(evidence: Evidence, guardrail: Metric, variant: int) -> int | None:
@@ -70,8 +72,8 @@ def _project(evidence: Evidence, metric: Metric) -> tuple[Floats, Looks]:
     weights = served_weights(evidence)
     weight_a_subject = divide(weights[0] * weights[1:], weights[0] + weights[1:])
     present = seen.weight / (seen.weight + extra * weight_a_subject)
-    # An early difference is partly noise, so expect later subjects to show it shrunk: as the mixture
-    # has it or, where it is far larger than the mixture expects, by no more than its noise explains.
+    # An early difference is partly noise, so later subjects are expected to show less of it. It is shrunk
+    # by a normal prior the size of `mde`, or the size of the difference itself if that is clearly larger.
     tuned = np.maximum(
         (evidence.experiment.analysis.target_lift * seen.scale) ** 2, seen.difference**2 - seen.variance
     )

@@ -15,10 +15,11 @@ from allocator.policies.epochs import half_life_in_force
 from allocator.stats.arrays import Floats, Ints
 from allocator.stats.sequential import ALARM_BELOW, sample_ratio_p
 
-DOMINANT_SHARE = 0.1  # of a variant's total
-FEWEST_TO_COMPARE = 10  # other subjects with an event
-EXPECT_EVENTS_AFTER = 100  # subjects
-NOTABLY_SLOWER = 2  # times
+# These are judgements. They decide only when a warning is shown, never a figure or a verdict.
+DOMINANT_SHARE = 0.1  # of a variant's total: one subject then moves the lift by about the default `mde`
+FEWEST_TO_COMPARE = 10  # other subjects with an event; among fewer, anyone holds about a tenth
+EXPECT_EVENTS_AFTER = 100  # subjects, which is a first epoch
+NOTABLY_SLOWER = 2  # times: the first doubling of an epoch's length
 
 
 def health(

@@ -17,7 +17,7 @@ MOST_CELLS = 200_000  # rows times points in one step, which bounds memory howev
 
 @quietly
 def history(evidence: Evidence, chosen: Chosen) -> History:
-    """The last point is the status."""
+    """Its last point has the same figures as the status."""
     counts, epochs = evidence.counts, evidence.counts.epochs
     enrolled = counts.subjects
     ends = _thinned(np.unique(epochs.number[enrolled.any(axis=1)]))

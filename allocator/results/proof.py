@@ -18,7 +18,7 @@ from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
 from allocator.model.run_state import Action
 from allocator.results import corrections
-from allocator.results.evidence import Cohort, Evidence, Looks, remembered
+from allocator.results.evidence import Cohort, Evidence, Looks, cached_by_metric
 from allocator.stats.arrays import Bools, Floats, quietly
 from allocator.stats.sequential import Contrast, Design
 
@@ -78,7 +78,7 @@ def better(evidence: Evidence, rows: Bools) -> Bools:
     return _proven(evidence, evidence.primary, rows, beats_control(evidence), plainly_ahead(evidence, rows))
 
 
-@remembered
+@cached_by_metric
 def worse(evidence: Evidence, metric: Metric) -> Bools:
     """Among all subjects, windows closed or not, because harm must show early."""
     cohort, analysis = evidence.open(metric), evidence.experiment.analysis
@@ -136,7 +136,7 @@ def within_margin(evidence: Evidence, guardrail: Metric) -> Test:
     return lambda one: design.read(one.contrast).rules_out(-guardrail.sign, margin, one.contrast.baseline)
 
 
-@remembered
+@cached_by_metric
 def margin_met(evidence: Evidence, guardrail: Metric) -> Bools:
     """On matured cohorts, because harm such as a refund comes late."""
     rows, contrast = evidence.matured_rows(guardrail), evidence.matured(guardrail).contrast

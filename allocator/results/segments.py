@@ -1,4 +1,4 @@
-"""Results for each value of each declared attribute. They suggest; they never decide."""
+"""Results for each value of each declared attribute. They have no part in the verdict."""
 
 from collections.abc import Iterator
 from itertools import chain

@@ -19,8 +19,8 @@ from allocator.results.health import sample_ratio
 from allocator.stats.arrays import Bools
 from allocator.stats.best import rank
 
-# The one-sided level at which a variant is clearly behind another. At alpha, two equally good
-# variants would often take the verdict from each other.
+# The one-sided level at which a variant is clearly behind another. A judgement: at alpha, two equally good
+# variants would often take the verdict from each other. "Three are +20%" in docs/evidence.md checks it.
 OUTCLASSED = 0.01
 
 RulingReason = Literal[
@@ -116,21 +116,21 @@ def served(experiment: Experiment) -> Bools:
 def harms(evidence: Evidence) -> list[Ruling]:
     """Each guardrail that a variant harms while it is still served: by its weight, or as the winner."""
     experiment = evidence.experiment
-    live = served(experiment) | [key == evidence.run_state.winner for key in experiment.variant_keys[1:]]
+    active = served(experiment) | [key == evidence.run_state.winner for key in experiment.variant_keys[1:]]
     return [
         Ruling("guardrail_harm", variant, metric)
         for metric in evidence.experiment.metrics
         if metric.guardrail
-        for variant in _positions(proof.worse(evidence, metric) & live)
+        for variant in _positions(proof.worse(evidence, metric) & active)
     ]
 
 
 def _verdict(evidence: Evidence) -> Ruling | None:
     """What the matured cohorts show: a verdict, or what keeps the best proven variant from being one."""
-    rows, live = evidence.matured_rows(evidence.primary), served(evidence.experiment)
+    rows, active = evidence.matured_rows(evidence.primary), served(evidence.experiment)
     if not rows.any():
         return None
-    proven = _likeliest_first(evidence.matured(evidence.primary), proof.better(evidence, rows) & live)
+    proven = _likeliest_first(evidence.matured(evidence.primary), proof.better(evidence, rows) & active)
     objections = []
     # Of variants that could each be shipped, the announced one stays, so that near-equals do not take turns.
     for variant in sorted(proven, key=lambda one: one != last_announced(evidence)):
@@ -140,7 +140,7 @@ def _verdict(evidence: Evidence) -> Ruling | None:
     if proven:
         return next((one for one in objections if one.action != "wait"), None)
     # Retiring the variants that lost must not take back the verdict against them.
-    judged = live if live.any() else ~live
+    judged = active if active.any() else ~active
     if proof.futile(evidence, rows, judged):
         all_worse = proof.worse(evidence, evidence.primary)[judged].all()
         return Ruling("worse" if all_worse else "no_improvement", 0)
@@ -225,15 +225,15 @@ def _possible_trade_off(evidence: Evidence, variant: int) -> Ruling | None:
 
 def _progress(evidence: Evidence) -> Ruling:
     """Without a verdict: whether a variant leads among all subjects, windows closed or not."""
-    primary, live = evidence.open(evidence.primary), served(evidence.experiment)
-    if ahead := _likeliest_first(primary, proof.better(evidence, evidence.all_rows) & live):
+    primary, active = evidence.open(evidence.primary), served(evidence.experiment)
+    if ahead := _likeliest_first(primary, proof.better(evidence, evidence.all_rows) & active):
         effect = side_effect(evidence, ahead[0])
         if effect and effect.reason == "trade_off":
             return effect._replace(reason="possible_trade_off")
         return effect if effect and effect.action == "leading" else Ruling("windows_open", ahead[0])
     if not primary.subjects:
         return Ruling("no_subjects")
-    return Ruling("too_early" if live.any() and evidence.experiment.variants[0].weight else "retired")
+    return Ruling("too_early" if active.any() and evidence.experiment.variants[0].weight else "retired")
 
 
 def _positions(chosen: Bools) -> list[int]:

@@ -12,5 +12,9 @@ quietly = np.errstate(all="ignore")
 
 
 def rounding_error(mean: Floats, n: Floats | float) -> Floats:
-    """How far a mean of n floats may be off from adding them up alone. No standard error is smaller."""
+    """How far rounding alone may put a mean of n floats off. No standard error is smaller.
+
+    A judgement, in units of the last digit: a few for the arithmetic on the mean, and a tenth of the worst
+    case for the sum.
+    """
     return np.abs(mean) * (8 + n / 10) * 2.2e-16

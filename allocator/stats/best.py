@@ -8,7 +8,7 @@ from numpy.polynomial import legendre
 from allocator.stats.arrays import Floats, quietly
 from allocator.stats.distributions import Distribution
 
-ORDER = 12
+ORDER = 12  # nodes a panel. tests/stats/test_best.py holds the result to scipy's adaptive quadrature.
 NODES, WEIGHTS = legendre.leggauss(ORDER)
 # From a function's values at a panel's nodes to its integrals from the panel's start up to each node.
 RUNNING = legendre.legval(

@@ -9,6 +9,10 @@ from scipy import special
 
 from allocator.stats.arrays import Floats, quietly
 
+# A density is negligible where it has fallen to about 3e-11 of its peak. That takes a normal tail this many
+# standard deviations, and an exponential one this many of its scale.
+NORMAL_REACH, EXPONENTIAL_REACH = 7, 24
+
 
 @dataclass(frozen=True)
 class Distribution(ABC):
@@ -55,7 +59,7 @@ class Distribution(ABC):
 
 def _tail(shape: Floats) -> Floats:
     """The log of a gamma variable has a normal tail at a large shape, and else an exponential one."""
-    return 7 / np.sqrt(shape) + 24 / shape
+    return NORMAL_REACH / np.sqrt(shape) + EXPONENTIAL_REACH / shape
 
 
 @dataclass(frozen=True)
@@ -88,8 +92,9 @@ class Beta(Distribution):
         return x * self.cdf(x) - self.mean * Beta(self.alpha + 1, self.beta).cdf(x)
 
     def bell(self) -> tuple[Floats, Floats, Floats]:
-        body = 7 * np.sqrt(1 / self.alpha + 1 / self.beta)
-        return np.log(self.alpha) - np.log(self.beta), body + 24 / self.alpha, body + 24 / self.beta
+        body = NORMAL_REACH * np.sqrt(1 / self.alpha + 1 / self.beta)
+        peak = np.log(self.alpha) - np.log(self.beta)
+        return peak, body + EXPONENTIAL_REACH / self.alpha, body + EXPONENTIAL_REACH / self.beta
 
     def log_height(self, offset: Floats) -> Floats:
         logit = np.log(self.alpha) - np.log(self.beta) + offset
@@ -144,7 +149,7 @@ class _Gaussian(Distribution):
     scale: Floats
 
     def bell(self) -> tuple[Floats, Floats, Floats]:
-        return self.location, 7 * self.scale, 7 * self.scale
+        return self.location, NORMAL_REACH * self.scale, NORMAL_REACH * self.scale
 
     def log_height(self, offset: Floats) -> Floats:
         return -0.5 * (offset / self.scale) ** 2

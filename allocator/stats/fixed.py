@@ -3,9 +3,9 @@
 `a` is the baseline and `b` the variant. `direction` is 0 for two sides, and else the sign of the only
 differences b − a that count. `tail` is the probability left beyond each end of an interval.
 
-The tests of rates and of totals use only `scipy.special`, because importing `scipy.stats` takes about 0.4 s,
-as long as analysing 300,000 rows. Its Fisher test also overflows, and halves the p-value, at ten billion
-subjects a variant. tests/stats/test_fixed.py holds these tests equal to scipy's.
+The tests of rates and of totals use only `scipy.special`, because importing `scipy.stats` would add 0.4 s
+to the 0.6 s that 300,000 rows take. Its Fisher test also overflows, and halves the p-value, at ten billion
+subjects a variant. Tests hold ours equal to scipy's.
 """
 
 from typing import Literal, NamedTuple
@@ -18,6 +18,7 @@ from allocator.stats.arrays import Floats, Ints, quietly, rounding_error
 
 ALTERNATIVES: dict[int, Literal["two-sided", "greater", "less"]] = {0: "two-sided", 1: "greater", -1: "less"}
 ENDS = np.array([-1.0, 1.0])
+# Subjects. A judgement of cost: scipy would take the exact test however large the other variant is.
 LARGEST_EXACT_RANK_TEST = 200
 
 

@@ -10,6 +10,7 @@ from allocator.stats.arrays import Bools, Floats, Ints, quietly
 from allocator.stats.distributions import Distribution, Normal
 
 # The trapezoid rule on normal scores converges geometrically for a smooth integrand.
+# These are half a standard deviation apart, and leave out a probability of 4e-8.
 SCORES = np.linspace(-5.5, 5.5, 23)
 WEIGHTS = np.exp(-(SCORES**2) / 2) / np.exp(-(SCORES**2) / 2).sum()
 

@@ -10,7 +10,12 @@ import scipy
 from allocator.stats.arrays import Floats, Ints
 from allocator.stats.fixed import ALTERNATIVES, UNDEFINED, Rate, Result, exact_permutation
 
+# These three are judgements of cost: below each, the exact way is still quick. tests/stats/test_resampling.py
+# holds the approximate ways to scipy's, which shuffles every row.
 MOST_BINS = 200
+MOST_SHUFFLED = 400  # subjects; a larger sample is drawn from an `Urn`
+MOST_ENUMERATED = 50_000  # arrangements
+LARGEST_URN = 10**9 - 1  # numpy's limit
 
 
 class Urn(NamedTuple):
@@ -77,16 +82,13 @@ class Urn(NamedTuple):
         return sums
 
 
-# Two groups are compared by the difference of their means (its size, for two sides), and more by the sum of
-# squares between them. An arrangement that ties with the observed one counts against significance.
-MOST_SHUFFLED = 400  # subjects; a larger sample is drawn from an `Urn`
-MOST_ENUMERATED = 50_000  # arrangements
-LARGEST_URN = 10**9 - 1  # numpy's limit
-
-
 @dataclass(frozen=True)
 class Resampler:
-    """Each test starts from the seed, so that none depends on what else was asked for."""
+    """Each test starts from the seed, so that none depends on what else was asked for.
+
+    Two groups are compared by the difference of their means (its size, for two sides), and more by the sum of
+    squares between them. An arrangement that ties with the observed one counts against significance.
+    """
 
     times: int
     seed: int

@@ -12,9 +12,12 @@ from allocator.stats.arrays import Bools, Floats, quietly
 # simulation. Against one size, an effect of `mde` takes 4% more subjects and a tenfold one 26% fewer.
 SIZES, SIZE_WEIGHTS = np.array([0.4, 1, 4]), np.array([0.1, 0.75, 0.15])
 NEWTON_STEPS = 4  # enough to find the boundary to seven digits or more
-PLAN_OVERRUN = 1.15  # a planned boundary lasts this far past the plan
-MIXTURE_SHARE = 0.2  # of alpha, in planned mode
+# Two judgements, whose cost is under "Planned mode" in docs/evidence.md. A planned boundary lasts a little
+# past the plan, so that an effect a little smaller than planned is still found. The mixture test keeps
+# enough of alpha to stop early on a large effect, and to go on after the plan.
+PLAN_OVERRUN, MIXTURE_SHARE = 1.15, 0.2
 # Intervals from each variant's own data, plain and skewed, count only where they are this much the wider.
+# Round numbers, so that ordinary data keep the plain interval.
 PLAIN_SLACK, SKEW_SLACK = 1.02, 1.1
 
 # The faults that the sample-ratio test looks for, as changes in the log of one variant's odds. A judgement:

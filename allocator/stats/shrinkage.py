@@ -12,9 +12,10 @@ from scipy import special
 from allocator.stats.arrays import Floats
 from allocator.stats.distributions import Normal
 
-SPREADS = (0.01, 0.1, 0.3)  # in the units of the estimates
-PRIOR = (0.8, 0.1, 0.1)  # groups mostly agree
-VAGUE = 1e-2  # the precision that stands for a flat prior
+# Judgements, checked by "By segment" in docs/evidence.md. Estimates are relative, so groups differ in their
+# lifts by next to nothing, by the default `mde`, or by three times that. Mostly they agree.
+SPREADS, PRIOR = (0.01, 0.1, 0.3), (0.8, 0.1, 0.1)
+VAGUE = 1e-2  # the precision that stands for a flat prior: a standard deviation of ten times the mean
 
 
 class Shared(NamedTuple):

@@ -11,7 +11,8 @@ from allocator.stats import fixed, skew
 from allocator.stats.arrays import Floats, quietly, rounding_error
 from allocator.stats.resampling import Urn
 
-LEAST_EXPECTED = 10  # conversions, and non-conversions, in each variant for the z-test
+# Conversions, and non-conversions, in each variant for the z-test: the stricter textbook rule, of 5 or 10.
+LEAST_EXPECTED = 10
 
 
 @quietly

@@ -1,4 +1,4 @@
-"""All that can be said of a study."""
+"""A study's findings: its status and, where they are valid, the fixed-horizon tests."""
 
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, get_args
@@ -48,19 +48,19 @@ def conclude(study: Study, method: Method, progress: OnProgress = silent) -> Ana
     # A finished file gets one look, so the chi-square may raise the alarm. An export keeps its server's.
     is_file = experiment.key is None
     split_p, rows = split.p_value if split and is_file else None, study.subjects if is_file else None
-    live = status(
+    sequential = status(
         experiment, counts, study.run_state, compare_all=method.compare_all, split_p=split_p, rows=rows
     )
 
     resampler, metrics = Resampler(method.resamples, method.seed, method.replacement), []
-    for at, result in enumerate(live.metrics):
-        progress(f"Testing {result.key}", 0.65 + 0.3 * at / len(live.metrics))
+    for at, result in enumerate(sequential.metrics):
+        progress(f"Testing {result.key}", 0.65 + 0.3 * at / len(sequential.metrics))
         metrics.append(with_tests(study, result, resampler) if steady else untested(result))
     _correct(metrics, method.correction, experiment.analysis.alpha)
 
     progress("Correlating the metrics", 0.95)
     analyzed = extended(
-        live,
+        sequential,
         Analyzed,
         metrics=metrics,
         source=study.source,

@@ -1,1 +1,1 @@
-"""From a table to a `Study`: what the live service would have counted."""
+"""From a table to a `Study`: what a server would have counted."""

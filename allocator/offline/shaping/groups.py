@@ -8,7 +8,7 @@ from allocator.model.errors import Invalid
 from allocator.model.experiment import MOST_SEGMENT_VALUES, Variant
 from allocator.model.segments import EVERYONE, SegmentValue
 from allocator.offline.files.table import Labels, Table, folded, listed
-from allocator.offline.shaping.reading import TableSpec, checked
+from allocator.offline.shaping.table_spec import TableSpec, checked
 from allocator.stats.arrays import Ints
 
 MOST_VARIANTS = MOST_LEVELS = 100
@@ -21,12 +21,12 @@ class Variants(NamedTuple):
     variants: list[Variant]
 
 
-def variants(table: Table, reading: TableSpec) -> Variants:
+def variants(table: Table, spec: TableSpec) -> Variants:
     """The control comes first, and the others by name."""
-    column = reading.variant
-    meant = {folded(name) for name in (reading.control or "", *(reading.weights or ()))}
+    column = spec.variant
+    meant = {folded(name) for name in (spec.control or "", *(spec.weights or ()))}
     labels = table.labels(column, empty=MISSING - meant)
-    if not reading.subject:
+    if not spec.subject:
         table.require(labels.codes < 0, column, "names no variant")
     if not 2 <= len(labels.names) <= MOST_VARIANTS:
         raise Invalid(
@@ -34,20 +34,20 @@ def variants(table: Table, reading: TableSpec) -> Variants:
             f"and has {len(labels.names):,}: {listed(labels.names)}"
         )
     for at, name in enumerate(labels.names):
-        if folded(name) in SUMS and not reading.weights and (labels.codes == at).sum() == 1:
+        if folded(name) in SUMS and not spec.weights and (labels.codes == at).sum() == 1:
             table.require(labels.codes == at, column, "looks like a sum of other rows; remove that row")
-        if folded(name) == folded(column) and reading.event and (labels.codes == at).sum() == 1:
+        if folded(name) == folded(column) and spec.event and (labels.codes == at).sum() == 1:
             table.require(labels.codes == at, column, "repeats the header; remove that row")
         try:
             checked({"key": name}, Variant, "variant")
         except Invalid:
             table.require(labels.codes == at, column, "is no variant: too long, or with control characters")
-    control = labels.find(reading.control or "control")
+    control = labels.find(spec.control or "control")
     if control is None:
-        problem = f"there is no variant {reading.control!r}" if reading.control else "give --control"
+        problem = f"there is no variant {spec.control!r}" if spec.control else "give --control"
         raise Invalid(f"{problem}; the variants in column {column!r} are {listed(sorted(labels.names))}")
     order = sorted(range(len(labels.names)), key=lambda at: (at != control, folded(labels.names[at])))
-    weights = _weights(labels, reading.weights)
+    weights = _weights(labels, spec.weights)
     codes = np.append(np.argsort(order), -1)[labels.codes]
     return Variants(codes, [Variant(labels.names[at], weights[at]) for at in order])
 

@@ -13,8 +13,8 @@ from allocator.offline.files.numbers import numbers
 from allocator.offline.files.table import Labels, Table, listed
 from allocator.offline.shaping.enrolment import Enrolments
 from allocator.offline.shaping.event_ids import EventIds, event_ids, repeats
-from allocator.offline.shaping.reading import TableSpec, Wanted
 from allocator.offline.shaping.refunds import take_back
+from allocator.offline.shaping.table_spec import TableSpec, WantedMetric
 from allocator.stats.arrays import Bools, Floats
 
 UNCLEAR = "may mean zero or unknown; give --empty zero, or --empty drop to leave such subjects out"
@@ -27,18 +27,19 @@ class Measure(NamedTuple):
 
 
 class Measurer:
-    def __init__(self, table: Table, reading: TableSpec, enrolment: Enrolments) -> None:
-        self.table, self.reading, self.enrolment = table, reading, enrolment
+    def __init__(self, table: Table, spec: TableSpec, enrolment: Enrolments) -> None:
+        self.table, self.spec, self.enrolment = table, spec, enrolment
         self.notes: list[str] = []
         self.dropped: Bools = np.zeros(len(enrolment.first), dtype=bool)
 
-    def measure(self, wanted: Wanted) -> Measure:
-        metric, amounts, happened = self._logged(wanted) if self.reading.event else self._tabled(wanted)
+    def measure(self, wanted: WantedMetric) -> Measure:
+        read = self._from_log if self.spec.event else self._from_column
+        metric, amounts, happened = read(wanted)
         missed = self.enrolment.missed(seconds(metric.window) if wanted.windowed else None)
         refunds = np.zeros(self.table.rows, dtype=bool)
-        if self.reading.event and metric.type == "value":
+        if self.spec.event and metric.kind.adds_values:
             refunds = happened & (amounts < 0) & ~missed["not_enrolled"]
-        if self.reading.id and metric.type != "conversion":
+        if self.spec.id and not metric.kind.once:
             counts = refunds | ~np.any(list(missed.values()), axis=0)
             happened = happened & ~repeats(self.enrolment, self._ids.own, happened, counts)
             refunds &= happened
@@ -59,9 +60,9 @@ class Measurer:
         totals[np.bincount(subject, minlength=size) == 0] = np.nan
         return Measure(metric, totals, uncounted)
 
-    def _tabled(self, wanted: Wanted) -> tuple[Metric, Floats, Bools]:
+    def _from_column(self, wanted: WantedMetric) -> tuple[Metric, Floats, Bools]:
         metric, column = wanted.metric, wanted.source
-        amounts = numbers(self.table, column, self.reading.decimal)
+        amounts = numbers(self.table, column, self.spec.decimal)
         empty = np.isnan(amounts)
         if empty.all():
             raise Invalid(f"column {column!r} has no values")
@@ -71,59 +72,59 @@ class Measurer:
                 self.table.require(other, column, "is not yes or no, as a prior of `alpha` and `beta` needs")
             metric = replace(metric, type="value")
             self.notes.append(f"{column} has numbers other than 0 and 1, so it is read as a value.")
-        if metric.type == "conversion":
+        if metric.kind.once:
             self.table.require(other, column, f"is not yes or no; for amounts, give --metric {column}:value")
-        elif metric.type == "count":
+        elif not metric.kind.adds_values:
             self.table.require((amounts < 0) | (amounts % 1 > 0), column, "is not a count")
-        # A column of nothing but ticks leaves the others blank.
-        if metric.type != "conversion" or (amounts == 0).any():
-            self._settle(empty, column)
+        # A yes-or-no column without any zero marks only those who converted, and leaves the rest blank.
+        if not metric.kind.once or (amounts == 0).any():
+            self._handle_empty(empty, column)
         elif empty.any():
             self.notes.append(f"{column} has no zeros, so its {empty.sum():,} empty cells count as no.")
         return metric, amounts, ~empty & (amounts != 0)
 
-    def _logged(self, wanted: Wanted) -> tuple[Metric, Floats, Bools]:
+    def _from_log(self, wanted: WantedMetric) -> tuple[Metric, Floats, Bools]:
         code = self._events.find(wanted.source)
         if code is None:
             raise Invalid(
-                f"column {self.reading.event!r} never says {wanted.source!r}; "
+                f"column {self.spec.event!r} never says {wanted.source!r}; "
                 f"its events are {listed(self._events.names)}"
             )
         happened = self._events.codes == code
-        if self.reading.refund_of:
+        if self.spec.refund_of:
             cause = "names an order, but the row's value is not negative, as a refund's must be"
             misplaced = happened & (self._ids.order >= 0) & ~(self._values < 0)
-            self.table.require(misplaced, self.reading.refund_of, cause)
-        if wanted.metric.type == "value":
-            assert self.reading.value
-            self._settle(happened & np.isnan(self._values), self.reading.value)
+            self.table.require(misplaced, self.spec.refund_of, cause)
+        if wanted.metric.kind.adds_values:
+            assert self.spec.value
+            self._handle_empty(happened & np.isnan(self._values), self.spec.value)
             return wanted.metric, np.nan_to_num(self._values), happened
-        if self.reading.value:
+        if self.spec.value:
             happened &= ~(self._values < 0)  # a refund changes value metrics only
         return wanted.metric, np.ones(self.table.rows), happened
 
     @cached_property
     def _events(self) -> Labels:
-        assert self.reading.event
-        events = self.table.labels(self.reading.event)
+        assert self.spec.event
+        events = self.table.labels(self.spec.event)
         if unnamed := int((events.codes < 0).sum()):
             self.notes.append(f"Rows that name no event, and so only enrol: {unnamed:,}.")
         return events
 
     @cached_property
     def _ids(self) -> EventIds:
-        return event_ids(self.table, self.reading.id, self.reading.refund_of)
+        return event_ids(self.table, self.spec.id, self.spec.refund_of)
 
     @cached_property
     def _values(self) -> Floats:
-        assert self.reading.value
-        return numbers(self.table, self.reading.value, self.reading.decimal)
+        assert self.spec.value
+        return numbers(self.table, self.spec.value, self.spec.decimal)
 
-    def _settle(self, empty: Bools, column: str) -> None:
+    def _handle_empty(self, empty: Bools, column: str) -> None:
         empty = empty & (self.enrolment.subject >= 0)
-        if self.reading.empty is None:
+        if self.spec.empty is None:
             self.table.require(empty, column, UNCLEAR)
-        elif self.reading.empty == "drop":
+        elif self.spec.empty == "drop":
             self.dropped[self.enrolment.subject[empty]] = True
         elif empty.any():
             self.notes.append(f"Empty cells of {column} that count as 0: {empty.sum():,}.")

@@ -19,49 +19,49 @@ from allocator.offline.files.times import times
 from allocator.offline.shaping import groups
 from allocator.offline.shaping.enrolment import enrol
 from allocator.offline.shaping.measures import Measurer
-from allocator.offline.shaping.reading import TableSpec
-from allocator.offline.shaping.totals import lines
+from allocator.offline.shaping.table_spec import TableSpec
+from allocator.offline.shaping.totals import moments_by_row
 from allocator.offline.study import OnProgress, Study
 from allocator.stats.arrays import Floats, Ints
 
 
-def shape(table: Table, reading: TableSpec, name: str, progress: OnProgress) -> Study:
+def shape(table: Table, spec: TableSpec, name: str, progress: OnProgress) -> Study:
     progress("Finding the variants", 0.3)
-    variant, variants = groups.variants(table, reading)
-    if reading.trials:
-        return _of_totals(table, reading, name, variant, variants)
+    variant, variants = groups.variants(table, spec)
+    if spec.trials:
+        return _of_totals(table, spec, name, variant, variants)
 
     progress("Finding the subjects", 0.35)
-    ids = table.ids(reading.subject) if reading.subject else np.arange(table.rows)
-    order_only = not any(one.windowed for one in reading.metrics)
-    moments = times(table, reading.time, reading.time_format, order_only=order_only) if reading.time else None
-    enrolment = enrol(ids, variant, moments)
+    ids = table.ids(spec.subject) if spec.subject else np.arange(table.rows)
+    order_only = not any(one.windowed for one in spec.metrics)
+    row_times = times(table, spec.time, spec.time_format, order_only=order_only) if spec.time else None
+    enrolment = enrol(ids, variant, row_times)
 
     progress("Adding up the metrics", 0.5)
-    measurer = Measurer(table, reading, enrolment)
-    measures = {one.metric.key: measurer.measure(one) for one in reading.measured}
-    metrics = [measures.get(one.metric.key, one).metric for one in reading.metrics]
-    experiment = _experiment(reading, variants, metrics)
+    measurer = Measurer(table, spec, enrolment)
+    measures = {one.metric.key: measurer.measure(one) for one in spec.measured}
+    metrics = [measures.get(one.metric.key, one).metric for one in spec.metrics]
+    experiment = _experiment(spec, variants, metrics)
     kept = ~measurer.dropped
     rows = enrolment.first[kept]
     if not len(rows):
         raise Invalid("every subject has an empty cell, so --empty drop leaves nobody")
 
-    now = 1.0 if moments is None else float(moments.max()) + 1
-    enrolled = np.zeros(len(rows)) if moments is None else moments[rows]
+    now = 1.0 if row_times is None else float(row_times.max()) + 1
+    enrolled = np.zeros(len(rows)) if row_times is None else row_times[rows]
     epoch = _cohorts(experiment, enrolled, now)
-    axis, places = groups.segments(table, reading.segments, rows)
+    axis, places = groups.segments(table, spec.segments, rows)
     covariates = {
-        one.metric.key: numbers(table, one.covariate, reading.decimal)[rows]
-        for one in reading.measured
+        one.metric.key: numbers(table, one.covariate, spec.decimal)[rows]
+        for one in spec.measured
         if one.covariate
     }
     totals = {key: measure.totals[kept] for key, measure in measures.items()}
     subjects = SubjectRows(epoch, variant[rows], totals, covariates, places, enrolled)
     epochs = _epochs(experiment, int(epoch.max()) + 1, enrolled.min())
-    counts = tally(experiment, epochs, subjects, axis, segment_metric=reading.segment_metric)
+    counts = tally(experiment, epochs, subjects, axis, segment_metric=spec.segment_metric)
 
-    repeats = 0 if reading.event else np.count_nonzero(np.bincount(enrolment.subject + 1)[1:] > 1)
+    repeats = 0 if spec.event else np.count_nonzero(np.bincount(enrolment.subject + 1)[1:] > 1)
     tallies = {
         "Subjects with several rows, which are added up": repeats,
         "Rows left out because their subject has no variant": (enrolment.subject < 0).sum(),
@@ -69,34 +69,34 @@ def shape(table: Table, reading: TableSpec, name: str, progress: OnProgress) -> 
         **{f"Subjects without a covariate for {key}": np.isnan(x).sum() for key, x in covariates.items()},
     }
     notes = [*(f"{what}: {count:,}." for what, count in tallies.items() if count), *measurer.notes]
-    if reading.event and not reading.subject:
+    if spec.event and not spec.subject:
         notes.append("Each row counts as a subject. If one may have several rows, give --subject.")
     source = Source(
-        "events" if reading.event else "subjects",
+        "events" if spec.event else "subjects",
         table.rows,
-        reading.weights is None,
+        spec.weights is None,
         enrolment.in_two_variants(variant),
         list(dict.fromkeys(notes)),
     )
     run_state = _run_state(experiment, name, now)
     run_state.uncounted = {key: measure.uncounted for key, measure in measures.items()}
-    pairs = groups.pairs(table, reading.pair, rows, subjects.variant) if reading.pair else None
+    pairs = groups.pairs(table, spec.pair, rows, subjects.variant) if spec.pair else None
     study = Study(experiment, counts, run_state, source, subjects, pairs)
-    if not reading.factor:
+    if not spec.factor:
         return study
     ones = np.ones(len(rows))
     each = {
         key: Moments(Sample.each(outcomes(measure.metric, totals[key]), ones), ones)
         for key, measure in measures.items()
     }
-    return _with_factor(study, table, reading.factor, rows, subjects.variant, each)
+    return _with_factor(study, table, spec.factor, rows, subjects.variant, each)
 
 
-def _of_totals(table: Table, reading: TableSpec, name: str, variant: Ints, variants: list[Variant]) -> Study:
-    each = lines(table, reading)
-    experiment = _experiment(reading, variants, [one.metric for one in reading.metrics])
+def _of_totals(table: Table, spec: TableSpec, name: str, variant: Ints, variants: list[Variant]) -> Study:
+    each = moments_by_row(table, spec)
+    experiment = _experiment(spec, variants, [one.metric for one in spec.metrics])
     rows = np.arange(table.rows)
-    axis, places = groups.segments(table, reading.segments, rows)
+    axis, places = groups.segments(table, spec.segments, rows)
     cells = np.concatenate([place * len(variants) + variant for place in (0 * rows, *places)])
 
     def pooled(moments: Moments) -> Moments:
@@ -107,21 +107,18 @@ def _of_totals(table: Table, reading: TableSpec, name: str, variant: Ints, varia
     subjects = next(iter(metrics.values())).outcome.n
     counts = Counts.of_tables(_epochs(experiment, 1, 0.0), subjects, metrics, axis)
     wanted = {
-        key: counts.by_segment.metrics[key]
-        for key in segment_metrics(experiment, axis, reading.segment_metric)
+        key: counts.by_segment.metrics[key] for key in segment_metrics(experiment, axis, spec.segment_metric)
     }
     counts = replace(counts, by_segment=replace(counts.by_segment, metrics=wanted))
-    source = Source("totals", table.rows, reading.weights is None)
-    if reading.time:
-        source.notes.append(f"A variant's rows are added up, whatever their {reading.time}.")
+    source = Source("totals", table.rows, spec.weights is None)
+    if spec.time:
+        source.notes.append(f"A variant's rows are added up, whatever their {spec.time}.")
     study = Study(experiment, counts, _run_state(experiment, name, 1.0), source)
-    return _with_factor(study, table, reading.factor, rows, variant, each) if reading.factor else study
+    return _with_factor(study, table, spec.factor, rows, variant, each) if spec.factor else study
 
 
-def _experiment(reading: TableSpec, variants: list[Variant], metrics: list[Metric]) -> Experiment:
-    return Experiment(
-        variants=variants, metrics=metrics, analysis=reading.analysis, segments=[*reading.segments]
-    )
+def _experiment(spec: TableSpec, variants: list[Variant], metrics: list[Metric]) -> Experiment:
+    return Experiment(variants=variants, metrics=metrics, analysis=spec.analysis, segments=[*spec.segments])
 
 
 def _cohorts(experiment: Experiment, enrolled: Floats, now: float) -> Ints:

@@ -6,35 +6,35 @@ from allocator.counts.moments import Moments, Sample
 from allocator.model.errors import Invalid
 from allocator.offline.files.numbers import numbers
 from allocator.offline.files.table import Table
-from allocator.offline.shaping.reading import TableSpec
+from allocator.offline.shaping.table_spec import TableSpec
 from allocator.stats.arrays import Floats
 
 
-def lines(table: Table, reading: TableSpec) -> dict[str, Moments]:
+def moments_by_row(table: Table, spec: TableSpec) -> dict[str, Moments]:
     """By metric, one cell a row."""
 
     def read(column: str, *, whole: bool = False) -> Floats:
-        values = numbers(table, column, reading.decimal, whole=whole)
-        if reading.empty != "zero":
+        values = numbers(table, column, spec.decimal, whole=whole)
+        if spec.empty != "zero":
             table.require(np.isnan(values), column, "is not a number; give --empty zero if it means 0")
         if whole:
             table.require((values < 0) | (values % 1 > 0), column, "is not a number of subjects")
         return np.nan_to_num(values)
 
-    assert reading.trials
-    trials = read(reading.trials, whole=True)
+    assert spec.trials
+    trials = read(spec.trials, whole=True)
     if not trials.any():
-        raise Invalid(f"column {reading.trials!r} adds up to no subjects")
+        raise Invalid(f"column {spec.trials!r} adds up to no subjects")
     cells = {}
-    for one in reading.metrics:
+    for one in spec.metrics:
         metric = one.metric
-        if metric.type == "ratio" or metric.cap or metric.model != "normal" or one.covariate:
+        if metric.kind.has_parts or metric.cap or metric.kind.keeps_logs or one.covariate:
             raise Invalid(
                 "a ratio, cap, log-normal model or covariate needs a row for each subject, not --trials"
             )
-        if metric.type == "conversion":
+        if metric.kind.once:
             conversions = read(one.source, whole=True)
-            table.require(conversions > trials, one.source, f"is more than the row's {reading.trials!r}")
+            table.require(conversions > trials, one.source, f"is more than the row's {spec.trials!r}")
             cells[metric.key] = Moments.of_rates(trials, conversions)
             continue
         if not one.sd:

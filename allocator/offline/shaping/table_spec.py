@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -11,34 +11,35 @@ from msgspec.structs import replace
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Analysis
 from allocator.model.fields import require_distinct
-from allocator.model.metric import Metric
+from allocator.model.metric import KINDS, Metric, MetricType
 
 T = TypeVar("T")
 
 MOST_METRICS, MOST_SEGMENTS = 20, 5
 # An experiment's metric always has a window. This one has closed for everyone when the table ends.
 NO_WINDOW = "PT0.001S"
-SPEC = re.compile(
-    r"(?P<key>.+?)(?::(?P<type>conversion|count|value|ratio))?(?P<fields>(?:,\s*[a-z_.]+=[^,]*)*)"
+METRIC_OPTION = re.compile(
+    rf"(?P<key>.+?)(?::(?P<type>{'|'.join(get_args(MetricType))}))?(?P<fields>(?:,\s*[a-z_.]+=[^,]*)*)"
 )
+TYPES_WITH_PARTS = [name for (name, _), kind in KINDS.items() if kind.has_parts]
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WantedMetric:
     """A metric, and where it is in the table."""
 
     metric: Metric
     source: str  # a column, or with `event` a value of that column
-    typed: bool
-    windowed: bool
-    covariate: str | None
-    sd: str | None
+    typed: bool  # the user gave its type; otherwise the column decides
+    windowed: bool  # the user gave a window
+    covariate: str | None  # a column
+    sd: str | None  # a column, in a table of totals
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableSpec:
     variant: str
-    metrics: list[Wanted]
+    metrics: list[WantedMetric]
     analysis: Analysis
     control: str | None
     weights: dict[str, float] | None
@@ -58,8 +59,8 @@ class TableSpec:
     time_format: str | None
 
     @property
-    def measured(self) -> list[Wanted]:
-        return [one for one in self.metrics if one.metric.type != "ratio"]
+    def measured(self) -> list[WantedMetric]:
+        return [one for one in self.metrics if not one.metric.kind.has_parts]
 
     @property
     def columns(self) -> list[str]:
@@ -72,7 +73,7 @@ class TableSpec:
     def __post_init__(self) -> None:
         require_distinct("segment", self.segments)
         per_subject = self.subject or self.event or self.pair
-        valued = any(one.metric.type == "value" for one in self.metrics)
+        valued = any(one.metric.kind.adds_values for one in self.metrics)
         windowed = any(one.windowed for one in self.metrics)
         rules = {
             "--value needs --event; without it, a metric names its own column": self.value and not self.event,
@@ -120,7 +121,7 @@ def wanted_metrics(
     window: str | None,
     covariates: list[str],
     part_type: str | None,
-) -> list[Wanted]:
+) -> list[WantedMetric]:
     """`primary` has fields for the first metric. A ratio's unlisted metrics are added, of `part_type`."""
     described = [_fields(spec) for spec in specs]
     described[0] = primary | described[0]
@@ -150,13 +151,13 @@ def wanted_metrics(
     if len(by_metric) < len(covariates):
         raise Invalid("a metric takes one covariate; give each its own with --covariate METRIC=COLUMN")
     wanted = [_wanted(one, window, by_metric.get(one["key"], by_metric.get(None))) for one in described]
-    if any(one.metric.type == "ratio" and one.metric.key in by_metric for one in wanted):
+    if any(one.metric.kind.has_parts and one.metric.key in by_metric for one in wanted):
         raise Invalid("a ratio metric takes no covariate")
     return wanted
 
 
 def _fields(spec: str | Mapping[str, Any]) -> dict[str, Any]:
-    if isinstance(spec, str) and (found := SPEC.fullmatch(spec.strip())):
+    if isinstance(spec, str) and (found := METRIC_OPTION.fullmatch(spec.strip())):
         fields: dict[str, Any] = {"key": found["key"]} | ({"type": found["type"]} if found["type"] else {})
         for name, value in assignments(found["fields"], "--metric").items():
             if name.startswith("prior."):
@@ -167,19 +168,19 @@ def _fields(spec: str | Mapping[str, Any]) -> dict[str, Any]:
         fields = dict(spec)
     else:
         raise Invalid(f"a metric is NAME[:TYPE], or a mapping with a `key`, not {spec!r}")
-    if fields.get("type") == "ratio" and "numerator" not in fields and fields["key"].count("/") == 1:
+    if fields.get("type") in TYPES_WITH_PARTS and "numerator" not in fields and fields["key"].count("/") == 1:
         fields["numerator"], fields["denominator"] = fields["key"].split("/")
     return fields
 
 
-def _wanted(fields: dict[str, Any], window: str | None, covariate: str | None) -> Wanted:
+def _wanted(fields: dict[str, Any], window: str | None, covariate: str | None) -> WantedMetric:
     key, sd = fields["key"], fields.pop("sd", None)
     source, window = str(fields.pop("event", key)), fields.get("window", window)
     names = {name: fields[name] for name in ("key", "numerator", "denominator") if name in fields}
-    ratio = fields.get("type") == "ratio"
-    # A column's name need not be a valid key, so the check sees another.
+    ratio = fields.get("type") in TYPES_WITH_PARTS
+    # A column's name need not be a valid key, so the definition is checked with a stand-in.
     stand_ins = dict.fromkeys(names, "metric") | ({} if ratio else {"window": window or NO_WINDOW})
     if "type" not in fields and ("cap" in fields or "model" in fields or sd):
         fields["type"] = "value"
     metric = replace(checked(fields | stand_ins, Metric, f"metric {key!r}"), **names)
-    return Wanted(metric, source, "type" in fields, bool(window), None if ratio else covariate, sd)
+    return WantedMetric(metric, source, "type" in fields, bool(window), None if ratio else covariate, sd)
