@@ -6,10 +6,8 @@ from contextlib import ExitStack, asynccontextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from msgspec import json, structs
-
 from allocator.cli.text import printable
-from allocator.client.local import FILE_NAME, default_data_dir, find_server
+from allocator.client.local import data_dir_or_default, find_server, update_tokens
 from allocator.model.errors import NotFound, Unavailable
 from allocator.runtime.embedded_redis import embedded_redis
 from allocator.service import backup
@@ -17,15 +15,11 @@ from allocator.store.redis.connection import in_full
 from allocator.store.store import Store
 
 
-def _folder(data_dir: Path | None) -> Path:
-    return data_dir.expanduser() if data_dir else default_data_dir()
-
-
 @asynccontextmanager
 async def _opened(
     folder: Path, redis_url: str | None, redis_memory: int | None = None, *, create: bool
 ) -> AsyncIterator[Store]:
-    """The Redis that is named, else the running server's, else the folder's own, started for the occasion."""
+    """The Redis that is named, else the running server's, else one started on the folder's data."""
     with ExitStack() as stack:
         if not redis_url and (local := find_server(folder)):
             redis_url = local.redis_url
@@ -54,20 +48,10 @@ def _described(contents: backup.Contents) -> str:
 
 def back_up(path: Path, data_dir: Path | None, redis_url: str | None) -> str:
     async def work() -> backup.Contents:
-        async with _opened(_folder(data_dir), redis_url, create=False) as store:
+        async with _opened(data_dir_or_default(data_dir), redis_url, create=False) as store:
             return await backup.back_up(store, path)
 
     return f"Saved {printable(str(path))}. {_described(asyncio.run(work()))}"
-
-
-def _announce_tokens(folder: Path, before: dict[str, str], after: dict[str, str]) -> None:
-    """A server that ran on the store's generated tokens now has the backup's, and the commands need them."""
-    if local := find_server(folder):
-        names = [name for name in ("admin_token", "server_token") if getattr(local, name) == before.get(name)]
-        if names:
-            # In place, because the server's lock on this very file shows that it is alive.
-            changed = structs.replace(local, **{name: after[name] for name in names})
-            (folder / FILE_NAME).write_bytes(json.encode(changed))
 
 
 def restore(
@@ -79,7 +63,7 @@ def restore(
     replace: bool,
 ) -> str:
     async def work() -> dict[str, str]:
-        async with _opened(_folder(data_dir), redis_url, redis_memory, create=True) as store:
+        async with _opened(data_dir_or_default(data_dir), redis_url, redis_memory, create=True) as store:
             return await backup.restore(store, file, contents, replace=replace)
 
     with path.open("rb") as file:
@@ -88,7 +72,7 @@ def restore(
             before = asyncio.run(work())
         except Unavailable as error:
             raise Unavailable(f"{error}. The restore did not finish: run it again.") from None
-    _announce_tokens(_folder(data_dir), before, contents.end.state)
+    update_tokens(data_dir_or_default(data_dir), before, contents.end.state)
     return (
         f"Restored {printable(str(path))}. {_described(contents)}\nThe generated tokens are now the backup's."
     )

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def connect(url: str | None, data_dir: Path | None) -> "Client":
     """A client with the admin token. The local server's token goes to no address but its own."""
     from allocator import Client
-    from allocator.client.local import default_data_dir, find_server
+    from allocator.client.local import data_dir_or_default, find_server
 
     token = os.environ.get("ALLOCATOR_ADMIN_TOKEN")
     if url and token:
@@ -28,7 +28,7 @@ def connect(url: str | None, data_dir: Path | None) -> "Client":
     if url:
         raise Unauthorized(f"set ALLOCATOR_ADMIN_TOKEN to the admin token of the server at {url}")
     raise Unavailable(
-        f"no server is running on the data directory {data_dir or default_data_dir()}: start one with "
+        f"no server is running on the data directory {data_dir_or_default(data_dir)}: start one with "
         "`allocator serve`, or give --data-dir, or --url and ALLOCATOR_ADMIN_TOKEN"
     )
 
@@ -51,7 +51,7 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
     )
     @functools.wraps(command)
     def connected(url: str | None, data_dir: Path | None, **options: Any) -> None:
-        with connect(url, data_dir and data_dir.expanduser()) as client:
+        with connect(url, data_dir) as client:
             command(client, **options)
 
     return connected

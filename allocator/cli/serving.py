@@ -17,7 +17,7 @@ from typing import NoReturn
 import click
 import msgspec
 
-from allocator.client.local import LocalServer, announce, default_data_dir, find_server
+from allocator.client.local import LocalServer, announce, data_dir_or_default, find_server
 from allocator.model.access import LINK_SECONDS, SignInLink
 from allocator.model.errors import Unavailable
 from allocator.model.messages import Probe
@@ -69,7 +69,7 @@ def serving(options: ServeOptions, *, demo: bool = False) -> Iterator[RunningSer
 
 
 def _start(stack: ExitStack, options: ServeOptions, demo: bool) -> RunningServer:
-    data_dir = options.data_dir.expanduser() if options.data_dir else default_data_dir()
+    data_dir = data_dir_or_default(options.data_dir)
     embedded = None
     if demo or not options.redis_url:
         throwaway = demo and stack.enter_context(tempfile.TemporaryDirectory(prefix="allocator-demo-"))

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
 from httpx import Response
 
-from allocator.client.backend import Backend, Subject
-from allocator.client.download import save_export
+from allocator.client.backend import BackendMethods, Subject
+from allocator.client.download import LONGEST_SILENCE, save_export
 from allocator.client.steps import Blocking, Steps, operation
-from allocator.client.wire import given, read
+from allocator.client.wire import read_answer, without_none
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment, State
 from allocator.model.export import Format, Salt
@@ -20,6 +20,8 @@ from allocator.model.fields import Key
 from allocator.model.listing import Page, Summary
 from allocator.model.messages import Holdout, Tokens
 from allocator.model.status import Status
+
+T = TypeVar("T")
 
 
 def experiment_path(key: str) -> str:
@@ -32,7 +34,15 @@ def experiment_path(key: str) -> str:
         ) from None
 
 
-class Admin(Backend):
+def _query(**parameters: str | None) -> str:
+    query = urlencode(without_none(**parameters))
+    return query and f"?{query}"
+
+
+class AdminMethods(BackendMethods):
+    def _get(self, path: str, shape: type[T]) -> Steps[T]:
+        return read_answer((yield self._server.request("GET", path)), shape)
+
     @operation
     def put_experiment(self, key: str, experiment: Experiment | Mapping[str, Any]) -> Steps[bool]:
         """Creates or replaces an experiment. True if it is new."""
@@ -41,15 +51,14 @@ class Admin(Backend):
 
     @operation
     def get_experiment(self, key: str) -> Steps[Experiment]:
-        return read((yield self._server.request("GET", experiment_path(key))), Experiment)
+        return self._get(experiment_path(key), Experiment)
 
     @operation
     def list_experiments(self, state: State | None = None) -> Steps[list[Summary]]:
         found: list[Summary] = []
         after = None
         while True:
-            query = urlencode(given(state=state, after=after))
-            page = read((yield self._server.request("GET", f"/v1/experiments?{query}")), Page)
+            page = yield from self._get(f"/v1/experiments{_query(state=state, after=after)}", Page)
             found += page.experiments
             if (after := page.next) is None:
                 return found
@@ -60,19 +69,16 @@ class Admin(Backend):
 
         A very large experiment gives only one metric by segment: `metric`, or else the primary one.
         """
-        query = urlencode(given(compare="all" if compare_all else None, metric=metric))
-        path = f"{experiment_path(key)}/status{query and '?'}{query}"
-        return read((yield self._server.request("GET", path)), Status)
+        query = _query(compare="all" if compare_all else None, metric=metric)
+        return self._get(f"{experiment_path(key)}/status{query}", Status)
 
     @operation
     def report(
         self, key: str, *, metric: str | None = None, baseline: str | None = None, variant: str | None = None
     ) -> Steps[str]:
         """One self-contained HTML page, which opens on this metric and pair."""
-        query = urlencode(given(metric=metric, baseline=baseline, variant=variant))
-        page: Response = yield self._server.request(
-            "GET", f"{experiment_path(key)}/report?{query}", timeout=300
-        )
+        path = f"{experiment_path(key)}/report{_query(metric=metric, baseline=baseline, variant=variant)}"
+        page: Response = yield self._server.request("GET", path, timeout=LONGEST_SILENCE)
         return page.text
 
     @operation
@@ -102,7 +108,7 @@ class Admin(Backend):
     @operation
     def salt(self) -> Steps[str]:
         """What subjects' ids are hashed with."""
-        return read((yield self._server.request("GET", "/v1/salt")), Salt).salt
+        return (yield from self._get("/v1/salt", Salt)).salt
 
     @operation
     def pause(self, key: str) -> Steps[Experiment]:
@@ -115,16 +121,15 @@ class Admin(Backend):
     @operation
     def stop(self, key: str, winner: str | None = None) -> Steps[Experiment]:
         """Ends the experiment for good. Everyone then gets `winner`, else the control."""
-        return self._change(key, "stop", given(winner=winner))
+        return self._change(key, "stop", without_none(winner=winner))
 
     @operation
     def archive(self, key: str) -> Steps[Experiment]:
         return self._change(key, "archive")
 
     def _change(self, key: str, action: str, body: Any = None) -> Steps[Experiment]:
-        return read(
-            (yield self._server.request("POST", f"{experiment_path(key)}/{action}", body)), Experiment
-        )
+        response = yield self._server.request("POST", f"{experiment_path(key)}/{action}", body)
+        return read_answer(response, Experiment)
 
     @operation
     def delete(self, key: str) -> Steps[None]:
@@ -135,7 +140,7 @@ class Admin(Backend):
         """The share of subjects kept out of every experiment, after setting it if one is given."""
         if share is not None:
             yield self._server.request("PUT", "/v1/holdout", Holdout(share))
-        return read((yield self._server.request("GET", "/v1/holdout")), Holdout).share
+        return (yield from self._get("/v1/holdout", Holdout)).share
 
     @operation
     def erase(self, subject: Subject) -> Steps[None]:
@@ -143,4 +148,4 @@ class Admin(Backend):
 
     @operation
     def tokens(self) -> Steps[Tokens]:
-        return read((yield self._server.request("GET", "/v1/tokens")), Tokens)
+        return self._get("/v1/tokens", Tokens)

@@ -15,10 +15,10 @@ from uuid import UUID
 import msgspec
 
 from allocator.client.outbox import Outbox
-from allocator.client.pools import AsyncPool, Pool
-from allocator.client.shared_requests import RequestSharing, ask
+from allocator.client.pools import AsyncConnectionPool, ConnectionPool
+from allocator.client.shared_requests import RequestSharing, post_assignments
 from allocator.client.steps import Steps, operation
-from allocator.client.wire import PATIENT, Assignment, Server, encode, given
+from allocator.client.wire import LONG_TIMEOUT, AssignResult, RemoteServer, encode, without_none
 from allocator.model.errors import Invalid, Unavailable
 from allocator.model.fields import Scalar
 from allocator.model.messages import Event
@@ -30,8 +30,12 @@ WARNING_INTERVAL = 10.0  # seconds: an outage must not flood the log
 
 Subject = str | int | UUID
 
+_event_decoder = msgspec.json.Decoder(Event)
 
-class AssignRequest(TypedDict):
+
+class AssignArguments(TypedDict):
+    """One request of `assign_batch`."""
+
     experiment: str
     subject: Subject
     attributes: NotRequired[Mapping[str, Scalar | None]]
@@ -43,8 +47,8 @@ class AssignRequest(TypedDict):
     user_agent: NotRequired[str]
 
 
-class Backend:
-    _pool_type: ClassVar[type[Pool | AsyncPool]]
+class BackendMethods:
+    _pool_type: ClassVar[type[ConnectionPool | AsyncConnectionPool]]
     _pool: Any
 
     def __init__(
@@ -53,7 +57,7 @@ class Backend:
         """`timeout` is in seconds and applies to `assign`. `buffer` is how many events may wait."""
         if not (timeout > 0 and buffer > 0):
             raise Invalid("`timeout` and `buffer` must be above zero")
-        self._server = Server(url, token)
+        self._server = RemoteServer(url, token)
         self._timeout = timeout
         self._buffer = buffer
         self._warned: dict[str, float] = {}
@@ -62,7 +66,7 @@ class Backend:
 
     def _open(self) -> None:
         self._pool = self._pool_type(self._server)
-        self._sharing = RequestSharing(self._server, self._timeout, self._pool.signal)
+        self._sharing = RequestSharing(self._server, self._timeout, self._pool.event_type)
         self._outbox = Outbox(self._server, self._buffer)
 
     @property
@@ -85,9 +89,9 @@ class Backend:
         epoch: int | None = None,
         same_as: Subject | None = None,
         user_agent: str | None = None,
-    ) -> Steps[Assignment]:
+    ) -> Steps[AssignResult]:
         """The subject's variant; `default` if the server is slow or down, or has no such experiment."""
-        request = {"experiment": experiment, "subject": subject} | given(
+        request = {"experiment": experiment, "subject": subject} | without_none(
             attributes=attributes,
             covariates=covariates,
             force=force,
@@ -105,32 +109,32 @@ class Backend:
     @operation
     def assign_batch(
         self,
-        requests: Iterable[AssignRequest],
+        requests: Iterable[AssignArguments],
         *,
         defaults: Mapping[str, str] | None = None,
         timeout: float | None = None,
-    ) -> Steps[list[Assignment]]:
+    ) -> Steps[list[AssignResult]]:
         """Any number of assignments, in order. `defaults` maps an experiment to its variant on failure."""
         items = list(requests)
         if not all(isinstance(item, Mapping) and "experiment" in item for item in items):
             raise Invalid("each request must be a mapping with `experiment` and `subject`")
         # A page's few experiments are as urgent as one. A mailing list is not.
-        timeout = timeout or (self._timeout if len(items) <= 100 else PATIENT)
-        answers: list[Assignment] = []
+        timeout = timeout or (self._timeout if len(items) <= 100 else LONG_TIMEOUT)
+        answers: list[AssignResult] = []
         size = self._server.batch_size
         try:
             for start in range(0, len(items), size):
-                answers += yield from ask(self._server, items[start : start + size], timeout)
+                answers += yield from post_assignments(self._server, items[start : start + size], timeout)
         except Unavailable as error:
             answers += self._unavailable(items[len(answers) :], error)
         defaults = defaults or {}
         return [self._or_default(answer, defaults.get(answer.experiment)) for answer in answers]
 
-    def _unavailable(self, requests: list[Any], error: Unavailable) -> list[Assignment]:
+    def _unavailable(self, requests: list[Any], error: Unavailable) -> list[AssignResult]:
         self._warn("", f"Serving default variants: {error}")
-        return [Assignment(request["experiment"], None, "unavailable") for request in requests]
+        return [AssignResult(request["experiment"], None, "unavailable") for request in requests]
 
-    def _or_default(self, answer: Assignment, variant: str | None, payload: Any = None) -> Assignment:
+    def _or_default(self, answer: AssignResult, variant: str | None, payload: Any = None) -> AssignResult:
         if answer.variant is None:
             answer.variant, answer.payload = variant, payload
         if answer.reason == "unknown_experiment":
@@ -165,15 +169,14 @@ class Backend:
             raise Invalid("`timestamp`, `same_as` and `refund_of` need a client with the server token")
         event_id = os.urandom(12).hex() if is_missing(str(id)) else str(id)  # a retry must count once
         fields = {"subject": subject, "event": event, "id": event_id}
-        fields |= given(value=value, experiment=experiment, timestamp=timestamp, same_as=same_as)
-        fields |= given(
-            refund_of=None if refund_of is None else str(refund_of)
-        )  # spelt as the order's id was
+        fields |= without_none(value=value, experiment=experiment, timestamp=timestamp, same_as=same_as)
+        if refund_of is not None:
+            fields["refund_of"] = str(refund_of)  # spelt as the order's id was
         try:
-            checked = _events.decode(encode(fields))
+            valid = _event_decoder.decode(encode(fields))
         except msgspec.ValidationError as error:
             raise Invalid(str(error)) from None
-        queued = self._outbox.add(checked)
+        queued = self._outbox.add(valid)
         if self._ends_without_notice():
             self._outbox.send_now()
         return queued
@@ -185,7 +188,7 @@ class Backend:
         """
         process = multiprocessing.current_process()
         # Some asyncio web servers run as daemons. They shut down in order, and their loop must not wait.
-        return process.daemon and (self._pool_type is Pool or "PoolWorker" in process.name)
+        return process.daemon and (self._pool_type is ConnectionPool or "PoolWorker" in process.name)
 
     @operation
     def link(self, subject: Subject, same_as: Subject) -> Steps[None]:
@@ -195,8 +198,7 @@ class Backend:
         )
 
 
-_events = msgspec.json.Decoder(Event)
-_clients: weakref.WeakSet[Backend] = weakref.WeakSet()
+_clients: weakref.WeakSet[BackendMethods] = weakref.WeakSet()
 
 
 def _after_fork() -> None:

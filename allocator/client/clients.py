@@ -3,17 +3,17 @@
 import asyncio
 from typing import Self
 
-from allocator.client.admin import Admin
-from allocator.client.pools import AsyncPool, Pool
-from allocator.client.wire import read
+from allocator.client.admin import AdminMethods
+from allocator.client.pools import AsyncConnectionPool, ConnectionPool
+from allocator.client.wire import read_answer
 from allocator.model.access import SignInLink
 
 
-class Client(Admin):
+class Client(AdminMethods):
     """Make one for the process and share it between threads. It survives a fork."""
 
-    _pool_type = Pool
-    _pool: Pool
+    _pool_type = ConnectionPool
+    _pool: ConnectionPool
 
     def flush(self, timeout: float = 10.0) -> bool:
         """Waits for the events tracked so far. False if none got through for `timeout` seconds.
@@ -34,11 +34,11 @@ class Client(Admin):
         self.close()
 
 
-class AsyncClient(Admin):
+class AsyncClient(AdminMethods):
     """`Client` for one asyncio event loop. Await every method but `track`, which only queues."""
 
-    _pool_type = AsyncPool
-    _pool: AsyncPool
+    _pool_type = AsyncConnectionPool
+    _pool: AsyncConnectionPool
 
     async def flush(self, timeout: float = 10.0) -> bool:
         return await asyncio.to_thread(self._outbox.flush, timeout)
@@ -56,4 +56,6 @@ class AsyncClient(Admin):
 
 def sign_in_link(client: Client) -> str:
     server = client._server
-    return read(client._pool.send(server.request("POST", "/v1/sign-in-links")), SignInLink).under(server.url)
+    return read_answer(client._pool.send(server.request("POST", "/v1/sign-in-links")), SignInLink).under(
+        server.url
+    )

@@ -7,14 +7,18 @@ from tempfile import TemporaryDirectory
 
 import httpx
 
-from allocator.client.wire import Server, checked
+from allocator.client.wire import RemoteServer, require_success
 from allocator.model.errors import Invalid, Unavailable
 from allocator.model.export import Format
 
-LONGEST_SILENCE = 300.0  # seconds; Parquet comes a row group at a time
+LONGEST_SILENCE = 300.0  # seconds; a report is slow to make, and Parquet comes a row group at a time
 
 
-def _download(server: Server, path: str, to: Path, progress: Callable[[int], object]) -> None:
+class CutShort(Unavailable):
+    """The answer broke off after it had begun."""
+
+
+def _download(server: RemoteServer, path: str, to: Path, progress: Callable[[int], object]) -> None:
     request = server.request("GET", path, timeout=LONGEST_SILENCE)
     try:
         with (
@@ -24,7 +28,7 @@ def _download(server: Server, path: str, to: Path, progress: Callable[[int], obj
         ):
             if not response.is_success:
                 response.read()
-                checked(request, response)
+                require_success(request, response)
             for chunk in response.iter_bytes():
                 progress(file.write(chunk))
     except httpx.RequestError as error:
@@ -33,12 +37,8 @@ def _download(server: Server, path: str, to: Path, progress: Callable[[int], obj
         raise server.unreachable(error) from None
 
 
-class CutShort(Unavailable):
-    """The answer broke off after it had begun."""
-
-
 def save_export(
-    server: Server, experiment: str, to: Path, format: Format | None, progress: Callable[[int], object]
+    server: RemoteServer, experiment: str, to: Path, format: Format | None, progress: Callable[[int], object]
 ) -> Path:
     """Neither file appears, or replaces an older one, until both are whole."""
     format = format or ("parquet" if to.suffix.lower() == ".parquet" else "csv")
@@ -50,14 +50,14 @@ def save_export(
         raise Invalid(f"there is no folder {str(to.parent)!r}")
     sidecar = to.with_suffix(".sidecar.json")
     with TemporaryDirectory(prefix=".export-", dir=to.parent) as folder:
-        rows, described = Path(folder, "rows"), Path(folder, "sidecar")
+        rows, sidecar_draft = Path(folder, "rows"), Path(folder, "sidecar")
         try:
             _download(server, f"{experiment}/export?format={format}", rows, progress)
         except CutShort:
             # Whatever broke the export is likely to refuse this too, and to say why.
-            _download(server, f"{experiment}/export/sidecar", described, progress)
+            _download(server, f"{experiment}/export/sidecar", sidecar_draft, progress)
             raise
-        _download(server, f"{experiment}/export/sidecar", described, progress)
-        described.replace(sidecar)
+        _download(server, f"{experiment}/export/sidecar", sidecar_draft, progress)
+        sidecar_draft.replace(sidecar)
         rows.replace(to)
     return sidecar

@@ -19,8 +19,8 @@ class LocalServer(msgspec.Struct, frozen=True):
     redis_url: str | None = None  # for backups; None for a demo
 
 
-def default_data_dir() -> Path:
-    chosen = os.environ.get("ALLOCATOR_DATA_DIR")
+def data_dir_or_default(given: Path | None) -> Path:
+    chosen = given or os.environ.get("ALLOCATOR_DATA_DIR")
     return Path(chosen).expanduser() if chosen else platformdirs.user_data_path("allocator")
 
 
@@ -29,7 +29,7 @@ def find_server(data_dir: Path | None = None) -> LocalServer | None:
 
     A killed server's file is not locked, and is ignored: its port may be someone else's by now.
     """
-    with suppress(FileNotFoundError), open((data_dir or default_data_dir()) / FILE_NAME, "rb") as file:
+    with suppress(FileNotFoundError), open(data_dir_or_default(data_dir) / FILE_NAME, "rb") as file:
         import fcntl  # Windows lacks it, and runs the client but no server.
 
         try:
@@ -59,3 +59,13 @@ def announce(server: LocalServer, data_dir: Path) -> Iterator[None]:
             with suppress(FileNotFoundError):
                 if os.path.samestat(path.stat(), os.fstat(descriptor)):
                     path.unlink()
+
+
+def update_tokens(data_dir: Path, before: dict[str, str], after: dict[str, str]) -> None:
+    """After a restore, a server that ran on the store's generated tokens has the backup's."""
+    if local := find_server(data_dir):
+        names = [name for name in ("admin_token", "server_token") if getattr(local, name) == before.get(name)]
+        if names:
+            # In place, because the server's lock on this very file shows that it is alive.
+            changed = msgspec.structs.replace(local, **{name: after[name] for name in names})
+            (data_dir / FILE_NAME).write_bytes(msgspec.json.encode(changed))

@@ -1,4 +1,4 @@
-"""Events on their way to the server."""
+"""Events on their way to the server: queued by `track`, and posted in batches by a thread."""
 
 import logging
 import math
@@ -6,26 +6,80 @@ import random
 import threading
 import time
 from collections import deque
+from datetime import UTC, datetime, timedelta
 from itertools import islice
+from typing import NamedTuple
 
-from allocator.client.delivery import BatchSize, Waiting, post
-from allocator.client.pools import Pool
-from allocator.client.wire import Busy, Server
+from msgspec.structs import replace
+
+from allocator.client.pools import ConnectionPool
+from allocator.client.wire import RemoteServer, RetryLater, read_answer
 from allocator.model.errors import AllocatorError, Unauthorized, Unavailable
-from allocator.model.messages import Event
+from allocator.model.messages import Event, Probe, Receipt
 
 log = logging.getLogger("allocator")
 
 LINGER = 0.05  # seconds for a batch to gather
-LONGEST_PAUSE = 10.0
-EXIT_PATIENCE = 5.0
-SENDER = "allocator-events"
+LATE = 1.0  # seconds of waiting, after which an event's time of arrival will no longer do
+POST_TIMEOUT = 5.0
+LONGEST_PAUSE = 10.0  # seconds between two tries
+EXIT_PATIENCE = 5.0  # seconds for which an exit waits for a server that is away
+FIRST_BATCH = 100
+THREAD_NAME = "allocator-events"
+
+
+class QueuedEvent(NamedTuple):
+    event: Event
+    since: float  # by the monotonic clock
+
+
+class BatchSize:
+    """How many events the server can take well within the timeout.
+
+    That depends on the experiments that listen, and a batch that is too large would fail for ever.
+    """
+
+    def __init__(self, largest: int) -> None:
+        self._largest = largest
+        self.limit = min(FIRST_BATCH, largest)
+
+    def failed(self, size: int) -> None:
+        """Any failure counts, since a proxy or Redis may time out before we do.
+
+        The cut is steep because each further failure may take a whole timeout.
+        """
+        self.limit = max(1, size // 10)
+
+    def succeeded(self, size: int, seconds: float) -> None:
+        if seconds < POST_TIMEOUT / 4:
+            self.limit = max(self.limit, min(2 * size, self._largest))
+
+
+def _post(pool: ConnectionPool, batch: list[QueuedEvent]) -> None:
+    """Events that were kept waiting go with the time at which they were tracked."""
+    events = [event for event, _ in batch]
+    if pool.server.trusted and time.monotonic() - batch[0].since >= LATE:
+        now, tick = _server_time(pool), time.monotonic()
+        events = [
+            replace(event, timestamp=event.timestamp or now - timedelta(seconds=tick - since))
+            for event, since in batch
+        ]
+    read_answer(pool.send(pool.server.request("POST", "/v1/events", events, POST_TIMEOUT)), Receipt)
+
+
+def _server_time(pool: ConnectionPool) -> datetime:
+    """The server's clock dated the enrolments. If ours is behind, it would date events before them."""
+    probe = read_answer(pool.send(pool.server.request("GET", "/healthz", timeout=POST_TIMEOUT)), Probe)
+    if probe.time is None:
+        raise Unavailable("the server has not reached Redis yet")
+    return datetime.fromtimestamp(probe.time, UTC)
 
 
 def _exiting() -> bool:
-    """Whether senders are all that keeps the process alive."""
+    """Whether outboxes' threads are all that keeps the process alive."""
     return not threading.main_thread().is_alive() and not any(
-        thread.is_alive() and not thread.daemon and thread.name != SENDER for thread in threading.enumerate()
+        thread.is_alive() and not thread.daemon and thread.name != THREAD_NAME
+        for thread in threading.enumerate()
     )
 
 
@@ -36,22 +90,24 @@ class Outbox:
     `multiprocessing` child, where `atexit` does not run.
     """
 
-    def __init__(self, server: Server, capacity: int) -> None:
+    def __init__(self, server: RemoteServer, capacity: int) -> None:
         self.dropped = 0
         self._server = server
-        self._pool = Pool(server, connections=1)
+        self._pool = ConnectionPool(server, connections=1)
         self._capacity = capacity
         self._batch_size = BatchSize(server.batch_size)
-        self._queue: deque[Waiting] = deque()
+        self._queue: deque[QueuedEvent] = deque()
         self._changed = threading.Condition()
         self._settled = 0  # how many have left the queue
-        self._sending = self._failing = self._overflowed = self._stalled = False
+        self._sending = False  # whether a thread is at work
+        self._failing = False  # whether the last post failed
+        self._overflowed = self._stalled = False  # whether `add`, and `send_now`, have logged this outage
         self._flushes = 0  # how many callers are waiting
-        self._give_up: float | None = None  # when an exit stops waiting for the server
+        self._give_up_at: float | None = None  # when an exit stops waiting for the server
         self._refusal: AllocatorError | None = None
 
     def add(self, event: Event) -> bool:
-        waiting = Waiting(event, time.monotonic())
+        queued = QueuedEvent(event, time.monotonic())
         with self._changed:
             while len(self._queue) >= self._capacity:
                 if self._failing:
@@ -61,7 +117,7 @@ class Outbox:
                     self.dropped += 1
                     return False
                 self._changed.wait()
-            self._queue.append(waiting)
+            self._queue.append(queued)
             idle, self._sending = not self._sending, True
         if _exiting():  # In an `atexit` hook, Python no longer waits for threads.
             self._run()
@@ -71,7 +127,7 @@ class Outbox:
 
     def _start(self) -> None:
         try:
-            threading.Thread(target=self._run, name=SENDER, daemon=False).start()
+            threading.Thread(target=self._run, name=THREAD_NAME, daemon=False).start()
         except RuntimeError:  # no thread to be had
             self._run()
 
@@ -130,7 +186,7 @@ class Outbox:
         """At exit several may run at once, which is harmless: an event has an id, and is settled once."""
         pause, backoff, goal = 0 if _exiting() else LINGER, LINGER, math.inf
         while True:
-            self._rest(pause)
+            self._sleep(pause)
             with self._changed:
                 if _exiting():  # A daemon thread that goes on tracking must not keep the process alive.
                     goal = min(goal, self._settled + len(self._queue))
@@ -150,20 +206,20 @@ class Outbox:
                     self._failing = True
                     self._changed.notify_all()
                 backoff = min(2 * backoff, LONGEST_PAUSE)
-                asked = error.retry_after if isinstance(error, Busy) else 0
+                asked = error.retry_after if isinstance(error, RetryLater) else 0
                 pause = max(backoff * random.uniform(0.5, 1), min(asked, LONGEST_PAUSE))
                 if _exiting():
-                    self._give_up = self._give_up or time.monotonic() + EXIT_PATIENCE
-                    if time.monotonic() > self._give_up:
+                    self._give_up_at = self._give_up_at or time.monotonic() + EXIT_PATIENCE
+                    if time.monotonic() > self._give_up_at:
                         self._abandon()
                         pause = 0
             else:
                 self._batch_size.succeeded(len(batch), time.monotonic() - began)
                 self._failing = self._overflowed = self._stalled = False
-                backoff, self._give_up = LINGER, None
+                backoff, self._give_up_at = LINGER, None
                 pause = LINGER if len(batch) < limit and not _exiting() else 0
 
-    def _rest(self, seconds: float) -> None:
+    def _sleep(self, seconds: float) -> None:
         """Sleeps, though only briefly when someone is waiting for the events."""
         until = time.monotonic() + seconds
         with self._changed:
@@ -172,11 +228,11 @@ class Outbox:
                 if self._flushes or _exiting():
                     break
 
-    def _deliver(self, batch: list[Waiting], start: int) -> None:
+    def _deliver(self, batch: list[QueuedEvent], start: int) -> None:
         """Sends a batch that begins at position `start`. A refused one is halved to find the culprits."""
         refusal = None
         try:
-            post(self._pool, batch)
+            _post(self._pool, batch)
         except Unavailable:
             raise
         except AllocatorError as error:

@@ -1,7 +1,7 @@
 """One body for a blocking method and its coroutine.
 
-An operation is a generator that yields steps, mostly requests. It is sent their results, or has the error
-thrown in.
+An operation is a generator that does no I/O itself. It yields steps, mostly requests, and is sent each result
+or has the error thrown in. `Client` runs the steps by blocking, and `AsyncClient` by awaiting.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, T
 
 import httpx
 
-from allocator.client.pools import AsyncPool, Pool
+from allocator.client.pools import AsyncConnectionPool, ConnectionPool
 from allocator.model.errors import AllocatorError
 
 P = ParamSpec("P")
@@ -20,14 +20,14 @@ T = TypeVar("T")
 
 
 class Wait(NamedTuple):
-    """Until the signal is set or the time is up."""
+    """Wait until the event is set or the time is up."""
 
-    signal: Any  # made by the pool's `signal`
+    event: Any  # of the pool's `event_type`
     seconds: float
 
 
 class Shielded(NamedTuple):
-    """Steps that others depend on. A thread takes them itself; a task, which may be cancelled, does not."""
+    """Steps that other callers depend on. Under asyncio they get a task, so cancelling ours spares them."""
 
     steps: "Steps[None]"
 
@@ -42,10 +42,10 @@ Step = httpx.Request | Wait | Shielded | Blocking
 Steps = Generator[Step, Any, T]
 
 
-def _take(pool: Pool, step: Step) -> Any:
+def _run_step(pool: ConnectionPool, step: Step) -> Any:
     match step:
         case Wait():
-            return step.signal.wait(step.seconds)
+            return step.event.wait(step.seconds)
         case Shielded():
             return _run(pool, step.steps)
         case Blocking():
@@ -53,12 +53,12 @@ def _take(pool: Pool, step: Step) -> Any:
     return pool.send(step)
 
 
-async def _take_async(pool: AsyncPool, step: Step) -> Any:
+async def _run_step_async(pool: AsyncConnectionPool, step: Step) -> Any:
     match step:
         case Wait():
             with suppress(TimeoutError):
                 async with asyncio.timeout(step.seconds):
-                    await step.signal.wait()
+                    await step.event.wait()
             return None
         case Shielded():
             return pool.start(_run_async(pool, step.steps))
@@ -67,60 +67,60 @@ async def _take_async(pool: AsyncPool, step: Step) -> Any:
     return await pool.send(step)
 
 
-def _run(pool: Pool, steps: Steps[T]) -> T:
+def _run(pool: ConnectionPool, steps: Steps[T]) -> T:
     with closing(steps):
         try:
             step = next(steps)
             while True:
                 try:
-                    step = steps.send(_take(pool, step))
+                    step = steps.send(_run_step(pool, step))
                 except AllocatorError as error:
                     step = steps.throw(error)
         except StopIteration as done:
             return done.value  # type: ignore[no-any-return]
 
 
-async def _run_async(pool: AsyncPool, steps: Steps[T]) -> T:
+async def _run_async(pool: AsyncConnectionPool, steps: Steps[T]) -> T:
     with closing(steps):
         try:
             step = next(steps)
             while True:
                 try:
-                    step = steps.send(await _take_async(pool, step))
+                    step = steps.send(await _run_step_async(pool, step))
                 except AllocatorError as error:
                     step = steps.throw(error)
         except StopIteration as done:
             return done.value  # type: ignore[no-any-return]
 
 
-class _Blocking(Protocol):
-    _pool: Pool
+class _HasPool(Protocol):
+    _pool: ConnectionPool
 
 
-class _Awaiting(Protocol):
-    _pool: AsyncPool
+class _HasAsyncPool(Protocol):
+    _pool: AsyncConnectionPool
 
 
 class operation(Generic[P, T]):
     """Makes a generator a method: a plain one on `Client`, a coroutine on `AsyncClient`."""
 
     def __init__(self, body: Callable[Concatenate[Any, P], Steps[T]]) -> None:
-        def blocking(client: _Blocking, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        def blocking(client: _HasPool, /, *args: P.args, **kwargs: P.kwargs) -> T:
             return _run(client._pool, body(client, *args, **kwargs))
 
-        async def awaiting(client: _Awaiting, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        async def awaiting(client: _HasAsyncPool, /, *args: P.args, **kwargs: P.kwargs) -> T:
             return await _run_async(client._pool, body(client, *args, **kwargs))
 
         self._methods: dict[type, Any] = {
-            Pool: update_wrapper(blocking, body),
-            AsyncPool: update_wrapper(awaiting, body),
+            ConnectionPool: update_wrapper(blocking, body),
+            AsyncConnectionPool: update_wrapper(awaiting, body),
         }
 
     @overload
     def __get__(self, client: None, owner: Any) -> Callable[..., Any]: ...
     @overload
-    def __get__(self, client: _Blocking, owner: Any) -> Callable[P, T]: ...
+    def __get__(self, client: _HasPool, owner: Any) -> Callable[P, T]: ...
     @overload
-    def __get__(self, client: _Awaiting, owner: Any) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    def __get__(self, client: _HasAsyncPool, owner: Any) -> Callable[P, Coroutine[Any, Any, T]]: ...
     def __get__(self, client: Any, owner: Any) -> Any:
         return self._methods[owner._pool_type].__get__(client, owner)

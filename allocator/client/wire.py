@@ -16,12 +16,12 @@ from allocator.tls import tls_context
 
 T = TypeVar("T")
 
-PATIENT = 30.0  # seconds, for calls that no visitor waits on
+LONG_TIMEOUT = 30.0  # seconds, for calls that no visitor waits on
 _ERRORS = {error.status: error for error in errors.AllocatorError.__subclasses__()}
 _url = lru_cache(maxsize=256)(httpx.URL)
 
 
-def _plain(value: Any) -> Any:
+def _to_json_type(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     if hasattr(value, "item"):  # a numpy scalar, as pandas hands out
@@ -29,7 +29,7 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} cannot be sent as JSON")
 
 
-_encoder = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number")
+_encoder = msgspec.json.Encoder(enc_hook=_to_json_type, decimal_format="number")
 
 
 def encode(document: Any) -> bytes:
@@ -39,11 +39,11 @@ def encode(document: Any) -> bytes:
         raise Invalid(str(error)) from None
 
 
-def given(**fields: Any) -> dict[str, Any]:
+def without_none(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-class Assignment(msgspec.Struct):
+class AssignResult(msgspec.Struct):
     """The server's answer, or the caller's default with the reason `unavailable` or `unknown_experiment`."""
 
     experiment: str
@@ -53,8 +53,8 @@ class Assignment(msgspec.Struct):
     epoch: int | None = None
 
 
-class Server:
-    """An address and a token."""
+class RemoteServer:
+    """The server's address and our token for it, from which requests are made."""
 
     def __init__(self, url: str, token: str | None) -> None:
         # No message repeats the URL: it may hold a password, or be the token in the wrong place.
@@ -79,7 +79,9 @@ class Server:
                 raise Invalid("the token must be printable ASCII text, and not empty")
             self._headers["Authorization"] = f"Bearer {token}"
 
-    def request(self, method: str, path: str, body: Any = None, timeout: float = PATIENT) -> httpx.Request:
+    def request(
+        self, method: str, path: str, body: Any = None, timeout: float = LONG_TIMEOUT
+    ) -> httpx.Request:
         return httpx.Request(
             method,
             _url(self.url + path),
@@ -94,7 +96,7 @@ class Server:
         return Unavailable(f"no answer from {self.url}: {cause}")
 
 
-class Busy(Unavailable):
+class RetryLater(Unavailable):
     """A refusal that says when to come back."""
 
     retry_after = 0.0
@@ -105,7 +107,7 @@ class _Problem(msgspec.Struct):
     detail: str
 
 
-def checked(request: httpx.Request, response: httpx.Response) -> httpx.Response:
+def require_success(request: httpx.Request, response: httpx.Response) -> httpx.Response:
     """The response if it is a success. Unavailable stands for all that trying again might cure."""
     if response.is_success:
         return response
@@ -113,18 +115,18 @@ def checked(request: httpx.Request, response: httpx.Response) -> httpx.Response:
     try:
         detail = msgspec.json.decode(response.content, type=_Problem).detail
     except ValueError:
-        # Not our server's words. Proxies answer 404 or 502 while the server behind them restarts.
+        # This answer is not from our server. Proxies answer 404 or 502 while the server behind them restarts.
         detail = f"{request.url} answered {status} {response.reason_phrase}"
         status = status if status in (401, 403, 413) else 503
     if status >= 500 or status in (408, 429):
-        busy = Busy(detail)
+        busy = RetryLater(detail)
         if (wait := response.headers.get("Retry-After", "")).isdecimal():
             busy.retry_after = float(wait)
         raise busy
     raise _ERRORS.get(status, AllocatorError)(detail)
 
 
-def read(response: httpx.Response, shape: type[T]) -> T:
+def read_answer(response: httpx.Response, shape: type[T]) -> T:
     try:
         return decode_answer(response.content, shape)
     except ValueError as error:

@@ -8,7 +8,7 @@ import pytest
 import time_machine
 
 from allocator import Client
-from allocator.client import delivery
+from allocator.client import outbox
 from allocator.model.errors import Invalid, Unauthorized
 
 
@@ -35,7 +35,7 @@ def test_a_retry_after_a_lost_answer_counts_once(server, relay, backend, shop, t
 def test_a_batch_that_outlasts_its_timeout_gets_through_in_parts(
     server, relay, backend, shop, totals, monkeypatch
 ):
-    monkeypatch.setattr(delivery, "TIMEOUT", 0.5)
+    monkeypatch.setattr(outbox, "POST_TIMEOUT", 0.5)
     relay.seconds_an_event = 0.006
     backend.assign(shop, "ann")
     with Client(relay.url, server.server_token) as client:
@@ -46,7 +46,7 @@ def test_a_batch_that_outlasts_its_timeout_gets_through_in_parts(
 
         relay.seconds_an_event = 0
         relay.batches.clear()
-        monkeypatch.setattr(delivery, "TIMEOUT", 20)
+        monkeypatch.setattr(outbox, "POST_TIMEOUT", 20)
         for _ in range(1000):
             client.track("nobody", shop)
     assert max(map(len, relay.batches)) > 120
@@ -56,7 +56,7 @@ def test_a_batch_that_outlasts_its_timeout_gets_through_in_parts(
 def test_a_delayed_event_keeps_its_time_whatever_our_clock_says(
     server, relay, backend, shop, totals, monkeypatch, skew
 ):
-    monkeypatch.setattr(delivery, "LATE", 0)
+    monkeypatch.setattr(outbox, "LATE", 0)
     backend.assign(shop, "ann")
     with time_machine.travel(time.time() + skew), Client(relay.url, server.server_token) as client:
         client.track("ann", shop, 1)

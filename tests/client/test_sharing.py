@@ -89,7 +89,7 @@ def test_a_dead_connection_holds_up_no_later_call(run, relay, shop, monkeypatch)
         relay.released.set()
         return later.reason, (await stuck).reason
 
-    monkeypatch.setattr(shared_requests, "PATIENCE", 1e-4)
+    monkeypatch.setattr(shared_requests, "WAITING_SHARE", 1e-4)
     relay.mode = "hang"
     assert run(visit) == ("assigned", "unavailable")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from allocator.cli.text import printable
+from allocator.cli.text import json_option, print_json, printable, progress_bar
 
 CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
 
@@ -60,18 +60,16 @@ CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
 )
 @click.option("--sheet", metavar="NAME", help="Of a workbook that has several.")
 @click.option("--html", metavar="OUT", type=click.Path(dir_okay=False), help="Also save a report, to share.")
-@click.option("--json", "as_json", is_flag=True, help="Write one JSON document.")
+@json_option
 def analyze(file: Path, as_json: bool, **options: Any) -> None:
     """Analyse an experiment in a file: CSV, Parquet, JSON or xlsx."""
-    import msgspec
-
-    with _progress_bar() as progress:
+    with _step_reporter() as progress:
         from allocator.offline import analysis
 
         given = {name: value for name, value in options.items() if value is not None}
         findings = analysis.analyze(file, progress=progress, **given)
     if as_json:
-        click.echo(msgspec.json.format(msgspec.json.encode(findings)))
+        print_json(findings)
     else:
         from allocator.cli.views.analysis import analysis_view
         from allocator.cli.views.screen import console
@@ -80,16 +78,15 @@ def analyze(file: Path, as_json: bool, **options: Any) -> None:
 
 
 @contextmanager
-def _progress_bar() -> Iterator[Callable[[str, float], None]]:
-    """On standard error, and only if that is a terminal."""
+def _step_reporter() -> Iterator[Callable[[str, float], None]]:
+    """Without a terminal, rich is not even loaded."""
     if not sys.stderr.isatty():
         yield lambda step, done: None
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+    from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
 
     columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+    with progress_bar(*columns) as bar:
         task = bar.add_task("Starting", total=1)
         yield lambda step, done: bar.update(task, description=printable(step), completed=done, refresh=True)
 

@@ -1,4 +1,4 @@
-"""Commands that change experiments, and who is in them."""
+"""Commands that change an experiment."""
 
 from __future__ import annotations
 
@@ -79,34 +79,4 @@ def delete(client: Client, key: str, yes: bool) -> None:
     click.echo(f"Deleted {key}.")
 
 
-def _share(text: str) -> float:
-    try:
-        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
-        if 0 <= share <= 1:
-            return share
-    except ValueError:
-        pass
-    raise click.BadParameter(f"{text!r} is not a share such as 0.05 or 5%")
-
-
-@click.command()
-@click.argument("share", type=_share, required=False)
-@with_client
-def holdout(client: Client, share: float | None) -> None:
-    """Show or set the share of subjects kept out of every experiment.
-
-    SHARE is written as 0.05 or 5%.
-    """
-    click.echo(f"The holdout is {100 * client.holdout(share):g}%.")
-
-
-@click.command()
-@click.argument("subject")
-@with_client
-def erase(client: Client, subject: str) -> None:
-    """Erase what is stored about one subject."""
-    client.erase(subject)
-    click.echo(f"Erased {printable(subject)}.")
-
-
-commands = [apply, pause, resume, stop, archive, delete, holdout, erase]
+commands = [apply, pause, resume, stop, archive, delete]

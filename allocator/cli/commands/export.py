@@ -1,4 +1,4 @@
-"""`allocator export`, `allocator salt` and `allocator report`."""
+"""`allocator export` and `allocator report`."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from allocator.cli.remote import with_client
+from allocator.cli.text import printable, progress_bar
 
 if TYPE_CHECKING:
     from allocator import Client
@@ -23,27 +24,15 @@ def export(client: Client, key: str, output: Path | None, format: Format | None)
     """Save one row a subject, and the sidecar that `analyze` needs."""
     import shlex
 
-    from rich.console import Console
-    from rich.progress import FileSizeColumn, Progress, SpinnerColumn
-
-    from allocator.cli.text import printable
+    from rich.progress import FileSizeColumn, SpinnerColumn
 
     output = output or Path(f"{key}.{format or 'csv'}")
-    errors = Console(stderr=True)
-    columns = SpinnerColumn(), "Exporting", FileSizeColumn()
-    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as shown:
+    with progress_bar(SpinnerColumn(), "Exporting", FileSizeColumn()) as shown:
         task = shown.add_task("", total=None)
         sidecar = client.export(key, output, format=format, progress=lambda size: shown.advance(task, size))
     command = shlex.join(["allocator", "analyze", str(output), "--experiment", str(sidecar)])
     click.echo(printable(f"Saved {output} and {sidecar}. To analyse them:"))
     click.echo(printable(f"  {command}"))
-
-
-@click.command()
-@with_client
-def salt(client: Client) -> None:
-    """Print the salt of subjects' hashed ids. It joins an export to your own tables."""
-    click.echo(client.salt())
 
 
 @click.command()
@@ -57,12 +46,10 @@ def salt(client: Client) -> None:
 @with_client
 def report(client: Client, key: str, output: Path | None, **focus: str | None) -> None:
     """Save an experiment's results as one HTML file, to share."""
-    from allocator.cli.text import printable
-
     page = client.report(key, **focus)
     output = output or Path(f"{key}.html")
     output.write_text(page, "utf-8")
     click.echo(printable(f"Saved {output}"))
 
 
-commands = [export, salt, report]
+commands = [export, report]

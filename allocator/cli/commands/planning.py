@@ -1,10 +1,38 @@
 """`allocator plan` and `allocator simulate`."""
 
+import math
 from typing import Any
 
 import click
 
-from allocator.cli.option_types import Fraction, Fractions
+from allocator.cli.text import json_option, print_json, progress_bar
+
+ANALYSIS = ("alpha", "mde", "sides", "planned_subjects")  # the options of `simulate` that are an analysis's
+
+
+class Fraction(click.ParamType[float]):
+    """0.13 or 13%."""
+
+    name = "number"
+
+    def convert(self, value: str | float, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        text = str(value).strip()
+        try:
+            number = float(text.removesuffix("%"))
+        except ValueError:
+            number = math.nan
+        if not math.isfinite(number):
+            self.fail(f"{text!r} is not a finite number.", param, ctx)
+        return number / 100 if text.endswith("%") else number
+
+
+class Fractions(click.ParamType[list[float]]):
+    """Numbers with commas between them. Each may carry a label, as in A=1,B=2."""
+
+    name = "numbers"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> list[float]:
+        return [Fraction().convert(part.rpartition("=")[2], param, ctx) for part in value.split(",")]
 
 
 @click.command()
@@ -20,23 +48,18 @@ from allocator.cli.option_types import Fraction, Fractions
 @click.option("--variants", type=int, help="How many, with the control.  [default: 2]")
 @click.option("--weights", type=Fractions(), help="An unequal split, the control first: 9,1.")
 @click.option("--daily-subjects", type=float, help="New subjects a day, in total, to get days.")
-@click.option("--json", "as_json", is_flag=True, help="Write one JSON document.")
+@json_option
 def plan(as_json: bool, **question: Any) -> None:
     """Work out sample size, effect, alpha or power. Give the other three."""
-    import msgspec
-
     from allocator.cli.views.plan import plan_view
     from allocator.cli.views.screen import console
     from allocator.offline import planning
 
     answer = planning.plan(**question)
     if as_json:
-        click.echo(msgspec.json.format(msgspec.json.encode(answer)))
+        print_json(answer)
     else:
         console().print(plan_view(answer))
-
-
-ANALYSIS = ("alpha", "mde", "sides", "planned_subjects")
 
 
 @click.command()
@@ -62,12 +85,10 @@ ANALYSIS = ("alpha", "mde", "sides", "planned_subjects")
 @click.option("--planned-subjects", type=int, help="Planned mode, for the fixed policy.")
 @click.option("--runs", type=int, help="Experiments to simulate for each policy.  [default: 100]")
 @click.option("--seed", type=int, help="The same seed gives the same figures.  [default: 0]")
-@click.option("--json", "as_json", is_flag=True, help="Write one JSON document.")
+@json_option
 def simulate(as_json: bool, policies: tuple[str, ...], **options: Any) -> None:
     """Compare policies on conversions lost, speed and error rate."""
     import msgspec
-    from rich.console import Console
-    from rich.progress import Progress
 
     from allocator.cli.views.screen import console
     from allocator.cli.views.simulation import simulation_view
@@ -84,12 +105,11 @@ def simulate(as_json: bool, policies: tuple[str, ...], **options: Any) -> None:
     except msgspec.ValidationError as error:
         raise click.UsageError(str(error)) from None
 
-    errors = Console(stderr=True)
-    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
+    with progress_bar() as bar:
         task = bar.add_task("Simulating", total=scenario.runs * len(scenario.policies))
         result = compare.simulate(scenario, lambda runs: bar.advance(task, runs))
     if as_json:
-        click.echo(msgspec.json.format(msgspec.json.encode(result)))
+        print_json(result)
     else:
         console().print(simulation_view(result))
 

@@ -192,7 +192,7 @@ def demo(**options: Any) -> None:
 
     with serving(ServeOptions(**options), demo=True) as server:
         from allocator import Client
-        from allocator.cli.demo.show import run_demo
+        from allocator.cli.demo import run_demo
 
         client = Client(server.url, server.admin_token, timeout=10)
         try:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from allocator.cli.remote import with_client
+from allocator.cli.text import json_option, print_json
 from allocator.model.errors import Unavailable
 
 if TYPE_CHECKING:
@@ -25,22 +26,21 @@ WATCH_INTERVAL = 1.0
 @click.argument("key", required=False)
 @click.option("--metric", metavar="KEY", help="The metric to give by segment.  [default: the primary one]")
 @click.option("--watch", is_flag=True, help="Keep it up to date until Ctrl-C.")
-@click.option("--json", "as_json", is_flag=True, help="Write one JSON document.")
+@json_option
 @with_client
 def status(client: Client, key: str | None, metric: str | None, watch: bool, as_json: bool) -> None:
     """Show an experiment's results, or list all experiments."""
-    import msgspec
-
     from allocator.cli.views.screen import console
     from allocator.cli.views.status import list_view, status_view
 
     if as_json and watch:
         raise click.UsageError("--json writes one document, so it cannot go with --watch.")
     if as_json:
-        document: Any = (
-            {"experiments": client.list_experiments()} if key is None else client.status(key, metric=metric)
+        print_json(
+            client.status(key, metric=metric)
+            if key is not None
+            else {"experiments": client.list_experiments()}
         )
-        click.echo(msgspec.json.format(msgspec.json.encode(document)))
         return
 
     def view() -> RenderableType:

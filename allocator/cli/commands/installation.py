@@ -1,0 +1,84 @@
+"""Commands about no one experiment: secrets, signing in, the holdout and erasure."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from allocator.cli.remote import with_client
+from allocator.cli.text import json_option, printable
+
+if TYPE_CHECKING:
+    from allocator import Client
+
+
+@click.command()
+@json_option
+@with_client
+def tokens(client: Client, as_json: bool) -> None:
+    """Print the admin and server tokens, and the webhook secret."""
+    import shlex
+
+    import msgspec
+
+    found = client.tokens()
+    if as_json:
+        click.echo(msgspec.json.encode(found))
+        return
+    click.echo(f"ALLOCATOR_ADMIN_TOKEN={shlex.quote(found.admin)}")
+    click.echo(f"ALLOCATOR_SERVER_TOKEN={shlex.quote(found.server)}")
+    click.echo(f"ALLOCATOR_WEBHOOK_SECRET={shlex.quote(found.webhook_secret)}")
+
+
+@click.command()
+@click.option("--open", "launch", is_flag=True, help="Also open it in the browser.")
+@with_client
+def dashboard(client: Client, launch: bool) -> None:
+    """Print a sign-in link to the dashboard. It works once, within 15 minutes."""
+    from allocator.client.clients import sign_in_link
+
+    link = sign_in_link(client)
+    click.echo(link)
+    if launch:
+        click.launch(link)
+
+
+@click.command()
+@with_client
+def salt(client: Client) -> None:
+    """Print the salt of subjects' hashed ids. It joins an export to your own tables."""
+    click.echo(client.salt())
+
+
+def _share(text: str) -> float:
+    try:
+        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        if 0 <= share <= 1:
+            return share
+    except ValueError:
+        pass
+    raise click.BadParameter(f"{text!r} is not a share such as 0.05 or 5%")
+
+
+@click.command()
+@click.argument("share", type=_share, required=False)
+@with_client
+def holdout(client: Client, share: float | None) -> None:
+    """Show or set the share of subjects kept out of every experiment.
+
+    SHARE is written as 0.05 or 5%.
+    """
+    click.echo(f"The holdout is {100 * client.holdout(share):g}%.")
+
+
+@click.command()
+@click.argument("subject")
+@with_client
+def erase(client: Client, subject: str) -> None:
+    """Erase what is stored about one subject."""
+    client.erase(subject)
+    click.echo(f"Erased {printable(subject)}.")
+
+
+commands = [tokens, dashboard, salt, holdout, erase]

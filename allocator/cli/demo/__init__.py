@@ -1,1 +1,0 @@
-"""What `allocator demo` shows: sample experiments, and simulated visitors to drive them."""
