@@ -56,6 +56,5 @@ class AsyncClient(AdminMethods):
 
 def sign_in_link(client: Client) -> str:
     server = client._server
-    return read_answer(client._pool.send(server.request("POST", "/v1/sign-in-links")), SignInLink).under(
-        server.url
-    )
+    response = client._pool.send(server.request("POST", "/v1/sign-in-links"))
+    return read_answer(response, SignInLink).under(server.url)

@@ -21,9 +21,8 @@ WAITING_SHARE = 0.05
 
 def post_assignments(server: RemoteServer, items: list[Any], timeout: float) -> Steps[list[AssignResult]]:
     """Always as a batch: /v1/assign gives an unknown experiment a 404, just as a wrong URL gets."""
-    answers = read_answer(
-        (yield server.request("POST", "/v1/assign/batch", items, timeout)), list[AssignResult]
-    )
+    response = yield server.request("POST", "/v1/assign/batch", items, timeout)
+    answers = read_answer(response, list[AssignResult])
     if len(answers) != len(items):
         raise Unavailable(f"{server.url} gave {len(answers)} answers to {len(items)} requests")
     return answers

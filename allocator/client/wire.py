@@ -119,10 +119,10 @@ def require_success(request: httpx.Request, response: httpx.Response) -> httpx.R
         detail = f"{request.url} answered {status} {response.reason_phrase}"
         status = status if status in (401, 403, 413) else 503
     if status >= 500 or status in (408, 429):
-        busy = RetryLater(detail)
+        refusal = RetryLater(detail)
         if (wait := response.headers.get("Retry-After", "")).isdecimal():
-            busy.retry_after = float(wait)
-        raise busy
+            refusal.retry_after = float(wait)
+        raise refusal
     raise _ERRORS.get(status, AllocatorError)(detail)
 
 
