@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from allocator.model.access import Role
 from allocator.runtime.settings import Settings
 from allocator.web.app import create_app
 from allocator.web.fastpath.handlers import ROUTES
@@ -45,6 +46,7 @@ def test_the_table_has_every_route():
 def test_a_route_admits_exactly_its_callers(server, method, template):
     path, refusals = re.sub(r"\{\w+\}", "absent", template), REFUSALS[NEEDS[method, template]]
     tokens = {"anyone": None, "server": server.server_token, "admin": server.admin_token, "wrong": "guess"}
+    assert {role.value for role in Role} <= tokens.keys()
     for caller, token in tokens.items():
         headers = {"x-allocator-dashboard": "1"} | ({"authorization": f"Bearer {token}"} if token else {})
         # The body is invalid, so an admitted call changes nothing. Only a plain path takes the short cut.

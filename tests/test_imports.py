@@ -1,0 +1,27 @@
+"""The layers contract in pyproject.toml orders the packages. This covers the modules within them."""
+
+import subprocess
+import sys
+from graphlib import CycleError, TopologicalSorter
+
+import grimp
+import pytest
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """grimp reads the source, so imports inside functions and under TYPE_CHECKING count too."""
+    graph = grimp.build_graph("allocator", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert "allocator.cli.serving" in imports["allocator.cli.commands.serve"]  # which is inside a function
+    try:
+        TopologicalSorter(imports).prepare()
+    except CycleError as error:
+        pytest.fail(" imports ".join(reversed(error.args[1])))
+
+
+def test_help_loads_none_of_the_slow_libraries():
+    command = [sys.executable, "-X", "importtime", "-m", "allocator", "--help"]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in report.splitlines()}
+    assert "click" in loaded
+    assert not loaded & {"duckdb", "httpx", "litestar", "numpy", "redis", "rich", "scipy"}
