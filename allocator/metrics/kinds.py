@@ -4,11 +4,6 @@ The two are apart because workers and the Python client use the declarations, an
 `strata` are moments pooled by `Strata.pool`.
 """
 
-from dataclasses import fields
-from typing import Any
-
-import numpy as np
-
 from allocator.counts.moments import Moments
 from allocator.metrics.conversion import ConversionEstimator
 from allocator.metrics.count import CountEstimator
@@ -17,9 +12,9 @@ from allocator.metrics.lognormal import LogNormalEstimator
 from allocator.metrics.ratio import RatioEstimator
 from allocator.metrics.value import ValueEstimator
 from allocator.model.metric import Conversion, Count, Kind, LogNormalValue, Metric, Ratio, Value
-from allocator.stats.arrays import Ints
+from allocator.stats.arrays import Ints, concatenated
 from allocator.stats.distributions import Distribution
-from allocator.stats.sequential import Contrast, Error
+from allocator.stats.sequential import Contrast
 
 ESTIMATORS: dict[type[Kind], Estimator] = {
     Conversion: ConversionEstimator(),
@@ -41,24 +36,10 @@ def contrast(metric: Metric, strata: Moments, baseline: Ints, variant: Ints) -> 
     step = max(1, MOST_CELLS // max(strata.conversions[..., 0].size, 1))
     if len(variant) > step:
         steps = (slice(start, start + step) for start in range(0, len(variant), step))
-        joined: Contrast = _joined([contrast(metric, strata, baseline[at], variant[at]) for at in steps])
+        parts = [contrast(metric, strata, baseline[at], variant[at]) for at in steps]
+        joined: Contrast = concatenated(parts, axis=-1)
         return joined
     return estimator(metric).adjusted_contrast(strata[..., baseline], strata[..., variant])
-
-
-def _joined(parts: list[Any]) -> Any:
-    """Contrasts, or like parts of them, one after the other along the axis of the pairs."""
-    match parts[0]:
-        case Contrast():
-            return Contrast(
-                *(_joined([getattr(part, one.name) for part in parts]) for one in fields(Contrast))
-            )
-        case tuple():
-            joined = [_joined(list(like)) for like in zip(*parts, strict=True)]
-            return Error(*joined) if isinstance(parts[0], Error) else tuple(joined)
-        case np.ndarray():
-            return np.concatenate(parts, axis=-1)
-    return parts[0]  # a constant, or None
 
 
 def posterior(metric: Metric, strata: Moments) -> Distribution:

@@ -151,6 +151,10 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
     def declared_segments(self) -> list[Segment]:
         return [Segment(one) if isinstance(one, str) else one for one in self.segments]
 
+    @property
+    def guardrails(self) -> list[Metric]:
+        return [metric for metric in self.metrics if metric.guardrail]
+
     def metric(self, key: str | None) -> Metric:
         return next(metric for metric in self.metrics if metric.key == key)
 

@@ -52,12 +52,12 @@ class Columns:
         self.metrics = {
             metric.key: MetricColumns(
                 claim(metric.key if escaped(metric.key) == metric.key else f"metric_{metric.key}"),
-                claim(f"converted_{metric.key}") if metric.type == "value" else None,
+                claim(f"converted_{metric.key}") if metric.kind.adds_values else None,
                 claim(f"uncapped_{metric.key}") if metric.cap else None,
                 claim(f"covariate_{metric.key}"),
             )
             for metric in experiment.metrics
-            if metric.type != "ratio"
+            if not metric.kind.has_parts
         }
         measured = [name for names in self.metrics.values() for name in names if name]
         self.names = [*LEADING, *self.segments, *measured, EXPORTED_AT]

@@ -18,6 +18,7 @@ from allocator.model.plan import MOST_SUBJECTS, ModeSize, Plan, PlanRequest
 from allocator.policies.epochs import FEWEST_SUBJECTS, GROWTH, PLANNED_SHARE
 from allocator.results.corrections import one_tail, pairs_with_control
 from allocator.stats.arrays import Floats
+from allocator.stats.fixed import cohens_h
 from allocator.stats.sequential import PLAN_OVERRUN, Design
 
 DEFAULT_ALPHA, DEFAULT_POWER = 0.05, 0.8
@@ -43,7 +44,7 @@ class PlannedComparison:
         """Cohen's h for rates, and his d for means."""
         if self.sd:
             return abs(self.target - self.baseline) / self.sd
-        return 2 * abs(math.asin(math.sqrt(self.target)) - math.asin(math.sqrt(self.baseline)))
+        return abs(cohens_h(self.baseline, self.target))
 
     @property
     def pair(self) -> tuple[float, float]:

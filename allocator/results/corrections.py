@@ -36,7 +36,7 @@ def design(
     pairs = pairs_with_control(variants) if with_control else variants * (variants - 1) // 2
     if metric.guardrail:
         # Harm must show early and on the side that nobody hopes for, so no plan and both sides.
-        return Design(analysis.alpha, GROSS_HARM, pairs * sum(one.guardrail for one in experiment.metrics))
+        return Design(analysis.alpha, GROSS_HARM, pairs * len(experiment.guardrails))
     direction = metric.sign if analysis.sides == 1 else 0
     progress = subjects / analysis.planned_subjects if analysis.planned_subjects else None
     return Design(analysis.alpha, analysis.target_lift, pairs, direction, progress)

@@ -4,7 +4,7 @@ A ruling is a function of the definition, today's counts and the time. What was 
 makes a verdict: it only chooses among variants that could each be shipped, and marks a withdrawal.
 """
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -23,44 +23,22 @@ from allocator.stats.best import rank
 # variants would often take the verdict from each other. "Three are +20%" in docs/evidence.md checks it.
 OUTCLASSED = 0.01
 
-RulingReason = Literal[
-    "sample_ratio",
-    "guardrail_harm",
-    "trade_off",
-    "margin_undefined",
-    "outlier",
-    "withdrawn",
-    "proven",
-    "worse",
-    "no_improvement",
-    "windows_open",
-    "margin_open",
-    "possible_trade_off",
-    "outclassed",
-    "faded",
-    "retired",
-    "too_early",
-    "no_subjects",
+# The reasons for a ruling, by the action that each calls for.
+Investigate = Literal[
+    "sample_ratio", "guardrail_harm", "trade_off", "margin_undefined", "outlier", "withdrawn"
 ]
+Ship = Literal["proven"]
+KeepControl = Literal["worse", "no_improvement"]
+Leading = Literal["windows_open", "margin_open", "possible_trade_off"]
+Wait = Literal["outclassed", "faded", "retired", "too_early", "no_subjects"]
+RulingReason = Literal[Investigate, Ship, KeepControl, Leading, Wait]
 
 ACTIONS: dict[RulingReason, Action] = {
-    "sample_ratio": "investigate",
-    "guardrail_harm": "investigate",
-    "trade_off": "investigate",
-    "margin_undefined": "investigate",
-    "outlier": "investigate",
-    "withdrawn": "investigate",
-    "proven": "ship",
-    "worse": "keep_control",
-    "no_improvement": "keep_control",
-    "windows_open": "leading",
-    "margin_open": "leading",
-    "possible_trade_off": "leading",
-    "outclassed": "wait",
-    "faded": "wait",
-    "retired": "wait",
-    "too_early": "wait",
-    "no_subjects": "wait",
+    **dict.fromkeys(get_args(Investigate), "investigate"),
+    **dict.fromkeys(get_args(Ship), "ship"),
+    **dict.fromkeys(get_args(KeepControl), "keep_control"),
+    **dict.fromkeys(get_args(Leading), "leading"),
+    **dict.fromkeys(get_args(Wait), "wait"),
 }
 
 
@@ -119,8 +97,7 @@ def harms(evidence: Evidence) -> list[Ruling]:
     active = served(experiment) | [key == evidence.run_state.winner for key in experiment.variant_keys[1:]]
     return [
         Ruling("guardrail_harm", variant, metric)
-        for metric in evidence.experiment.metrics
-        if metric.guardrail
+        for metric in experiment.guardrails
         for variant in _positions(proof.worse(evidence, metric) & active)
     ]
 
@@ -174,7 +151,7 @@ def side_effect(evidence: Evidence, variant: int) -> Ruling | None:
 
 def is_safe(evidence: Evidence, variant: int) -> bool:
     """Whether nothing speaks against serving a variant that may not be proven."""
-    guardrails = [metric for metric in evidence.experiment.metrics if metric.guardrail]
+    guardrails = evidence.experiment.guardrails
     return not any(
         side_effect(view, variant) or any(proof.worse(view, metric)[variant - 1] for metric in guardrails)
         for view in evidence.with_and_without_outliers
@@ -203,9 +180,7 @@ def _possible_trade_off(evidence: Evidence, variant: int) -> Ruling | None:
     two-sided test.
     """
     experiment, rows = evidence.experiment, evidence.matured_rows(evidence.primary)
-    watched = secondaries(experiment) + [
-        one for one in experiment.metrics if one.guardrail and not one.margin
-    ]
+    watched = secondaries(experiment) + [one for one in experiment.guardrails if not one.margin]
     if not watched:
         return None
     bound = -proof.plain_bound(one_tail(experiment.analysis.alpha, len(watched), sides=2))

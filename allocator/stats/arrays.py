@@ -1,4 +1,7 @@
-"""Array types, and the arithmetic in which 0/0 is a result."""
+"""Array types, and helpers for arrays that all the statistics use."""
+
+from dataclasses import fields, is_dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,3 +21,20 @@ def rounding_error(mean: Floats, n: Floats | float) -> Floats:
     case for the sum.
     """
     return np.abs(mean) * (8 + n / 10) * 2.2e-16
+
+
+def concatenated(parts: list[Any], axis: int) -> Any:
+    """Like `np.concatenate`, but also for dataclasses and tuples of arrays, field by field."""
+    first = parts[0]
+    if isinstance(first, np.ndarray):
+        return np.concatenate(parts, axis)
+    build: Any = type(first)
+    if is_dataclass(first):
+        return build(
+            *(concatenated([getattr(part, one.name) for part in parts], axis) for one in fields(first))
+        )
+    if isinstance(first, tuple):
+        return getattr(build, "_make", tuple)(
+            concatenated([*like], axis) for like in zip(*parts, strict=True)
+        )
+    return first  # a constant, or None

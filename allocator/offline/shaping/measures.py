@@ -1,4 +1,4 @@
-"""One metric's net total for each subject, from a column of its own or from a log of events."""
+"""A metric's figures, from a column of its own, from a log of events, or from a table of totals."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from allocator.counts.moments import Moments, Sample
 from allocator.model.errors import Invalid
 from allocator.model.fields import seconds
 from allocator.model.metric import Metric
@@ -27,6 +28,8 @@ class Measure(NamedTuple):
 
 
 class Measurer:
+    """Adds up each subject's net total of a metric."""
+
     def __init__(self, table: Table, spec: TableSpec, enrolment: Enrolments) -> None:
         self.table, self.spec, self.enrolment = table, spec, enrolment
         self.notes: list[str] = []
@@ -128,3 +131,41 @@ class Measurer:
             self.dropped[self.enrolment.subject[empty]] = True
         elif empty.any():
             self.notes.append(f"Empty cells of {column} that count as 0: {empty.sum():,}.")
+
+
+def moments_by_row(table: Table, spec: TableSpec) -> dict[str, Moments]:
+    """For a table whose every row sums up many subjects: by metric, one cell a row."""
+
+    def read(column: str, *, whole: bool = False) -> Floats:
+        values = numbers(table, column, spec.decimal, whole=whole)
+        if spec.empty != "zero":
+            table.require(np.isnan(values), column, "is not a number; give --empty zero if it means 0")
+        if whole:
+            table.require((values < 0) | (values % 1 > 0), column, "is not a number of subjects")
+        return np.nan_to_num(values)
+
+    assert spec.trials
+    trials = read(spec.trials, whole=True)
+    if not trials.any():
+        raise Invalid(f"column {spec.trials!r} adds up to no subjects")
+    cells = {}
+    for one in spec.metrics:
+        metric = one.metric
+        if metric.kind.has_parts or metric.cap or metric.kind.keeps_logs or one.covariate:
+            raise Invalid(
+                "a ratio, cap, log-normal model or covariate needs a row for each subject, not --trials"
+            )
+        if metric.kind.once:
+            conversions = read(one.source, whole=True)
+            table.require(conversions > trials, one.source, f"is more than the row's {spec.trials!r}")
+            cells[metric.key] = Moments.of_rates(trials, conversions)
+            continue
+        if not one.sd:
+            raise Invalid(
+                f"a total does not show the spread; give --metric {metric.key}:{metric.type},sd=COLUMN"
+            )
+        total, sd = read(one.source), read(one.sd)
+        table.require(sd < 0, one.sd, "is not a standard deviation")
+        table.require((trials == 0) & (total != 0), one.source, "is the total of no subjects")
+        cells[metric.key] = Moments(Sample(trials, total, sd**2 * np.maximum(trials - 1, 0)), trials)
+    return cells

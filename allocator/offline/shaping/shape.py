@@ -18,9 +18,8 @@ from allocator.offline.files.table import Table
 from allocator.offline.files.times import times
 from allocator.offline.shaping import groups
 from allocator.offline.shaping.enrolment import enrol
-from allocator.offline.shaping.measures import Measurer
+from allocator.offline.shaping.measures import Measurer, moments_by_row
 from allocator.offline.shaping.table_spec import TableSpec
-from allocator.offline.shaping.totals import moments_by_row
 from allocator.offline.study import OnProgress, Study
 from allocator.stats.arrays import Floats, Ints
 

@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import fields
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +15,7 @@ from allocator.model.segments import EVERYONE, SegmentValue
 from allocator.offline.simulation.world import DAY, World
 from allocator.policies.epochs import epoch_due, epoch_size, longest_epoch
 from allocator.policies.weights import next_weights
-from allocator.stats.arrays import Floats
+from allocator.stats.arrays import Floats, concatenated
 
 Schedule = Callable[[Experiment, Counts, int, float, float], bool]
 
@@ -84,7 +82,7 @@ class Batch:
     @cached_property
     def cells(self) -> Moments:
         """What the server would have counted by now: [row of the epochs, run, segment, variant]."""
-        cells: Moments = _stacked(self._closed, self._open)
+        cells: Moments = concatenated([self._closed, self._open], axis=0)
         if self.world.delayed:
             cells = Moments.of_rates(cells.outcome.n, cells.conversions - self._pending)
         if len(self.segments) == 1:
@@ -108,7 +106,7 @@ class Batch:
         self.lost += (subjects * (merit.max(axis=-1, keepdims=True) - merit)).sum(axis=(1, 2))
 
         new = world.outcome(rng, subjects[None], means[None])
-        self._open = _stacked(self._open, new).merged()[None]
+        self._open = concatenated([self._open, new], axis=0).merged()[None]
         self.subjects += arrivals
         self.now = self._last_enrolment[-1] = self.subjects / world.daily_subjects * DAY
         if world.delayed:
@@ -138,7 +136,10 @@ class Batch:
                 ]
         self._weights = np.concatenate([self._weights, weights])
         self._pending = np.concatenate([self._pending, np.zeros_like(self._pending[:1])])
-        self._closed, self._open = _stacked(self._closed, self._open), self._open.map(np.zeros_like)
+        self._closed, self._open = (
+            concatenated([self._closed, self._open], axis=0),
+            self._open.map(np.zeros_like),
+        )
         self.opened.append(self.now)
         self._last_enrolment.append(self.now)
         self._changed()
@@ -149,14 +150,3 @@ class Batch:
 
     def _changed(self) -> None:
         vars(self).pop("cells", None)
-
-
-def _stacked(first: Any, second: Any) -> Any:
-    """Two `Moments`, or like parts of them, one after the other along the first axis."""
-    if first is None:
-        return None
-    if isinstance(first, np.ndarray):
-        return np.concatenate([first, second])
-    return type(first)(
-        *(_stacked(getattr(first, one.name), getattr(second, one.name)) for one in fields(first))
-    )
