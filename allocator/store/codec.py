@@ -15,9 +15,9 @@ cannot be worked out from the records. Their cell is the run's first epoch.
 
 from enum import IntEnum
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from msgspec import Raw, msgpack
+from msgspec import Raw, Struct, msgpack
 
 from allocator.model.fields import seconds
 from allocator.model.metric import Metric
@@ -26,17 +26,18 @@ from allocator.store.keys import SHARDS, RunKeys
 
 CELLS = 2**24
 TIME_BYTES = 5
-DELAY_GROUP = 247  # the first of the eight that mark reporting delays (see delays.py)
+ID_BYTES = 8  # of an event id's hash
+DELAY_GROUP = 247  # the first of the eight that mark reporting delays (see tallies.py)
 MISSED_GROUP = 255  # marks the tallies of events that did not count, which are in this order:
 MISSED_REASONS = (
     *("not_enrolled", "before_enrolment", "window_closed", "after_stop", "needs_server_token"),
     *("nothing_to_refund", "too_many_events"),
 )
-ID_WRITES = (101, 102)  # in a record's state: with a token, and without
+ID_WRITES = TOKEN_IDS, OPEN_IDS = 101, 102  # in a record's state: the ids written with a token, and without
 
 
 class Sum(IntEnum):
-    """What a metric's counter holds, in order. moments.lua numbers them from 1."""
+    """What a metric's counter holds, in order. counters.lua numbers them from 1."""
 
     CONVERSIONS = 0
     Y = 1
@@ -61,56 +62,87 @@ class Record(NamedTuple):
     state: dict[int, float]
 
 
+class ScriptMetric(Struct, omit_defaults=True):
+    """A metric as the scripts see it. What is left out is nil there."""
+
+    since: int  # the first cell that it covers
+    window: int  # milliseconds
+    moves: list[int]  # the metrics that change with it: itself, and the ratios that are made of it
+    once: bool = False
+    adds_values: bool = False
+    keeps_logs: bool = False
+    needs_token: bool = False
+    cap: float | None = None
+    numerator: int | None = None
+    denominator: int | None = None
+
+
+class ScriptRun(Struct, omit_defaults=True):
+    """A run as the scripts see it. Times are in milliseconds."""
+
+    id: str
+    created: int
+    place_bytes: int
+    variants: int
+    first_epoch: int
+    metrics: list[ScriptMetric]
+    stopped: int | None = None
+
+
 def milliseconds(time: float) -> int:
     return round(time * 1000)
 
 
 def stored_id(event: str, event_id: str | int) -> bytes:
-    return sha256(f"{event}\n{event_id}".encode()).digest()[:8]
+    return sha256(f"{event}\n{event_id}".encode()).digest()[:ID_BYTES]
 
 
 class RunCodec:
+    """One run's keys, how its records are read, and its description for the scripts."""
+
     def __init__(self, run: Run) -> None:
         experiment = run.experiment
+        self.experiment = run.key
         self.keys = RunKeys(run.id)
         self.buckets = run.buckets
         self.variants = len(experiment.variants)
         self.metric_numbers = {metric.key: number for number, metric in enumerate(experiment.metrics, 1)}
-        self.ratios = sum(metric.type == "ratio" for metric in experiment.metrics)
+        self.ratios = sum(metric.kind.has_parts for metric in experiment.metrics)
+        self.refundable = {self.metric_numbers[one.key] for one in experiment.metrics if one.kind.adds_values}
         # The most counters that adding or removing one subject can move.
         self.counters = (1 + len(experiment.segments)) * (1 + len(experiment.metrics))
         self._place_bytes = 4 + len(experiment.segments) if experiment.segments else 3
         self.state_at = self._place_bytes + TIME_BYTES
         self._created = milliseconds(run.created_at)
-        described = {
-            "id": run.id,
-            "created": self._created,
-            "stopped": run.stopped_at is not None and milliseconds(run.stopped_at),
-            "place": self._place_bytes,
-            "variants": self.variants,
-            "first_epoch": run.first_epoch,
-            "metrics": [self._describe(run, metric) for metric in experiment.metrics],
-        }
+        described = ScriptRun(
+            id=run.id,
+            created=self._created,
+            place_bytes=self._place_bytes,
+            variants=self.variants,
+            first_epoch=run.first_epoch,
+            metrics=[self._describe(run, metric) for metric in experiment.metrics],
+            stopped=None if run.stopped_at is None else milliseconds(run.stopped_at),
+        )
         self.described = Raw(msgpack.encode(described))
 
-    def _describe(self, run: Run, metric: Metric) -> dict[str, Any]:
+    def _describe(self, run: Run, metric: Metric) -> ScriptMetric:
         numbers = self.metric_numbers
-        fields = {
-            "type": metric.type,
-            "window": milliseconds(seconds(metric.window)),
-            "cap": metric.cap,
-            "logs": metric.model == "lognormal",
-            "token": metric.needs_token,
-            "numerator": metric.numerator and numbers[metric.numerator],
-            "denominator": metric.denominator and numbers[metric.denominator],
-            "moves": [
+        return ScriptMetric(
+            since=run.since.get(metric.key, 0) * self.variants,
+            window=milliseconds(seconds(metric.window)),
+            moves=[
                 numbers[other.key]
                 for other in run.experiment.metrics
                 if metric.key in (other.key, other.numerator, other.denominator)
             ],
-        }
-        since = run.since.get(metric.key, 0) * self.variants
-        return {"since": since} | {name: value for name, value in fields.items() if value}
+            once=metric.kind.once,
+            adds_values=metric.kind.adds_values,
+            keeps_logs=metric.kind.keeps_logs,
+            needs_token=metric.needs_token,
+            cap=metric.cap,
+            numerator=numbers[metric.numerator] if metric.numerator else None,
+            denominator=numbers[metric.denominator] if metric.denominator else None,
+        )
 
     def record_key(self, number: int) -> bytes:
         return self.keys.records[number % SHARDS] % (number % self.buckets)

@@ -13,6 +13,11 @@ LINK_BUCKETS = 2**18
 split_handle = Struct("<8sI").unpack
 
 
+def shard_of(handle: bytes) -> int:
+    number: int = split_handle(handle)[1]
+    return number % SHARDS
+
+
 def meta(name: str) -> bytes:
     return f"{PREFIX}{{meta}}:{name}".encode()
 
@@ -21,10 +26,10 @@ def sharded(name: str) -> list[bytes]:
     return [f"{PREFIX}{{{tag}}}:{name}".encode() for tag in TAGS]
 
 
-STATE = meta("state")  # hash: the fields of `runs.Installation`, the last run id and the last restore
+STATE = meta("state")  # hash: the fields of `Installation`, the last run id and the last restore
 RUNS = meta("runs")  # hash: experiment key → run
 SERIALS = meta("serials")  # sorted set: experiment key, by the serial of its last write
-SUMMARIES = meta("outlooks")  # hash: run id → outlook
+SUMMARIES = meta("outlooks")  # hash: run id → `ResultSummary`
 GARBAGE = meta("garbage")  # hash: run id → buckets still to free
 OUTBOX = meta("outbox")  # hash: webhook id → message
 OUTBOX_DUE = meta("due")  # sorted set: webhook id, by the time of its next attempt

@@ -36,7 +36,7 @@ class Links:
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
 
-    async def linked_ids(self, handle: bytes) -> LinkedHandles | None:
+    async def read(self, handle: bytes) -> LinkedHandles | None:
         field, number = split_handle(handle)
         key = link_key(number)
         stored = await self._redis.call(key, "HGET", key, field)

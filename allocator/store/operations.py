@@ -1,81 +1,128 @@
-"""Operations, packed for the scripts. Lua's MessagePack has no binary type, so they are plain structs."""
+"""What the counting scripts are asked to do, and how that is packed for them.
 
+Lua's MessagePack has no binary type, so operations are packed as C structs. Each begins with the number of
+its run among those of the call.
+"""
+
+import struct
 from collections.abc import Sequence
-from struct import Struct
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from allocator.store.codec import RunCodec
 from allocator.store.keys import link_key, split_handle
 
-# Run, handle, place (empty only looks), covariates, whether to follow links, the other runs of its layer.
-Enrolment = tuple[RunCodec, bytes, bytes, bytes, bool, Sequence[RunCodec]]
-# Run, handle, metric numbers, value, id (or empty; a refund's may be followed by its order's), milliseconds,
-# whether trusted, whether to follow links.
-Occurrence = tuple[RunCodec, bytes, bytes, float | None, bytes, int | None, bool, bool]
-# Run, handle, the cursor from which to look for its event ids.
-EraseOperation = tuple[RunCodec, bytes, bytes]
-# Run, metric number, how many events.
-Miss = tuple[RunCodec, int, int]
-
-_enrolment = Struct("<H8s?HBB").pack
-_occurrence = Struct("<H8s????ddBB").pack
-_erasure = Struct("<H8sB").pack
-_miss = Struct("<HBd").pack
+_pack_enrolment = struct.Struct("<H8s?HBB").pack
+_pack_occurrence = struct.Struct("<H8s????ddBB").pack
+_pack_removal = struct.Struct("<H8sB").pack
+_pack_miss = struct.Struct("<HBd").pack
 
 
-class Call(NamedTuple):
+class Operation(Struct, gc=False):
+    """Something to do to one subject in one run."""
+
+    codec: RunCodec
+    handle: bytes
+    counters: int = 1  # about how many it can move, which limits how many go in one call
+    follow_links: bool = False  # without a record, reply with the subject's other handles if it has any
+
+
+class Enrolment(Operation):
+    """For assign.lua. Without a place, it only looks for the record."""
+
+    rivals: Sequence[RunCodec] = ()  # the other runs of its layer
+    place: bytes = b""
+    covariates: bytes = b""
+
+
+class Occurrence(Operation):
+    """An event, for events.lua."""
+
+    metrics: bytes = b""  # the numbers of those that listen
+    value: float | None = None
+    event_id: bytes = b""  # a refund's may be followed by its order's
+    time: int | None = None  # milliseconds
+    trusted: bool = False
+
+
+class Removal(Operation):
+    """For erase.lua."""
+
+    cursor: bytes = b"0"  # where to go on looking for the subject's event ids
+
+
+class Miss(Struct, gc=False):
+    """Events whose subjects are not enrolled, for not_enrolled.lua."""
+
+    codec: RunCodec
+    metric: int
+    events: int
+
+
+class Packed(Struct, gc=False):
     runs: dict[RunCodec, int]  # numbered from 1
     keys: list[bytes]
-    packed: bytes
+    operations: bytes
 
 
-def enrolments(operations: Sequence[Enrolment]) -> Call:
+def pack_enrolments(enrolments: Sequence[Enrolment]) -> Packed:
     runs: dict[RunCodec, int] = {}
-    keys, parts = [], []
-    for codec, handle, place, covariates, follow, rivals in operations:
-        field, number = split_handle(handle)
+    keys: list[bytes] = []
+    parts: list[bytes] = []
+    for one in enrolments:
+        codec, place, covariates = one.codec, one.place, one.covariates
+        field, number = split_handle(one.handle)
         keys.append(codec.record_key(number))
-        if follow:
+        if one.follow_links:
             keys.append(link_key(number))
-        if rivals:
-            keys += [rival.record_key(number) for rival in rivals]
+        if one.rivals:
+            keys += [rival.record_key(number) for rival in one.rivals]
         run = runs.get(codec) or runs.setdefault(codec, len(runs) + 1)
-        parts.append(
-            _enrolment(run, field, follow, len(rivals), len(covariates), len(place)) + place + covariates
-        )
-    return Call(runs, keys, b"".join(parts))
+        head = _pack_enrolment(run, field, one.follow_links, len(one.rivals), len(covariates), len(place))
+        parts += head, place, covariates
+    return Packed(runs, keys, b"".join(parts))
 
 
-def occurrences(operations: Sequence[Occurrence]) -> Call:
+def pack_occurrences(occurrences: Sequence[Occurrence]) -> Packed:
     runs: dict[RunCodec, int] = {}
-    keys, parts = [], []
-    for codec, handle, metrics, value, event_id, time, trusted, follow in operations:
-        field, number = split_handle(handle)
+    keys: list[bytes] = []
+    parts: list[bytes] = []
+    for one in occurrences:
+        codec, time, value, event_id = one.codec, one.time, one.value, one.event_id
+        field, number = split_handle(one.handle)
         keys.append(codec.record_key(number))
-        if follow:
+        if one.follow_links:
             keys.append(link_key(number))
         if event_id:
             keys.append(codec.event_id_key(number))
-        run = runs.get(codec) or runs.setdefault(codec, len(runs) + 1)
-        dated, has_value = time is not None, value is not None
-        head = _occurrence(
-            run, field, follow, trusted, dated, has_value, time or 0, value or 0, len(event_id), len(metrics)
+        head = _pack_occurrence(
+            runs.get(codec) or runs.setdefault(codec, len(runs) + 1),
+            field,
+            one.follow_links,
+            one.trusted,
+            time is not None,
+            value is not None,
+            time or 0.0,
+            value or 0.0,
+            len(event_id),
+            len(one.metrics),
         )
-        parts.append(head + metrics + event_id)
-    return Call(runs, keys, b"".join(parts))
+        parts += head, one.metrics, event_id
+    return Packed(runs, keys, b"".join(parts))
 
 
-def erasures(operations: Sequence[EraseOperation]) -> Call:
+def pack_removals(removals: Sequence[Removal]) -> Packed:
     runs: dict[RunCodec, int] = {}
-    keys, parts = [], []
-    for codec, handle, cursor in operations:
-        field, number = split_handle(handle)
-        keys += [codec.record_key(number), codec.event_id_key(number)]
-        parts.append(_erasure(runs.setdefault(codec, len(runs) + 1), field, len(cursor)) + cursor)
-    return Call(runs, keys, b"".join(parts))
+    keys: list[bytes] = []
+    parts: list[bytes] = []
+    for one in removals:
+        field, number = split_handle(one.handle)
+        keys += one.codec.record_key(number), one.codec.event_id_key(number)
+        parts += _pack_removal(runs.setdefault(one.codec, len(runs) + 1), field, len(one.cursor)), one.cursor
+    return Packed(runs, keys, b"".join(parts))
 
 
-def misses(operations: Sequence[Miss]) -> Call:
+def pack_misses(misses: Sequence[Miss]) -> Packed:
     runs: dict[RunCodec, int] = {}
-    parts = [_miss(runs.setdefault(codec, len(runs) + 1), *rest) for codec, *rest in operations]
-    return Call(runs, [], b"".join(parts))
+    parts = [_pack_miss(runs.setdefault(one.codec, len(runs) + 1), one.metric, one.events) for one in misses]
+    return Packed(runs, [], b"".join(parts))

@@ -10,16 +10,14 @@ from allocator.store import keys
 from allocator.store.codec import RunCodec
 from allocator.store.links import linked_handles
 from allocator.store.redis.connection import Argument, Connection
-from allocator.store.redis.scripts import Script
+from allocator.store.script_constants import Script
 from allocator.store.subjects import Stale
-
-SEARCH = Script("search", flags="no-writes")
 
 LOOKUPS_A_CALL = 1000
 
 
 class Sought(IntEnum):
-    """What of a subject's a search looks for. search.lua has the same numbers."""
+    """What of a subject's a search looks for."""
 
     RECORD = 0
     BALANCE = 1  # a total above zero
@@ -27,38 +25,43 @@ class Sought(IntEnum):
     REFUND = 3
 
 
+SEARCH = Script("search", constants={one.name: one.value for one in Sought}, flags="no-writes")
+
+
 class Search(NamedTuple):
     handle: bytes
     codecs: Sequence[RunCodec]
     sought: Sought
     id: bytes  # the stored id of the order or refund
-    metrics: Sequence[int]  # for each layout, a bit for each metric that matters
+    metrics: Sequence[int]  # for each run, a bit for each metric that matters
 
 
 @dataclass
 class Hits:
-    positions: list[int] = field(default_factory=list)  # in the search's layouts
+    positions: list[int] = field(default_factory=list)  # in the search's `codecs`
     others: list[bytes] = field(default_factory=list)  # the handles linked to the subject
     failure: Unavailable | None = None
 
 
 class _Part(NamedTuple):
+    """As many of a search's runs, from `start` on, as fit in one call."""
+
     search: Search
     start: int
     hits: Hits
 
 
-async def search_all(redis: Connection, version: int, searches: Sequence[Search]) -> list[Hits] | Stale:
-    """In a cluster, a shard that is away fails its own searches only."""
+async def search_all(redis: Connection, version: int, searches: Sequence[Search]) -> list[Hits]:
+    """In a cluster, a shard that is away fails its own searches only. Raises `Stale`."""
     found, shards = [Hits() for _ in searches], keys.SHARDS if await redis.clustered() else 1
     for parts in _rounds(searches, found):
         by_shard: dict[int, list[_Part]] = {}
         for part in parts:
-            by_shard.setdefault(keys.split_handle(part.search.handle)[1] % shards, []).append(part)
+            by_shard.setdefault(keys.shard_of(part.search.handle) % shards, []).append(part)
         answers = await redis.run_all(SEARCH, [_call(version, *group) for group in by_shard.items()])
         for own, answer in zip(by_shard.values(), answers, strict=True):
             if isinstance(answer, int):
-                return Stale(answer)
+                raise Stale(answer)
             if isinstance(answer, Unavailable):
                 if shards == 1:
                     raise answer
@@ -88,14 +91,14 @@ def _rounds(searches: Sequence[Search], found: list[Hits]) -> Iterator[list[_Par
 def _call(version: int, shard: int, parts: list[_Part]) -> tuple[list[bytes], list[Argument]]:
     names = [keys.VERSIONS[shard]]
     arguments: list[Argument] = [version]
-    for (handle, codecs, sought, event_id, metrics), start, _ in parts:
-        subject, number = keys.split_handle(handle)
-        chosen = codecs[start : start + LOOKUPS_A_CALL]
-        key_of = RunCodec.event_id_key if event_id else RunCodec.record_key
+    for search, start, _ in parts:
+        subject, number = keys.split_handle(search.handle)
+        chosen = search.codecs[start : start + LOOKUPS_A_CALL]
+        key_of = RunCodec.event_id_key if search.id else RunCodec.record_key
         names += (keys.link_key(number), *[key_of(codec, number) for codec in chosen])
         details = b""
-        if sought != Sought.RECORD:
-            pairs = zip(metrics[start : start + LOOKUPS_A_CALL], chosen, strict=True)
+        if search.sought != Sought.RECORD:
+            pairs = zip(search.metrics[start : start + LOOKUPS_A_CALL], chosen, strict=True)
             details = b"".join(bits.to_bytes(4) + codec.state_at.to_bytes(1) for bits, codec in pairs)
-        arguments += (subject + event_id, len(chosen), sought.value, details)
+        arguments += (subject + search.id, len(chosen), search.sought.value, details)
     return names, arguments

@@ -3,62 +3,86 @@
 from bisect import bisect
 from collections.abc import AsyncIterator, Callable, Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple, cast
+from typing import Any, TypeVar
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
+from allocator.counts.rules import CLOCK_SKEW, REFUND_TOLERANCE
 from allocator.model.errors import Unavailable
 from allocator.store import keys
-from allocator.store.codec import Record, RunCodec, milliseconds
-from allocator.store.keys import SHARDS, split_handle
+from allocator.store.codec import (
+    DELAY_GROUP,
+    ID_BYTES,
+    MISSED_GROUP,
+    MISSED_REASONS,
+    OPEN_IDS,
+    TOKEN_IDS,
+    Record,
+    RunCodec,
+    milliseconds,
+)
+from allocator.store.keys import SHARDS, shard_of
 from allocator.store.operations import (
-    Call,
     Enrolment,
     Miss,
     Occurrence,
-    enrolments,
-    erasures,
-    misses,
-    occurrences,
+    Operation,
+    Packed,
+    Removal,
+    pack_enrolments,
+    pack_misses,
+    pack_occurrences,
+    pack_removals,
 )
 from allocator.store.redis.clock import Clock
 from allocator.store.redis.connection import Connection, ScriptCall, is_full
-from allocator.store.redis.scripts import Script
-
-ASSIGN = Script("counters", "moments", "assign")
-FIND = Script("counters", "moments", "assign", flags="no-writes", confirmed=True)
-EVENTS = Script("counters", "moments", "tallies", "event_ids", "refunds", "events")
-NOT_ENROLLED = Script("counters", "tallies", "not_enrolled")
-ERASE = Script("counters", "moments", "erase", flags="allow-oom")
-READ_HASHES = Script("read_hashes", flags="no-writes")
+from allocator.store.script_constants import Script
 
 # Replies of assign.lua besides a cell, and of events.lua.
 ENROLLED, ABSENT, TAKEN = -1, -2, -3
 UNMATCHED, DUPLICATE, COUNTED = 0, 1, 2
+
+_FOR_ASSIGN = {"ENROLLED": ENROLLED, "ABSENT": ABSENT, "TAKEN": TAKEN}
+_FOR_EVENTS = {
+    "UNMATCHED": UNMATCHED,
+    "DUPLICATE": DUPLICATE,
+    "COUNTED": COUNTED,
+    "CLOCK_SKEW": milliseconds(CLOCK_SKEW),
+    "REFUND_TOLERANCE": REFUND_TOLERANCE,
+    "ID_BYTES": ID_BYTES,
+    "TOKEN_IDS": TOKEN_IDS,
+    "OPEN_IDS": OPEN_IDS,
+    "DELAY_GROUP": DELAY_GROUP,
+    "MISSED_GROUP": MISSED_GROUP,
+    **{reason.upper(): slot for slot, reason in enumerate(MISSED_REASONS, 1)},
+}
+ASSIGN = Script("counters", "assign", constants=_FOR_ASSIGN)
+FIND = Script("counters", "assign", constants=_FOR_ASSIGN, flags="no-writes", confirmed=True)
+EVENTS = Script("counters", "tallies", "event_ids", "refunds", "events", constants=_FOR_EVENTS)
+NOT_ENROLLED = Script("counters", "tallies", "not_enrolled", constants=_FOR_EVENTS)
+ERASE = Script("counters", "erase", flags="allow-oom")
+READ_HASHES = Script("read_hashes", flags="no-writes")
 
 ERASED_COUNTERS = 300  # that one call may move
 SCAN_RECORDS = 1000
 SCAN_BUCKETS = 512
 
 
-class Stale(NamedTuple):
-    """The reply to an operation that did not run, because its shard has seen a later configuration."""
+class Stale(Exception):
+    """Nothing ran, because the shard has seen a later version of the experiments than the caller has."""
 
-    version: int
-
-
-# Bytes are the other handles of a linked subject that has no record of its own.
-Reply = int | bytes | Stale
+    def __init__(self, version: int) -> None:
+        self.version = version
 
 
-def _whole(replies: list[Reply | Unavailable]) -> list[Reply]:
-    for reply in replies:
-        if isinstance(reply, Unavailable):
-            raise reply
-    return cast(list[Reply], replies)
+# Bytes are the other handles of a linked subject that has no record of its own. A failure is a reply too,
+# because in a cluster it concerns only the operations of one shard.
+Reply = int | bytes | Stale | Unavailable
+Op = TypeVar("Op", bound=Operation)
 
 
-def _replies(answer: list[Any] | int | Unavailable, size: int) -> list[Reply | Unavailable]:
+def _replies(answer: list[Any] | int | Unavailable, size: int) -> list[Reply]:
     if isinstance(answer, list):
         return answer
     return [Stale(answer) if isinstance(answer, int) else answer] * size
@@ -68,95 +92,88 @@ class Subjects:
     def __init__(self, redis: Connection, clock: Clock) -> None:
         self._redis, self._clock = redis, clock
 
-    def _addressed(self, call: Call, version: int, shard: int) -> ScriptCall:
-        names = [keys.VERSIONS[shard], keys.PROGRESS[shard]]
-        for codec in call.runs:
-            names += (codec.keys.counters[shard], codec.keys.written[shard])
-        runs = msgpack.encode([codec.described for codec in call.runs])
-        now = milliseconds(self._clock.now()) if self._clock.known else b""
-        return names + call.keys, (version, runs, call.packed, now)
-
-    async def assign(self, version: int, operations: Sequence[Enrolment]) -> list[Reply | Unavailable]:
-        """In a cluster, a shard that is away fails its own operations only."""
+    async def assign(self, version: int, enrolments: Sequence[Enrolment]) -> list[Reply]:
+        """Where Redis is full, only the subjects that need a new record fail."""
         try:
-            replies = await self._apply(ASSIGN, enrolments, version, operations)
+            replies = await self._apply(ASSIGN, pack_enrolments, version, enrolments)
         except Unavailable as error:
             if not is_full(error):
                 raise
-            replies = [error] * len(operations)
-        if Unavailable in map(type, replies):
-            await self._answer_without_writing(version, operations, replies)
+            replies = [error] * len(enrolments)
+        if Unavailable not in map(type, replies):
+            return replies
+        refused = [at for at, one in enumerate(replies) if isinstance(one, Unavailable) and is_full(one)]
+        looks = [replace(enrolments[at], place=b"", covariates=b"") for at in refused]
+        found = await self._apply(FIND, pack_enrolments, version, looks) if looks else []
+        for at, reply in zip(refused, found, strict=True):
+            if reply != ABSENT or not enrolments[at].place:
+                replies[at] = reply
         return replies
 
-    async def _answer_without_writing(
-        self, version: int, operations: Sequence[Enrolment], replies: list[Reply | Unavailable]
-    ) -> None:
-        """Where Redis is full, replace each failure with a reply, unless the subject needs a new record."""
-        refused = [
-            at for at, reply in enumerate(replies) if isinstance(reply, Unavailable) and is_full(reply)
-        ]
-        looks = [
-            (codec, handle, b"", b"", follow, rivals)
-            for codec, handle, _, _, follow, rivals in (operations[at] for at in refused)
-        ]
-        found = await self._apply(FIND, enrolments, version, looks) if looks else []
-        for at, reply in zip(refused, found, strict=True):
-            place = operations[at][2]
-            if reply != ABSENT or not place:
-                replies[at] = reply
+    async def find(self, version: int, wanted: Sequence[tuple[RunCodec, bytes]]) -> list[int | Unavailable]:
+        """The cell of each handle's own record, or ABSENT. Raises `Stale`."""
+        looks = [Enrolment(codec, handle) for codec, handle in wanted]
+        replies = await self._apply(FIND, pack_enrolments, version, looks)
+        for reply in replies:
+            if isinstance(reply, Stale):
+                raise reply
+        return [reply for reply in replies if isinstance(reply, int | Unavailable)]
 
-    async def find(self, version: int, wanted: Sequence[tuple[RunCodec, bytes]]) -> list[Reply | Unavailable]:
-        """The cell of each subject's own record, or ABSENT."""
-        operations = [(codec, handle, b"", b"", False, ()) for codec, handle in wanted]
-        return await self._apply(FIND, enrolments, version, operations)
+    async def count(self, version: int, occurrences: Sequence[Occurrence]) -> list[Reply]:
+        return await self._apply(EVENTS, pack_occurrences, version, occurrences)
 
-    async def count(self, version: int, operations: Sequence[Occurrence]) -> list[Reply | Unavailable]:
-        return await self._apply(EVENTS, occurrences, version, operations)
-
-    async def count_not_enrolled(self, version: int, shard: int, operations: Sequence[Miss]) -> Stale | None:
-        """Counters add up over shards, so any will do."""
+    async def count_not_enrolled(self, version: int, shard: int, misses: Sequence[Miss]) -> None:
+        """Counters add up over shards, so any will do. Raises `Stale`."""
         shard = shard if await self._redis.clustered() else 0
-        names, arguments = self._addressed(misses(operations), version, shard)
-        answer = await self._redis.run(NOT_ENROLLED, names, *arguments)
-        return Stale(answer) if isinstance(answer, int) else None
+        names, arguments = self._script_call(pack_misses(misses), version, shard)
+        if isinstance(answer := await self._redis.run(NOT_ENROLLED, names, *arguments), int):
+            raise Stale(answer)
 
-    async def erase(self, version: int, wanted: Sequence[tuple[RunCodec, bytes]]) -> list[Stale]:
-        """In as many short calls as it takes. Returns nothing, or why it must be begun again."""
-        left = [(codec, handle, b"0") for codec, handle in wanted]
+    async def erase(self, version: int, codecs: Sequence[RunCodec], handle: bytes) -> None:
+        """Take a handle out of these runs, in as many short calls as it takes. Raises `Stale`."""
+        left = [Removal(codec, handle, codec.counters) for codec in codecs]
         while left:
-            size = max(1, bisect(list(accumulate(codec.counters for codec, *_ in left)), ERASED_COUNTERS))
-            replies = _whole(await self._apply(ERASE, erasures, version, left[:size]))
-            if stale := [reply for reply in replies if isinstance(reply, Stale)]:
-                return stale
+            size = max(1, bisect(list(accumulate(one.counters for one in left)), ERASED_COUNTERS))
+            replies = await self._apply(ERASE, pack_removals, version, left[:size])
+            if isinstance(replies[0], Exception):  # one handle has one shard, so the others failed too
+                raise replies[0]
             left[:size] = [
-                (codec, handle, cursor)
-                for (codec, handle, _), cursor in zip(left[:size], replies, strict=True)
+                replace(removal, cursor=cursor)
+                for removal, cursor in zip(left[:size], replies, strict=True)
                 if isinstance(cursor, bytes)
             ]
-        return []
 
     async def _apply(
-        self, script: Script, build: Callable[[Any], Call], version: int, operations: Sequence[Any]
-    ) -> list[Reply | Unavailable]:
+        self, script: Script, pack: Callable[[Sequence[Op]], Packed], version: int, operations: Sequence[Op]
+    ) -> list[Reply]:
+        """Run the operations in one call or, in a cluster, in one call a shard."""
         if not await self._redis.clustered():
             # Counters add up over shards, so one call can keep all of its own in the first.
-            names, arguments = self._addressed(build(operations), version, 0)
+            names, arguments = self._script_call(pack(operations), version, 0)
             return _replies(await self._redis.run(script, names, *arguments), len(operations))
 
         by_shard: dict[int, list[int]] = {}
         for index, operation in enumerate(operations):
-            by_shard.setdefault(split_handle(operation[1])[1] % SHARDS, []).append(index)
-
+            by_shard.setdefault(shard_of(operation.handle), []).append(index)
         calls = [
-            self._addressed(build([operations[index] for index in indexes]), version, shard)
+            self._script_call(pack([operations[index] for index in indexes]), version, shard)
             for shard, indexes in by_shard.items()
         ]
         answers = await self._redis.run_all(script, calls)
-        replies: list[Reply | Unavailable] = [ABSENT] * len(operations)
+        replies: list[Reply] = [ABSENT] * len(operations)
         for indexes, answer in zip(by_shard.values(), answers, strict=True):
             for index, reply in zip(indexes, _replies(answer, len(indexes)), strict=True):
                 replies[index] = reply
         return replies
+
+    def _script_call(self, packed: Packed, version: int, shard: int) -> ScriptCall:
+        """The KEYS and ARGV that counters.lua takes."""
+        names = [keys.VERSIONS[shard], keys.PROGRESS[shard]]
+        for codec in packed.runs:
+            names += (codec.keys.counters[shard], codec.keys.written[shard])
+        runs = msgpack.encode([codec.described for codec in packed.runs])
+        now = milliseconds(self._clock.now()) if self._clock.known else b""
+        return names + packed.keys, (version, runs, packed.operations, now)
 
     async def scan(self, codec: RunCodec) -> AsyncIterator[list[Record]]:
         """Every record of a run, in slices that each hold Redis for a millisecond or two."""

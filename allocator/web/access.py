@@ -10,7 +10,6 @@ from msgspec import Struct
 
 from allocator.model.access import RIGHTS, Caller, Right, Role, roles_with
 from allocator.model.errors import Forbidden, Unauthorized
-from allocator.service.ingest.crawlers import LONGEST_AGENT
 from allocator.service.services import Services
 from allocator.store.sessions import Sessions
 from allocator.web.rate_limit import Peer, RateLimit
@@ -39,7 +38,7 @@ def sender_of(headers: dict[bytes, bytes]) -> Sender:
     authorization = headers.get(b"authorization")
     if authorization and authorization.partition(b" ")[0].lower() in PASSWORD_SCHEMES:
         authorization = None
-    user_agent = headers.get(b"user-agent", b"")[:LONGEST_AGENT].decode("latin-1")
+    user_agent = headers.get(b"user-agent", b"").decode("latin-1")
     return Sender(authorization, headers.get(b"origin"), user_agent, headers.get(b"x-forwarded-for"))
 
 

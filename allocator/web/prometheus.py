@@ -18,7 +18,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from allocator.model.experiment import State
 from allocator.runtime.shared_memory import SharedMemory
 from allocator.service.experiments.cache import ExperimentCache
-from allocator.service.ingest import answer_counts
+from allocator.service.ingest.assign import assignments_by_reason
+from allocator.service.ingest.events import events_by_outcome
 
 Endpoint = tuple[str, str]  # a method and a route's template
 
@@ -30,8 +31,8 @@ STATUSES = tuple(map(int, HTTPStatus))
 REQUESTS = "allocator_requests_total"
 DURATION = "allocator_request_duration_seconds"
 TALLIES = (
-    ("allocator_assignments_total", "reason", answer_counts.reasons, "Assignments answered."),
-    ("allocator_events_total", "outcome", answer_counts.outcomes, "Events accepted."),
+    ("allocator_assignments_total", "reason", assignments_by_reason, "Assignments answered."),
+    ("allocator_events_total", "outcome", events_by_outcome, "Events accepted."),
 )
 
 

@@ -104,9 +104,9 @@ class PreparedRun:
         point = draws(f"layer {layer.key}".encode(), handle)[0] / DRAW_RANGE
         return any(start <= point < end for start, end in self.run.layer_spans)
 
-    def segments_of(self, attributes: Attributes | None, unseen: list[SegmentValue]) -> bytes:
-        """A code for each declared attribute. Values that should get a code of their own go in `unseen`."""
-        codes = []
+    def segments_of(self, attributes: Attributes | None) -> tuple[bytes, list[SegmentValue]]:
+        """A code for each declared attribute, and the values that should get a code of their own."""
+        codes, unseen = [], []
         for segment in self.segments:
             given = attributes.get(segment.key) if attributes else None
             value = SegmentValue(segment.key, None if given is None else as_text(given))
@@ -122,4 +122,4 @@ class PreparedRun:
                     unseen.append(value)
                 value = SegmentValue(segment.key, None)
             codes.append(self._segment_codes[value])
-        return bytes(codes)
+        return bytes(codes), unseen

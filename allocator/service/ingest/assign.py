@@ -1,37 +1,43 @@
 """Requests for a variant, on their way to Redis and back."""
 
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Sequence
+from functools import partial
+from typing import get_args
 
 from allocator.model.access import Caller, Right
 from allocator.model.errors import Unavailable
-from allocator.model.messages import AssignRequest
+from allocator.model.messages import Assignment, AssignRequest, Reason
 from allocator.model.subject_ids import real_ids
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.experiments.lifecycle import Lifecycle
 from allocator.service.experiments.prepared import Split
-from allocator.service.ingest import answer_counts
-from allocator.service.ingest.batcher import CALL_COUNTERS, Batcher, Done
-from allocator.service.ingest.choice import Answer, AssignJob, Missing, plan, refusal, rivals_of, settle
+from allocator.service.ingest.batcher import Batcher, Done
+from allocator.service.ingest.choice import Answer, AssignJob, Chooser, refusal, rivals_of
 from allocator.service.ingest.links import Found, Identities
+from allocator.service.ingest.retry import Linked, RoundTrip, finish
 from allocator.service.ingest.segment_rows import SegmentRows
-from allocator.store.links import LinkedHandles, linked_handles
-from allocator.store.subjects import ABSENT, ENROLLED, TAKEN, Stale
+from allocator.store.operations import Enrolment
+from allocator.store.subjects import TAKEN, Reply
 
 REMEMBERED_EPOCHS = 5000
+
+# What this process has answered since /metrics last took it.
+assignments_by_reason: dict[str, int] = dict.fromkeys(get_args(Reason), 0)
 
 
 class Assigner:
     def __init__(self, cache: ExperimentCache, identities: Identities, lifecycle: Lifecycle) -> None:
-        self._cache, self._identities, self._lifecycle = cache, identities, lifecycle
+        self._cache, self._identities = cache, identities
         self._batcher = Batcher(self._process, self._winners)
-        self._rows = SegmentRows()
+        self._round_trip = partial(_AssignTrip, cache, identities, lifecycle, SegmentRows())
 
     def assign(self, requests: list[AssignRequest], caller: Caller, done: Done[Answer]) -> None:
+        from_backend = Right.ASSIGN_AS_BACKEND in caller.rights
         if len(requests) == 1 and requests[0].same_as is None:
-            self._batcher.add([AssignJob(requests[0], caller)], done)
+            self._batcher.add([AssignJob(requests[0], caller, from_backend)], done)
         else:
             batch = object()
-            jobs = [AssignJob(request, caller, batch) for request in requests]
+            jobs = [AssignJob(request, caller, from_backend, batch) for request in requests]
             self._batcher.add(jobs, done, lambda: self._prepare(requests, caller))
 
     async def _prepare(self, requests: list[AssignRequest], caller: Caller) -> None:
@@ -72,121 +78,97 @@ class Assigner:
         return all((prepared := runs.get(request.experiment)) and prepared.stopped for request in requests)
 
     async def _process(self, jobs: list[AssignJob]) -> list[Answer]:
-        pending = jobs
-        while pending:
-            pending = await self._attempt(pending)
-        answer_counts.assignments([job.outcome for job in jobs])
-        return [job.discreet or job.outcome for job in jobs]
+        await finish(jobs, self._round_trip)
+        answers = []
+        for job in jobs:
+            answer = job.answer()
+            if isinstance(answer, Assignment):
+                assignments_by_reason[answer.reason] += 1
+            answers.append(job.discreet or answer)
+        return answers
 
     def _winners(self, jobs: list[AssignJob]) -> list[Answer] | None:
         """The answers, if all the experiments are stopped. An outage must not take back what has shipped."""
         if not self._all_stopped(job.request for job in jobs):
             return None
-        for job in jobs:
-            plan(self._cache, job, Missing(), self._rows)
-        return [job.outcome for job in jobs]
+        choose = self._round_trip().chooser.choose
+        return [choice.answer for job in jobs if (choice := choose(job))]  # a stopped run makes none wait
 
-    async def _attempt(self, jobs: list[AssignJob]) -> list[AssignJob]:
-        """One round trip for all the jobs. Returns those that need another."""
-        cache = self._cache
-        version, missing = cache.installation.version, Missing()
-        sent, operations, unsent, rest, counters = [], [], [], [], 0
-        for job in jobs:
-            if counters >= CALL_COUNTERS:
-                rest.append(job)
-            elif operation := plan(cache, job, missing, self._rows):
-                sent.append(job)
-                operations.append(operation)
-                counters += job.prepared.counters if job.request.covariates else job.prepared.cells
-            else:
-                unsent.append(job)
 
-        again, linked = [], []
-        if operations:
-            stale = None
-            replies = await cache.store.subjects.assign(version, operations)
-            for job, reply in zip(sent, replies, strict=True):
-                if reply == ENROLLED:
-                    continue
-                if reply == ABSENT:
-                    if job.wants_row and not job.is_new:
-                        job.is_new = True
-                        again.append(job)
-                elif isinstance(reply, int):
-                    settle(job, reply)
-                elif isinstance(reply, Stale):
-                    stale = reply
-                    again.append(job)
-                elif isinstance(reply, Unavailable):
-                    job.outcome = reply
-                else:
-                    linked.append((job, linked_handles(reply)))
-            if stale:
-                await cache.catch_up(stale.version)
-        if linked:
-            again += await self._follow_links(linked)
+class _AssignTrip(RoundTrip[AssignJob, Enrolment]):
+    def __init__(
+        self, cache: ExperimentCache, identities: Identities, lifecycle: Lifecycle, rows: SegmentRows
+    ) -> None:
+        super().__init__(cache)
+        self._identities, self._lifecycle, self._rows = identities, lifecycle, rows
+        self.chooser = Chooser(cache, rows)
 
-        try:
-            if not operations:
-                await cache.refresh()
-            if missing.jobs:
-                await self._fetch(missing)
-        except Unavailable as error:  # The node that holds the experiments may be the only one that is away.
-            for job in missing.jobs if operations else unsent:
-                job.outcome = error
-            return again + rest
-        # An answer that needed no record, such as "unknown", holds only if the catalog was current.
-        return again + (unsent if cache.installation.version != version else missing.jobs) + rest
+    def plan(self, job: AssignJob) -> Sequence[Enrolment]:
+        choice = job.choice = self.chooser.choose(job)
+        return (choice.enrolment,) if choice and choice.enrolment else ()
 
-    async def _fetch(self, missing: Missing) -> None:
-        for prepared, values in missing.segment_values.items():
-            if (
-                self._cache.runs.get(prepared.run.key) is prepared
-            ):  # else the rows that they earned may be gone
-                await self._lifecycle.add_segment_values(prepared.run.key, values)
-        if any(number > prepared.split.number for prepared, number in missing.epochs):
-            await self._cache.refresh()  # the preview may come from a worker that is ahead of this one
-        for prepared, number in missing.epochs:
-            if len(prepared.earlier) > REMEMBERED_EPOCHS:
-                prepared.earlier.clear()
-            past = number < prepared.split.number
-            epochs = (
-                await self._cache.store.experiments.epochs(prepared.run.id, number, number + 1)
-                if past
-                else []
-            )
-            prepared.earlier[number] = (
-                (Split(prepared.run, prepared.codec, epochs[0]), epochs[1].opened) if epochs else None
-            )
+    async def send(self, version: int, operations: list[Enrolment]) -> list[Reply]:
+        return await self.cache.store.subjects.assign(version, operations)
 
-    async def _follow_links(self, linked: list[tuple[AssignJob, LinkedHandles]]) -> list[AssignJob]:
+    async def follow_links(self, linked: list[Linked[AssignJob, Enrolment]]) -> list[AssignJob]:
         """Answer from a record under another of the subject's ids. Returns the jobs that have none."""
-        codecs = [[job.prepared.codec, *rivals_of(self._cache, job.prepared)] for job, _ in linked]
+        runs = [one.job.choice.prepared for one in linked if one.job.choice and one.job.choice.prepared]
+        codecs = [[prepared.codec, *rivals_of(self.cache, prepared)] for prepared in runs]
         searches = [
-            (codec, linked_ids.others)
-            for (_, linked_ids), own in zip(linked, codecs, strict=True)
-            for codec in own
+            (codec, one.handles.others) for one, own in zip(linked, codecs, strict=True) for codec in own
         ]
         found = iter(await self._identities.locate(searches))
         again = []
-        for (job, linked_ids), own in zip(linked, codecs, strict=True):
+        for one, prepared, own in zip(linked, runs, codecs, strict=True):
+            job = one.job
             record, *taken = (next(found) for _ in own)
             # The rivals' records matter only to a subject that has none here.
-            failure = record or next((one for one in taken if isinstance(one, Unavailable)), None)
+            failure = record or next((rival for rival in taken if isinstance(rival, Unavailable)), None)
             if isinstance(failure, Unavailable):
-                job.outcome = failure
+                job.fail(failure)
                 continue
-            job.anchor = linked_ids.anchor.handle
-            if isinstance(record, Found) and not job.prepared.stopped:
+            job.anchor = one.handles.anchor.handle
+            if isinstance(record, Found) and not prepared.stopped:
                 reply = record.cell
             elif any(taken):
                 reply = TAKEN
             else:
                 again.append(job)
                 continue
-            discreet = Right.ASSIGN_AS_BACKEND not in job.caller.rights
-            if discreet and self._cache.runs.get(job.prepared.run.key) is job.prepared:
+            if not job.from_backend and self.cache.runs.get(prepared.run.key) is prepared:
                 # Without a record it would be drawn by its anchor, and a discreet answer must match that.
-                plan(self._cache, job, Missing(), self._rows)
-            settle(job, reply)
+                job.choice = Chooser(self.cache, self._rows).choose(job) or job.choice
+            job.settle(reply)
         return again
+
+    async def retry_unsent(self, unsent: list[AssignJob], version: int) -> list[AssignJob]:
+        """Those that wait go again too, once what they wait for has been stored or fetched."""
+        waiting = [job for job in unsent if job.choice is None]
+        try:
+            if waiting:
+                await self._add_rows()
+                await self._fetch_epochs()
+        except Unavailable as error:  # The node that holds the experiments may be the only one that is away.
+            for job in waiting:
+                job.fail(error)
+            return []
+        return await super().retry_unsent(unsent, version) or waiting
+
+    async def _add_rows(self) -> None:
+        for prepared, values in self.chooser.new_rows.items():
+            # If the run has changed since, the rows that they earned may be gone.
+            if self.cache.runs.get(prepared.run.key) is prepared:
+                await self._lifecycle.add_segment_values(prepared.run.key, values)
+
+    async def _fetch_epochs(self) -> None:
+        missing, stored = self.chooser.missing_epochs, self.cache.store.experiments
+        if any(number > prepared.split.number for prepared, number in missing):
+            await self.cache.refresh()  # the preview may come from a worker that is ahead of this one
+        for prepared, number in missing:
+            if len(prepared.earlier) > REMEMBERED_EPOCHS:
+                prepared.earlier.clear()
+            past = number < prepared.split.number
+            epochs = await stored.epochs(prepared.run.id, number, number + 1) if past else []
+            prepared.earlier[number] = (
+                (Split(prepared.run, prepared.codec, epochs[0]), epochs[1].opened) if epochs else None
+            )

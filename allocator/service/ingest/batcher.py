@@ -16,7 +16,6 @@ Result = TypeVar("Result")
 Done = Callable[[list[Result] | Exception], None]
 
 CALL_SIZE = 500  # items
-CALL_COUNTERS = 1000  # that one call may move: a few milliseconds of Redis
 LONGEST_QUEUE = 20_000
 MOST_SLICED = 200_000  # items, in all the batches that are going through a slice at a time
 LANES = 2  # a second call starts only when a whole one is waiting, so that Python and Redis overlap

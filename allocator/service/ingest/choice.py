@@ -2,8 +2,10 @@
 
 from hmac import compare_digest
 
+from msgspec import Struct
+
 from allocator.model.access import Caller, Right
-from allocator.model.errors import AllocatorError, Forbidden, Invalid
+from allocator.model.errors import AllocatorError, Forbidden, Invalid, Unavailable
 from allocator.model.messages import Assignment, AssignRequest
 from allocator.model.segments import SegmentValue
 from allocator.model.subject_ids import draws, handle_of, is_missing
@@ -13,48 +15,167 @@ from allocator.service.ingest.crawlers import is_crawler
 from allocator.service.ingest.segment_rows import SegmentRows
 from allocator.store.codec import RunCodec
 from allocator.store.operations import Enrolment
-from allocator.store.subjects import TAKEN
+from allocator.store.subjects import ABSENT, ENROLLED, TAKEN
 
-PREVIEW_SECONDS = 3600
+PREVIEW_SECONDS = 3600  # after an epoch has closed, for which a subject that previewed it keeps its variant
 
 Answer = Assignment | AllocatorError
 
 
-class AssignJob:
-    """One request. Until Redis replies, `outcome` is the answer for a subject without a record."""
+class Choice(Struct, gc=False):
+    """The answer for a subject without a record, and the operation that finds out whether it has one."""
 
-    __slots__ = (
-        "anchor",
-        "batch",
-        "caller",
-        "discreet",
-        "is_new",
-        "outcome",
-        "prepared",
-        "request",
-        "wants_row",
-    )
-    outcome: Answer
-    prepared: PreparedRun
+    answer: Answer
+    prepared: PreparedRun | None = None
+    enrolment: Enrolment | None = None
+    wants_row: bool = False  # it brings a segment value that has no row yet
 
-    def __init__(self, request: AssignRequest, caller: Caller, batch: object = None) -> None:
-        self.request, self.caller = request, caller
-        self.batch = batch  # the same for all the jobs that were sent together
-        self.wants_row = False  # it brings a segment value that has none
-        self.is_new = False  # it wants a row, and was looked up and found to have no record
-        self.anchor: bytes | None = None  # of a linked subject, once none of its ids proved to be enrolled
-        self.discreet: Assignment | None = (
-            None  # given instead of an outcome that says too much: see `settle`
+
+class AssignJob(Struct):
+    """One request, and what is known of it so far."""
+
+    request: AssignRequest
+    caller: Caller
+    from_backend: bool
+    batch: object = None  # the same for all the jobs that were sent together
+    choice: Choice | None = None
+    is_new: bool = False  # it wants a row, and was looked up and found to have no record
+    anchor: bytes | None = None  # of a linked subject, once its other ids have been looked up
+    outcome: Answer | None = None  # where Redis has overruled the choice
+    discreet: Assignment | None = None  # said in place of an outcome that would tell too much
+
+    def settle(self, reply: int) -> bool:
+        if reply == ENROLLED:
+            return True
+        assert self.choice
+        if reply != ABSENT:
+            self._overrule(self.choice, reply)
+        elif self.choice.wants_row and not self.is_new:
+            self.is_new = True
+            return False
+        return True
+
+    def _overrule(self, choice: Choice, reply: int) -> None:
+        """Answer with what Redis found: a cell, or TAKEN.
+
+        A caller without a token must not learn who took part. It gets the subject's variant, with the reason
+        and the epoch that a subject without a record would have got.
+        """
+        prepared, variant = choice.prepared, 0
+        assert prepared
+        if reply == TAKEN:
+            self.outcome = prepared.answer("excluded")
+        elif prepared.stopped:
+            return
+        else:
+            epoch, variant = divmod(reply, prepared.codec.variants)
+            self.outcome = prepared.answer("returning", variant, epoch)
+        if not self.from_backend and isinstance(choice.answer, Assignment):
+            self.discreet = prepared.answer(choice.answer.reason, variant, choice.answer.epoch)
+
+    def fail(self, error: Unavailable) -> None:
+        self.outcome = error
+
+    def answer(self) -> Answer:
+        return self.outcome or self.choice.answer  # type: ignore[union-attr]
+
+
+class Chooser:
+    """Chooses for the jobs of one round trip, and notes what is missing for those that must wait."""
+
+    def __init__(self, cache: ExperimentCache, rows: SegmentRows) -> None:
+        self._cache, self._rows = cache, rows
+        self.missing_epochs: set[tuple[PreparedRun, int]] = set()
+        self.new_rows: dict[PreparedRun, list[SegmentValue]] = {}
+
+    def choose(self, job: AssignJob) -> Choice | None:
+        """None if the job must wait for one of `missing_epochs` or `new_rows`."""
+        request, cache = job.request, self._cache
+        prepared = cache.runs.get(request.experiment)
+        if prepared is None:
+            return Choice(Assignment(request.experiment, None, None, "unknown_experiment", None))
+        if prepared.server_only or request.force is not None or request.covariates is not None:
+            if error := refusal(prepared, request, job.caller):
+                return Choice(error)
+            if request.force is not None:
+                return Choice(prepared.answer("forced", prepared.variant_numbers[request.force]))
+        agent = request.user_agent
+        if is_crawler(job.caller.user_agent, job.from_backend) if agent is None else is_crawler(agent):
+            return Choice(prepared.answer("bot", _shipped(prepared, request)))
+        if is_missing(request.subject):
+            return Choice(prepared.answer("anonymous", _shipped(prepared, request)))
+
+        # Whoever is not to be enrolled is still looked up, because a record overrules all that follows.
+        installation = cache.installation
+        # All of a subject's ids must agree on one handle for its draws and its record.
+        handle = job.anchor or handle_of(installation.salt, request.subject)
+        follow_links = installation.linked and not job.anchor
+        counters = prepared.counters if request.covariates else prepared.cells
+        enrolment = Enrolment(prepared.codec, handle, counters, follow_links)
+        admitted = not (installation.holdout and cache.held_out(handle)) and (
+            not prepared.screened or prepared.targets(request.attributes)
         )
+        if prepared.stopped and admitted:
+            return Choice(prepared.answer("stopped", _shipped(prepared, request)), prepared, enrolment)
+        if not prepared.enrolling:
+            return Choice(prepared.answer("excluded" if prepared.stopped else "paused"), prepared, enrolment)
+        traffic_draw, variant_draw = draws(prepared.salt, handle)
+        if (
+            not admitted
+            or traffic_draw >= prepared.traffic
+            or (prepared.screened and not prepared.in_layer(handle))
+        ):
+            return Choice(prepared.answer("excluded"), prepared, enrolment)
 
+        split = prepared.split if request.epoch is None else self._previewed(prepared, request.epoch)
+        if split is None:
+            return None
+        segments, wants_row = b"", False
+        if prepared.segments:
+            segments, unseen = prepared.segments_of(request.attributes)
+            if unseen and request.record:
+                # Only a subject without a record may earn a row, so the first round trip only looks.
+                wants_row = not job.is_new
+                if job.is_new and self._waits_for_rows(job, prepared, handle, unseen):
+                    return None
+            if request.epoch is not None or not request.record:
+                segments = split.as_previewed(segments)
+        variant, place = split.choose(variant_draw, segments)
+        if request.record and not wants_row:
+            enrolment.place = place
+            if request.covariates:
+                enrolment.covariates = prepared.codec.covariates(request.covariates)
+        if prepared.screened:
+            enrolment.rivals = rivals_of(cache, prepared)
+        answer = prepared.answer("assigned" if request.record else "preview", variant, split.number)
+        return Choice(answer, prepared, enrolment, wants_row)
 
-class Missing:
-    """What must be fetched or stored before some jobs can be planned."""
+    def _previewed(self, prepared: PreparedRun, number: int) -> Split | None:
+        """The epoch that a preview named if it may still enrol, else the open one. None if not known yet."""
+        if number == prepared.split.number or number < prepared.run.first_epoch:
+            return prepared.split
+        if number not in prepared.earlier:
+            self.missing_epochs.add((prepared, number))
+            return None
+        if not (earlier := prepared.earlier[number]):
+            return prepared.split
+        split, closed = earlier
+        # A late enrolment would make a matured epoch immature again, so use it only if the variant needs it.
+        if self._cache.now() - closed > PREVIEW_SECONDS or split.draws_like(prepared.split):
+            return prepared.split
+        return split
 
-    def __init__(self) -> None:
-        self.jobs: list[AssignJob] = []
-        self.epochs: set[tuple[PreparedRun, int]] = set()
-        self.segment_values: dict[PreparedRun, list[SegmentValue]] = {}
+    def _waits_for_rows(
+        self, job: AssignJob, prepared: PreparedRun, handle: bytes, unseen: list[SegmentValue]
+    ) -> bool:
+        """Ask for rows for its values. It waits for others' rows too, so that they enrol first."""
+        promised = self.new_rows.get(prepared, [])
+        for value in unseen:
+            if not job.from_backend:
+                self._rows.vote(prepared.run, value, [handle, job.batch] if job.batch else [handle])
+            if self._rows.earns_row(prepared.run, value, job.from_backend, promised):
+                promised = self.new_rows[prepared] = [*promised, value]
+        return bool(promised)
 
 
 def refusal(prepared: PreparedRun | None, request: AssignRequest, caller: Caller) -> AllocatorError | None:
@@ -79,96 +200,11 @@ def refusal(prepared: PreparedRun | None, request: AssignRequest, caller: Caller
                 f"`force` must be a variant of {request.experiment!r}, and {request.force!r} is not"
             )
     for key in request.covariates or ():
-        if key not in prepared.codec.metric_numbers or prepared.run.experiment.metric(key).type == "ratio":
+        if key not in prepared.codec.metric_numbers or prepared.run.experiment.metric(key).kind.has_parts:
             return Invalid(
                 f"`covariates` must name metrics of {request.experiment!r} that are no ratios, not {key!r}"
             )
     return None
-
-
-def plan(cache: ExperimentCache, job: AssignJob, missing: Missing, rows: SegmentRows) -> Enrolment | None:
-    """Set the job's outcome, and give the operation that may overrule it, if it needs one."""
-    request = job.request
-    prepared = cache.runs.get(request.experiment)
-    if prepared is None:
-        job.outcome = Assignment(request.experiment, None, None, "unknown_experiment", None)
-        return None
-    if prepared.server_only or request.force is not None or request.covariates is not None:
-        if error := refusal(prepared, request, job.caller):
-            job.outcome = error
-            return None
-        if request.force is not None:
-            job.outcome = prepared.answer("forced", prepared.variant_numbers[request.force])
-            return None
-    caller, agent = job.caller, request.user_agent
-    from_backend = Right.ASSIGN_AS_BACKEND in caller.rights
-    if is_crawler(caller.user_agent, from_backend) if agent is None else is_crawler(agent):
-        job.outcome = prepared.answer("bot", _shipped(prepared, request))
-        return None
-    if is_missing(request.subject):
-        job.outcome = prepared.answer("anonymous", _shipped(prepared, request))
-        return None
-
-    installation = cache.installation
-    # All of a subject's ids must agree on one handle for its draws and its record.
-    handle = job.anchor or handle_of(installation.salt, request.subject)
-    job.prepared = prepared
-    follow = installation.linked and not job.anchor
-    admitted = not (installation.holdout and cache.held_out(handle)) and (
-        not prepared.screened or prepared.targets(request.attributes)
-    )
-    if not prepared.enrolling:
-        if not prepared.stopped:
-            job.outcome = prepared.answer("paused")
-        elif admitted:
-            job.outcome = prepared.answer("stopped", _shipped(prepared, request))
-        else:
-            job.outcome = prepared.answer("excluded")
-        return prepared.codec, handle, b"", b"", follow, ()
-    traffic_draw, variant_draw = draws(prepared.salt, handle)
-    if (
-        not admitted
-        or traffic_draw >= prepared.traffic
-        or (prepared.screened and not prepared.in_layer(handle))
-    ):
-        job.outcome = prepared.answer("excluded")
-        return prepared.codec, handle, b"", b"", follow, ()
-
-    split = prepared.split if request.epoch is None else _previewed(cache, prepared, request.epoch, missing)
-    unseen: list[SegmentValue] = []
-    segments = prepared.segments_of(request.attributes, unseen) if prepared.segments else b""
-    enrols = request.record
-    if unseen and enrols and not job.is_new:
-        # Only a subject without a record may earn a row, so this round trip only looks.
-        job.wants_row, enrols = True, False
-    if split is None or (unseen and enrols and _ask_for_rows(job, handle, unseen, missing, rows)):
-        missing.jobs.append(job)
-        return None
-    if segments and (request.epoch is not None or not request.record):
-        segments = split.as_previewed(segments)
-    variant, place = split.choose(variant_draw, segments)
-    job.outcome = prepared.answer("assigned" if request.record else "preview", variant, split.number)
-    covariates = prepared.codec.covariates(request.covariates) if request.covariates and enrols else b""
-    rivals = rivals_of(cache, prepared) if prepared.screened else ()
-    return prepared.codec, handle, place if enrols else b"", covariates, follow, rivals
-
-
-def settle(job: AssignJob, reply: int) -> None:
-    """Overrule the outcome with what Redis found: a cell, or TAKEN.
-
-    A caller without a token must not learn who took part. It gets the subject's variant, with the reason and
-    the epoch that a subject without a record would have got.
-    """
-    prepared, planned, variant = job.prepared, job.outcome, 0
-    if reply == TAKEN:
-        job.outcome = prepared.answer("excluded")
-    elif not prepared.stopped:
-        epoch, variant = divmod(reply, prepared.codec.variants)
-        job.outcome = prepared.answer("returning", variant, epoch)
-    else:
-        return
-    if Right.ASSIGN_AS_BACKEND not in job.caller.rights and isinstance(planned, Assignment):
-        job.discreet = prepared.answer(planned.reason, variant, planned.epoch)
 
 
 def _shipped(prepared: PreparedRun, request: AssignRequest) -> int:
@@ -177,36 +213,8 @@ def _shipped(prepared: PreparedRun, request: AssignRequest) -> int:
     return prepared.variant_numbers[winner] if winner and prepared.targets(request.attributes) else 0
 
 
-def _ask_for_rows(
-    job: AssignJob, handle: bytes, unseen: list[SegmentValue], missing: Missing, rows: SegmentRows
-) -> bool:
-    """Whether the subject must wait for new rows. It waits for others' too, so that they enrol first."""
-    run, trusted = job.prepared.run, Right.ASSIGN_AS_BACKEND in job.caller.rights
-    promised = missing.segment_values.get(job.prepared, [])
-    for value in unseen:
-        if not trusted:
-            rows.vote(run, value, [handle, job.batch] if job.batch else [handle])
-        if rows.earns_row(run, value, trusted, promised):
-            promised = missing.segment_values[job.prepared] = [*promised, value]
-    return bool(promised)
-
-
 def rivals_of(cache: ExperimentCache, prepared: PreparedRun) -> list[RunCodec]:
-    """Shares of a layer can change hands, so only the others' records can tell that a subject is free."""
+    """The other runs of its layer. Shares change hands, so only their records tell that a subject is free."""
     layer, runs = prepared.run.experiment.layer, cache.runs
     members = cache.layers.get(layer.key, []) if layer and prepared.enrolling else []
     return [runs[key].codec for key in members if key != prepared.run.key]
-
-
-def _previewed(cache: ExperimentCache, prepared: PreparedRun, number: int, missing: Missing) -> Split | None:
-    """The epoch that a preview named if it may still enrol, else the open one. None if not known yet."""
-    if number == prepared.split.number or number < prepared.run.first_epoch:
-        return prepared.split
-    if number not in prepared.earlier:
-        missing.epochs.add((prepared, number))
-        return None
-    earlier = prepared.earlier[number]
-    if not earlier or cache.now() - earlier[1] > PREVIEW_SECONDS:
-        return prepared.split
-    # A late enrolment would make a matured epoch immature again, so use it only where the variant needs it.
-    return prepared.split if earlier[0].draws_like(prepared.split) else earlier[0]

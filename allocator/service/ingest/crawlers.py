@@ -28,9 +28,13 @@ def _any_crawler() -> Any:
     return re2.compile("|".join(patterns).encode(), options)
 
 
-@lru_cache(maxsize=4096)
-def is_crawler(user_agent: str, from_backend: int = False) -> bool:
+def is_crawler(user_agent: str, from_backend: bool = False) -> bool:
     """A backend's header counts only if it passes on a visitor's: the list has WordPress and Zapier too."""
+    return _is_crawler(user_agent[:LONGEST_AGENT], from_backend)  # cut first, so that the cache stays small
+
+
+@lru_cache(maxsize=4096)
+def _is_crawler(user_agent: str, from_backend: bool) -> bool:
     if from_backend and not _PASSED_ON.search(user_agent):
         return False
-    return _any_crawler().search(user_agent[:LONGEST_AGENT].encode()) is not None
+    return _any_crawler().search(user_agent.encode()) is not None

@@ -5,34 +5,37 @@ the subject, and it cannot take a refund to whichever of a subject's ids placed 
 """
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from allocator.model.errors import Unavailable
 from allocator.model.messages import Event
 from allocator.model.subject_ids import handle_of
 from allocator.service.experiments.cache import ExperimentCache
+from allocator.service.ingest.retry import retry_while_stale
 from allocator.store.codec import stored_id
 from allocator.store.search import Hits, Search, Sought, search_all
-from allocator.store.subjects import Stale
 
-Audience = tuple[str, str | None]  # an event's name, and the one experiment that it is for, if any
-Query = tuple[bytes, Audience, Sought, bytes]  # a handle, where to look, for what, and its id if it has one
 Holders = dict[str, bytes]  # by experiment: the handle whose record takes an event
 
 
-class _OutOfDate(Exception):
-    """Its argument is the version that a shard has seen."""
+class Audience(NamedTuple):
+    event: str
+    experiment: str | None  # the one that the event is for, if it names one
+
+
+class Query(NamedTuple):
+    handle: bytes
+    audience: Audience
+    sought: Sought = Sought.RECORD
+    id: bytes = b""  # of the order or refund
 
 
 async def locate(cache: ExperimentCache, events: Sequence[Event]) -> list[Holders | Unavailable]:
-    while True:
-        try:
-            return await _Locator(cache).locate(events)
-        except _OutOfDate as stale:
-            await cache.catch_up(*stale.args)
+    return await retry_while_stale(cache, lambda: _Locator(cache).locate(events))
 
 
 def _refund_queries(event: Event, records: list[Query]) -> list[Query]:
-    """What decides which of a subject's records takes a refund, the weightiest first."""
+    """What decides which of a subject's records takes a refund, the most decisive first."""
     if not event.is_refund or len(records) == 1:
         return []
     if event.refund_of is not None:
@@ -40,7 +43,7 @@ def _refund_queries(event: Event, records: list[Query]) -> list[Query]:
     else:
         # A retry must go where the first try went, though that may have left no balance there.
         sought = [(Sought.REFUND, stored_id(event.event, str(event.id))), (Sought.BALANCE, b"")]
-    return [(handle, audience, what, id) for what, id in sought for handle, audience, _, _ in records]
+    return [Query(record.handle, record.audience, what, id) for what, id in sought for record in records]
 
 
 def audience_of(cache: ExperimentCache, event: str, only: str | None) -> list[str]:
@@ -57,29 +60,30 @@ class _Locator:
         self._hits: dict[Query, Hits] = {}
 
     async def locate(self, events: Sequence[Event]) -> list[Holders | Unavailable]:
-        audiences = [(event.event, event.experiment) for event in events]
+        audiences = [Audience(event.event, event.experiment) for event in events]
         self._experiments = {one: audience_of(self._cache, *one) for one in set(audiences)}
         own = [
-            (handle_of(self._installation.salt, event.subject), audience, Sought.RECORD, b"")
+            Query(handle_of(self._installation.salt, event.subject), audience)
             for event, audience in zip(events, audiences, strict=True)
         ]
         await self._search(own)
 
         # An id's own record comes first, then those of its other ids in the order in which it met them.
-        records = [[query, *((other, *query[1:]) for other in self._hits[query].others)] for query in own]
+        records = [[one, *(Query(other, one.audience) for other in self._hits[one].others)] for one in own]
         refunds = [_refund_queries(event, queries) for event, queries in zip(events, records, strict=True)]
         # Balances are read first, so a retry that sees what its first try took also sees that try's id.
         wanted = (query for queries in (*records, *refunds) for query in queries)
-        await self._search(sorted(wanted, key=lambda query: query[2]))
+        await self._search(sorted(wanted, key=lambda query: query.sought))
 
         holders = [self._first_of(queries) for queries in records]
-        in_this_batch: dict[tuple[bytes, str, str | None], Holders] = {}  # under None, any order
+        # Orders that are not stored yet, by handle, event and id. The id None stands for any order.
+        in_this_batch: dict[tuple[bytes, str, str | None], Holders] = {}
         for event, query, found in zip(events, own, holders, strict=True):
             if not isinstance(found, Unavailable):
                 if event.id is not None:
-                    in_this_batch[query[0], event.event, str(event.id)] = found
+                    in_this_batch[query.handle, event.event, str(event.id)] = found
                 if (event.value or 0) > 0:
-                    in_this_batch[query[0], event.event, None] = found
+                    in_this_batch[query.handle, event.event, None] = found
         located: list[Holders | Unavailable] = []
         for event, audience, found, queries in zip(events, audiences, holders, refunds, strict=True):
             stored = self._first_of(queries)
@@ -88,8 +92,8 @@ class _Locator:
             elif queries and not isinstance(found, Unavailable):
                 # A refund goes where its order is, or is about to be.
                 order = None if event.refund_of is None else str(event.refund_of)
-                for handle, *_ in reversed(queries):
-                    found = found | in_this_batch.get((handle, event.event, order), {})
+                for query in reversed(queries):
+                    found = found | in_this_batch.get((query.handle, event.event, order), {})
                 found = {
                     key: stored.get(key, found[key]) for key in self._experiments[audience] if key in found
                 }
@@ -99,14 +103,12 @@ class _Locator:
     async def _search(self, queries: Iterable[Query]) -> None:
         new = [query for query in dict.fromkeys(queries) if query not in self._hits]
         codecs = {one: [self._runs[key].codec for key in keys] for one, keys in self._experiments.items()}
-        metrics = {one: self._metrics(*one) for one in {query[1:3] for query in new}}
+        metrics = {one: self._metrics(*one) for one in {(query.audience, query.sought) for query in new}}
         searches = [
             Search(handle, codecs[audience], sought, id, metrics[audience, sought])
             for handle, audience, sought, id in new
         ]
         found = await search_all(self._cache.store.redis, self._installation.version, searches)
-        if isinstance(found, Stale):
-            raise _OutOfDate(found.version)
         self._hits.update(zip(new, found, strict=True))
 
     def _metrics(self, audience: Audience, sought: Sought) -> list[int]:
@@ -119,7 +121,7 @@ class _Locator:
             values = {
                 at: metric
                 for at, metric in enumerate(metrics)
-                if metric.type == "value" and metric.event_name == audience[0]
+                if metric.kind.adds_values and metric.event_name == audience.event
             }
             # A stranger can make a balance in an open metric, and must not draw a refund from a guarded one.
             guarded = [at for at, one in values.items() if one.needs_token and sought == Sought.BALANCE]
@@ -130,10 +132,10 @@ class _Locator:
         """A cluster node that is away matters only if an experiment is still without a holder."""
         holders: Holders = {}
         for query in queries:
-            hits, experiments = self._hits[query], self._experiments[query[1]]
+            hits, experiments = self._hits[query], self._experiments[query.audience]
             if len(holders) == len(experiments):
                 break
             if hits.failure:
                 return hits.failure
-            holders = {experiments[position]: query[0] for position in hits.positions} | holders
+            holders = {experiments[position]: query.handle for position in hits.positions} | holders
         return holders

@@ -2,24 +2,25 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
+
+from msgspec import Struct
 
 from allocator.model.access import Caller, Right
 from allocator.model.errors import Forbidden, Invalid, Unavailable
 from allocator.model.messages import Event
 from allocator.model.subject_ids import handle_of, is_missing, real_ids
 from allocator.service.experiments.cache import ExperimentCache
-from allocator.service.experiments.prepared import PreparedRun
-from allocator.service.ingest import answer_counts
-from allocator.service.ingest.batcher import CALL_COUNTERS, Batcher, Done
+from allocator.service.ingest.batcher import Batcher, Done
 from allocator.service.ingest.event_search import audience_of, locate
 from allocator.service.ingest.links import Identities
 from allocator.service.ingest.not_enrolled import NotEnrolled
+from allocator.service.ingest.retry import CALL_COUNTERS, Linked, RoundTrip, finish, refresh_for
 from allocator.store.codec import RunCodec, milliseconds, stored_id
-from allocator.store.links import linked_handles
 from allocator.store.operations import Occurrence
-from allocator.store.subjects import COUNTED, DUPLICATE, UNMATCHED, Stale
+from allocator.store.subjects import COUNTED, DUPLICATE, UNMATCHED, Reply
 
-__all__ = ["COUNTED", "DUPLICATE", "UNMATCHED", "Recorder"]
+__all__ = ["COUNTED", "DUPLICATE", "UNMATCHED", "Recorder", "events_by_outcome"]
 
 LONGEST_LEAD = 300  # seconds that a timestamp may be ahead
 _GUARDED_FIELDS = {
@@ -31,29 +32,46 @@ _GUARDED_FIELDS = {
 NOBODY = ""
 MOST_LISTENERS = 20  # with more, an event is sent only to the runs where a search has found its subject
 RUNS_A_CALL = 50  # of those, since a script must unpack the description of each
+OUTCOMES = {"counted": COUNTED, "duplicate": DUPLICATE, "unmatched": UNMATCHED}
+
+# What this process has answered since /metrics last took it.
+events_by_outcome = dict.fromkeys(OUTCOMES, 0)
 
 
-class EventJob:
-    __slots__ = ("event", "failure", "outcome", "trusted")
+class EventJob(Struct):
+    """An event, for all the runs that listen. Or a part of that: one run, and the handle to use there."""
 
-    def __init__(self, event: Event, trusted: bool) -> None:
-        self.event, self.trusted, self.outcome = event, trusted, UNMATCHED
-        self.failure: Unavailable | None = None
+    event: Event
+    trusted: bool
+    outcome: int = UNMATCHED  # the best that it has done in any run
+    failure: Unavailable | None = None
+    part_of: "EventJob | None" = None
+    experiment: str | None = None
+    handle: bytes | None = None
+
+    def part(self, experiment: str, handle: bytes) -> "EventJob":
+        return EventJob(self.event, self.trusted, part_of=self, experiment=experiment, handle=handle)
+
+    def settle(self, reply: int) -> bool:
+        whole = self.part_of or self
+        if reply > whole.outcome:
+            whole.outcome = reply
+        return True
+
+    def fail(self, error: Unavailable) -> None:
+        (self.part_of or self).failure = error
 
 
-# A job, and where its record has been looked for, the one experiment and handle that are left to do.
-EventStep = tuple[EventJob, tuple[str, bytes] | None]
-
-
-def _refundable(prepared: PreparedRun, metrics: bytes) -> bytes:
-    """A refund changes value metrics only."""
-    return bytes(m for m in metrics if prepared.run.experiment.metrics[m - 1].type == "value")
+def _refundable(codec: RunCodec, metrics: bytes) -> bytes:
+    """A refund changes only the metrics that add values."""
+    return bytes(number for number in metrics if number in codec.refundable)
 
 
 class Recorder:
     def __init__(self, cache: ExperimentCache, identities: Identities) -> None:
         self._cache, self._identities = cache, identities
         self._batcher: Batcher[EventJob, int] = Batcher(self._process)
+        self._round_trip = partial(_EventTrip, cache, identities)
         self._misses = NotEnrolled(cache)
         self._wide: set[str] = set()
         self._listeners: object = None  # those that `_wide` was made from
@@ -65,12 +83,15 @@ class Recorder:
         """`done` gets UNMATCHED, DUPLICATE or COUNTED for each event: the best it did in any run."""
         self.admit(events, caller)
         trusted = Right.RECORD_AS_BACKEND in caller.rights
-        pairs = [(event.subject, event.same_as) for event in events if event.same_as is not None]
-        jobs = [EventJob(event, trusted) for event in events]
-        self._batcher.add(jobs, done, (lambda: self._identities.link_all(pairs)) if pairs else None)
+        jobs, pairs = [], []
+        for event in events:
+            jobs.append(EventJob(event, trusted))
+            if event.same_as is not None:
+                pairs.append((event.subject, event.same_as))
+        self._batcher.add(jobs, done, partial(self._identities.link_all, pairs) if pairs else None)
 
     def admit(self, events: list[Event], caller: Caller) -> None:
-        """Take out the ids that are none, and raise if any of the events is refused. It stores nothing."""
+        """Drop stand-in ids such as "undefined", and raise if an event is refused. It stores nothing."""
         for index, event in enumerate(events):
             if event.same_as is not None:
                 event.subject, event.same_as = real_ids(event.subject, event.same_as)
@@ -97,32 +118,30 @@ class Recorder:
         if refunded or self._wide_events():
             await self._route(jobs, refunded)
         else:
-            await self._finish([(job, None) for job in jobs])
-        return answer_counts.events([job.failure or job.outcome for job in jobs])
+            await finish(jobs, self._round_trip)
+        outcomes = [job.failure or job.outcome for job in jobs]
+        for name, outcome in OUTCOMES.items():
+            events_by_outcome[name] += outcomes.count(outcome)
+        return outcomes
 
     async def _route(self, jobs: list[EventJob], refunded: set[str]) -> None:
-        """All the events of one name go the same way, which keeps a subject's orders and refunds in order."""
+        """Search first for the events that need it (see event_search.py), and send the others as they are.
+
+        All the events of one name go the same way, which keeps a subject's orders and refunds in order.
+        """
         cache = self._cache
         if refunded and not cache.installation.linked:
             # The first link may have been made a moment ago.
-            await self._refresh_for([job for job in jobs if job.event.event in refunded])
+            await refresh_for(cache, [job for job in jobs if job.event.event in refunded])
         wide = self._wide_events() & {job.event.event for job in jobs if job.event.experiment is None}
         searched = wide | (refunded & cache.listeners.keys()) if cache.installation.linked else wide
         going = [job for job in jobs if not job.failure]
-        await self._finish([(job, None) for job in going if job.event.event not in searched])
+        await finish([job for job in going if job.event.event not in searched], self._round_trip)
         if searched:
             await self._search_and_count([job for job in going if job.event.event in searched], wide)
 
-    async def _refresh_for(self, jobs: list[EventJob]) -> None:
-        """Only these jobs fail with it: the node that holds the experiments may be the only one away."""
-        try:
-            await self._cache.refresh()
-        except Unavailable as error:
-            for job in jobs:
-                job.failure = error
-
     def _wide_events(self) -> set[str]:
-        """The names of those of which one would be too much for one call."""
+        """The names of the events that so many runs listen to that a search is cheaper than telling all."""
         cache = self._cache
         if self._listeners is not cache.listeners:
             self._listeners = cache.listeners
@@ -135,9 +154,11 @@ class Recorder:
 
     async def _search_and_count(self, jobs: list[EventJob], wide: set[str]) -> None:
         cache = self._cache
-        by_run: dict[str, list[EventStep]] = defaultdict(list)
-        sent, found = Counter[tuple[str, bool]](), defaultdict[tuple[str, bool], Counter[str]](Counter)
-        unplaced: list[EventStep] = []
+        by_run: dict[str, list[EventJob]] = defaultdict(list)
+        # By name and whether a refund: how many wide events there were, and how many of them each run took.
+        sent = Counter[tuple[str, bool]]()
+        found = defaultdict[tuple[str, bool], Counter[str]](Counter)
+        unplaced: list[EventJob] = []
         for job, holders in zip(jobs, await locate(cache, [job.event for job in jobs]), strict=True):
             event = job.event
             if isinstance(holders, Unavailable):
@@ -150,110 +171,72 @@ class Recorder:
                 # Few listen, so the script may as well tally the runs that lack the subject.
                 holders = dict.fromkeys(audience, handle_of(cache.installation.salt, event.subject)) | holders
             else:
-                unplaced.append((job, None))
+                unplaced.append(job)
             for key, handle in holders.items():
-                by_run[key].append((job, (key, handle)))
+                by_run[key].append(job.part(key, handle))
 
         for (name, is_refund), events in sent.items():
             for key, (metrics, _) in cache.listeners.get(name, {}).items():
                 if missed := events - found[name, is_refund][key]:
                     prepared = cache.runs[key]
                     self._misses.add(
-                        prepared.run, _refundable(prepared, metrics) if is_refund else metrics, missed
+                        prepared.run, _refundable(prepared.codec, metrics) if is_refund else metrics, missed
                     )
         # Run by run, so that a batch writes each counter once.
         groups = list(by_run.values())
         for start in range(0, len(groups), RUNS_A_CALL):
-            await self._finish([step for steps in groups[start : start + RUNS_A_CALL] for step in steps])
-        await self._finish(unplaced)
+            parts = [part for group in groups[start : start + RUNS_A_CALL] for part in group]
+            await finish(parts, self._round_trip)
+        await finish(unplaced, self._round_trip)
 
-    async def _finish(self, steps: list[EventStep]) -> None:
-        while steps:
-            steps = await self._attempt(steps)
 
-    async def _attempt(self, steps: list[EventStep]) -> list[EventStep]:
-        """One round trip for as many steps as fit. Returns those that need another."""
-        cache = self._cache
-        version = cache.installation.version
-        operations: list[Occurrence] = []
-        sent: list[tuple[EventStep, str]] = []
-        unsent, rest, counters = [], [], 0
-        for index, step in enumerate(steps):
-            # A step is never cut in two: all its operations run, or none does.
-            if counters >= CALL_COUNTERS:
-                rest = steps[index:]
-                break
-            if moved := self._plan(step, operations, sent):
-                counters += moved
-            else:
-                unsent.append(step)
+class _EventTrip(RoundTrip[EventJob, Occurrence]):
+    def __init__(self, cache: ExperimentCache, identities: Identities) -> None:
+        super().__init__(cache)
+        self._identities = identities
 
-        again: list[EventStep] = []
-        linked = []
-        if operations:
-            stale = None
-            replies = await cache.store.subjects.count(version, operations)
-            for (step, key), operation, reply in zip(sent, operations, replies, strict=True):
-                job = step[0]
-                if isinstance(reply, int):
-                    if reply > job.outcome:
-                        job.outcome = reply
-                elif isinstance(reply, Stale):
-                    stale = reply
-                    if not again or again[-1] is not step:
-                        again.append(step)
-                elif isinstance(reply, Unavailable):
-                    job.failure = reply
-                else:
-                    linked.append((job, key, operation[0], operation[1], linked_handles(reply).others))
-            if stale:
-                await cache.catch_up(stale.version)
-        else:
-            await self._refresh_for([job for job, _ in unsent])
-
-        if linked:
-            again += await self._follow_links(linked)
-        # That nothing listens to an event holds only if the catalog was current.
-        return again + (unsent if cache.installation.version != version else []) + rest
-
-    def _plan(self, step: EventStep, operations: list[Occurrence], sent: list[tuple[EventStep, str]]) -> int:
-        """Add an operation for each run that listens. Returns about how many counters they can move."""
-        job, left = step
-        event, cache = job.event, self._cache
+    def plan(self, job: EventJob) -> Sequence[Occurrence]:
+        """One operation for each run that listens."""
+        event, cache = job.event, self.cache
         listeners = cache.listeners.get(event.event)
         if not listeners:
-            return 0
-        only = left[0] if left else event.experiment
-        handle = left[1] if left else handle_of(cache.installation.salt, event.subject)
-        follow = cache.installation.linked and not left
-        value = event.value
+            return ()
+        if only := job.experiment or event.experiment:
+            listeners = {only: listeners[only]} if only in listeners else {}
+        installation, value = cache.installation, event.value
+        handle = job.handle or handle_of(installation.salt, event.subject)
+        follow_links = installation.linked and not job.handle
         time = milliseconds(event.timestamp.timestamp()) if event.timestamp else None
-        event_id, counters = b"", 0
-        for key in listeners if only is None else [only] if only in listeners else []:
-            prepared, (metrics, sums) = cache.runs[key], listeners[key]
-            if value and value < 0:
-                metrics = _refundable(prepared, metrics)
-                if not metrics:
-                    continue
-            if sums and not event_id and event.id is not None:
-                event_id = stored_id(event.event, event.id)
-                if event.refund_of is not None:
-                    event_id += stored_id(event.event, event.refund_of)
-            operations.append(
-                (prepared.codec, handle, metrics, value, event_id if sums else b"", time, job.trusted, follow)
+        ids, occurrences = b"", []
+        for key, listener in listeners.items():
+            prepared, metrics = cache.runs[key], listener.metrics
+            codec = prepared.codec
+            if value and value < 0 and not (metrics := _refundable(codec, metrics)):
+                continue
+            event_id = b""
+            if event.id is not None and listener.sums:
+                event_id = ids = ids or _stored_ids(event.event, event.id, event.refund_of)
+            counters = prepared.cells * (len(metrics) + codec.ratios)
+            occurrences.append(
+                Occurrence(codec, handle, counters, follow_links, metrics, value, event_id, time, job.trusted)
             )
-            sent.append((step, key))
-            counters += prepared.cells * (len(metrics) + prepared.codec.ratios)
-        return counters
+        return occurrences
 
-    async def _follow_links(
-        self, linked: list[tuple[EventJob, str, RunCodec, bytes, list[bytes]]]
-    ) -> list[EventStep]:
-        found = await self._identities.locate([(codec, others) for _, _, codec, _, others in linked])
-        steps: list[EventStep] = []
-        for (job, key, _, handle, _), record in zip(linked, found, strict=True):
+    async def send(self, version: int, operations: list[Occurrence]) -> list[Reply]:
+        return await self.cache.store.subjects.count(version, operations)
+
+    async def follow_links(self, linked: list[Linked[EventJob, Occurrence]]) -> list[EventJob]:
+        """Each goes again to the id that has the record or, to be tallied as not enrolled, to its own."""
+        found = await self._identities.locate([(one.operation.codec, one.handles.others) for one in linked])
+        parts = []
+        for one, record in zip(linked, found, strict=True):
             if isinstance(record, Unavailable):
-                job.failure = record
+                one.job.fail(record)
             else:
-                steps.append((job, (key, record.handle if record else handle)))
-        return steps
+                handle = record.handle if record else one.operation.handle
+                parts.append(one.job.part(one.operation.codec.experiment, handle))
+        return parts
+
+
+def _stored_ids(name: str, own: str | int, order: str | int | None) -> bytes:
+    return stored_id(name, own) + (b"" if order is None else stored_id(name, order))

@@ -7,6 +7,7 @@ linked to, in the order in which it met them, so a later link never changes what
 import asyncio
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -14,10 +15,10 @@ from allocator.model.errors import Conflict, Unavailable
 from allocator.model.subject_ids import handle_of
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.ingest.batcher import CALL_SIZE
+from allocator.service.ingest.retry import retry_while_stale
 from allocator.store.codec import RunCodec
-from allocator.store.keys import SHARDS, split_handle
+from allocator.store.keys import shard_of
 from allocator.store.links import Anchor
-from allocator.store.subjects import Stale
 
 MOST_IDS = 100
 CONCURRENT_LINKS = 16
@@ -26,6 +27,10 @@ CONCURRENT_LINKS = 16
 class Found(NamedTuple):
     handle: bytes
     cell: int
+
+
+def _distinct(handles: list[bytes]) -> list[bytes]:
+    return list(dict.fromkeys(handles))
 
 
 def _first_record(cells: list[tuple[bytes, int | Unavailable]]) -> Found | Unavailable | None:
@@ -54,16 +59,15 @@ class Identities:
         return [_first_record([(handle, next(cells)) for handle in handles]) for _, handles in searches]
 
     async def _cells(self, wanted: list[tuple[RunCodec, bytes]]) -> list[int | Unavailable]:
-        replies: list[int | Unavailable] = []
-        while len(replies) < len(wanted):
-            part = await self._store.subjects.find(
-                self._cache.installation.version, wanted[len(replies) : len(replies) + CALL_SIZE]
+        cells: list[int | Unavailable] = []
+        for start in range(0, len(wanted), CALL_SIZE):
+            cells += await retry_while_stale(
+                self._cache, partial(self._find, wanted[start : start + CALL_SIZE])
             )
-            if stale := [reply for reply in part if isinstance(reply, Stale)]:
-                await self._cache.catch_up(stale[0].version)
-            else:
-                replies += [reply for reply in part if isinstance(reply, int | Unavailable)]
-        return replies
+        return cells
+
+    async def _find(self, wanted: list[tuple[RunCodec, bytes]]) -> list[int | Unavailable]:
+        return await self._store.subjects.find(self._cache.installation.version, wanted)
 
     async def link_all(self, pairs: Iterable[tuple[str | int, str | int]]) -> None:
         """For links that ride on assignments and events, which must not be lost to one subject's limit."""
@@ -82,37 +86,35 @@ class Identities:
         one, other = (handle_of(cache.installation.salt, name) for name in (subject, same_as))
         if one == other:
             return
-        known = await asyncio.gather(links.linked_ids(one), links.linked_ids(other))
-        sides = [
-            [own, *(linked_ids.others if linked_ids else ())]
-            for own, linked_ids in zip((one, other), known, strict=True)
-        ]
-        if set(sides[0]) == set(sides[1]):
+        known = await asyncio.gather(links.read(one), links.read(other))
+        ours, theirs = (
+            [own, *(linked.others if linked else ())] for own, linked in zip((one, other), known, strict=True)
+        )
+        if set(ours) == set(theirs):
             return
-        group = list(dict.fromkeys(sides[0] + sides[1]))
+        group = _distinct(ours + theirs)
         if len(group) > MOST_IDS:
             raise Conflict(f"`same_as` would give one subject more than {MOST_IDS} ids")
         await self._start_following(one, other)
-        await self._note_splits(*sides)
+        await self._note_splits(ours, theirs)
 
         # A first link anchors on `same_as`, the id that the site knew first, so logging in redraws nothing.
         anchor = min(
-            (linked_ids.anchor for linked_ids in known if linked_ids),
-            default=Anchor(int(cache.now() * 1e6), other),
+            (linked.anchor for linked in known if linked), default=Anchor(int(cache.now() * 1e6), other)
         )
         while True:
-            # Each meets the other side in that side's own order. `one` goes last, as the mark of success.
-            theirs = list(dict.fromkeys(sides[1] + group))
+            # Every id is told of the other side's ids in the order in which that side lists them.
+            theirs_first = _distinct(theirs + group)
             added = {
-                member: [handle for handle in (theirs if member in sides[0] else group) if handle != member]
+                member: [handle for handle in (theirs_first if member in ours else group) if handle != member]
                 for member in group
             }
             stored = await asyncio.gather(*(links.add(member, anchor, added[member]) for member in group[1:]))
+            # `one` is written last. If the link is cut short, a repeat finds the sides unequal and goes on.
             stored.append(await links.add(one, anchor, added[one]))
-            grown = list(
-                dict.fromkeys(group + [handle for linked_ids in stored for handle in linked_ids.others])
-            )
-            oldest = min(linked_ids.anchor for linked_ids in stored)
+            # A link that raced with this one may have brought more ids or an older anchor, for all to get.
+            grown = _distinct(group + [handle for linked in stored for handle in linked.others])
+            oldest = min(linked.anchor for linked in stored)
             if len(grown) == len(group) and oldest.microseconds == anchor.microseconds:
                 return
             group, anchor = grown, oldest
@@ -127,12 +129,13 @@ class Identities:
             await self._store.experiments.set_state(linked=1)
             await cache.refresh()
         version = cache.installation.version
-        shards = {split_handle(handle)[1] % SHARDS for handle in handles}
+        shards = set(map(shard_of, handles))
         if behind := {shard for shard in shards if self._fenced.get(shard) != version}:
             await self._store.shards.fence(version, behind)
             self._fenced |= dict.fromkeys(behind, version)
 
     async def _note_splits(self, *sides: list[bytes]) -> None:
+        """Record each run in which the two sides already have different variants, for its health check."""
         await self._cache.refresh()
         prepared_runs = [prepared for prepared in self._cache.runs.values() if not prepared.stopped]
         found: list[Found | None] = []
@@ -153,25 +156,15 @@ class Identities:
         await cache.refresh()
         named = handle_of(cache.installation.salt, subject)
         # The named id goes last, so that a repeat can still find the others.
-        linked_ids = await links.linked_ids(named)
-        handles = [*(linked_ids.others if linked_ids else ()), named]
+        linked = await links.read(named)
+        handles = [*(linked.others if linked else ()), named]
         for handle in handles:
-            await self._erase_records(handle)
+            await retry_while_stale(cache, partial(self._erase_records, handle))
         for handle in handles:
             await links.remove(handle)
 
     async def _erase_records(self, handle: bytes) -> None:
-        while True:
-            version = self._cache.installation.version
-            wanted = [
-                (prepared.codec, handle)
-                for prepared in self._cache.runs.values()
-                if prepared.run.state != "archived"
-            ]
-            replies = []
-            for start in range(0, len(wanted), CALL_SIZE):
-                replies += await self._store.subjects.erase(version, wanted[start : start + CALL_SIZE])
-            stale = next((reply for reply in replies if isinstance(reply, Stale)), None)
-            if not stale:
-                return
-            await self._cache.catch_up(stale.version)
+        codecs = [
+            prepared.codec for prepared in self._cache.runs.values() if prepared.run.state != "archived"
+        ]
+        await self._store.subjects.erase(self._cache.installation.version, codecs, handle)

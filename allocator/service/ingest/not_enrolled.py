@@ -15,6 +15,8 @@ from allocator.model.errors import Unavailable
 from allocator.model.run import Run
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.store.keys import SHARDS
+from allocator.store.operations import Miss
+from allocator.store.subjects import Stale
 
 TALLIES_A_CALL = 100
 TALLIES_A_SECOND = 500  # which is at most about 200 KB of append-only file
@@ -61,7 +63,7 @@ class NotEnrolled:
 
     async def _write_oldest(self) -> None:
         """They are not kept if the call fails: a write that may have run is never repeated."""
-        cache, operations = self._cache, []
+        cache, misses = self._cache, []
         taken = {tally: self._unwritten.pop(tally) for tally in list(islice(self._unwritten, TALLIES_A_CALL))}
         for tally, events in taken.items():
             prepared = cache.runs.get(tally.experiment)
@@ -70,11 +72,12 @@ class NotEnrolled:
                 and prepared.run.state != "archived"
                 and (prepared.run.id, prepared.run.first_epoch) == tally.definition
             ):
-                operations.append((prepared.codec, tally.metric, events))
+                misses.append(Miss(prepared.codec, tally.metric, events))
         self._calls += 1  # which spreads the calls over a cluster
         version, shard = cache.installation.version, self._calls % SHARDS
-        if operations and (
-            stale := await cache.store.subjects.count_not_enrolled(version, shard, operations)
-        ):
+        try:
+            if misses:
+                await cache.store.subjects.count_not_enrolled(version, shard, misses)
+        except Stale as stale:
             self._unwritten.update(taken)
             await cache.catch_up(stale.version)

@@ -20,7 +20,7 @@ from allocator.store.store import Store
 
 BEGIN = Script("restore_begin", flags="allow-oom")
 END = Script("restore_end")
-RESTORE = Script("counters", "moments", "restore")
+RESTORE = Script("counters", "restore")
 WRITE_HASHES = Script("write_hashes")
 
 ANY_VERSION = 2**53

@@ -1,14 +1,19 @@
 -- Find subjects, and enrol those that have a place and no record yet.
--- An operation's keys: the record's bucket, the link's if followed, and the subject's bucket in each rival run.
--- Its reply: the cell of an existing record, the handles linked to the subject, or one of these:
-local ENROLLED, ABSENT, TAKEN = -1, -2, -3
+--
+-- Operation  an `Enrolment`
+-- Its keys   the record's bucket, the link's if followed, and the subject's bucket in each rival run
+-- Its reply  the cell of an existing record, the handles linked to the subject, ENROLLED, ABSENT or TAKEN
+-- Takes      from counters.lua: now, runs, operations, next_key, count_subjects, contribute_all, save_counters
+--            from subjects.py: ENROLLED, ABSENT, TAKEN
 
-local function obstacle(field, link_key, rivals)
-  local found = link_key and redis.call('HGET', link_key, field)
-  for i = last_key - rivals + 1, last_key do
-    found = found or redis.call('HEXISTS', KEYS[i], field) == 1 and TAKEN
+-- Whether another run of the layer has the subject. It uses up the rivals' keys either way.
+local function is_taken(field, rivals, worth_asking)
+  local taken = false
+  for _ = 1, rivals do
+    local key = next_key()
+    taken = taken or worth_asking and redis.call('HEXISTS', key, field) == 1
   end
-  return found
+  return taken
 end
 
 local replies, count, at = {}, 0, 1
@@ -18,12 +23,12 @@ while at <= #operations do
   run, place, follow, at = runs[run], place ~= '' and place, follow == 1, rest + size
   local key = next_key()
   local link_key = follow and next_key()
-  last_key = last_key + rivals
 
   local reply
   if not place or follow or rivals > 0 then
     local record = redis.call('HGET', key, field)
-    reply = record and struct.unpack('>I3', record) or obstacle(field, link_key, rivals) or not place and ABSENT
+    reply = record and struct.unpack('>I3', record) or link_key and redis.call('HGET', link_key, field)
+    reply = is_taken(field, rivals, not reply) and TAKEN or reply or not place and ABSENT
   end
   if not reply then
     if not run.joined then

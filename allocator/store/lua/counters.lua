@@ -1,7 +1,12 @@
 -- The opening of every script that counts: the version check, the runs it concerns, and their counters.
--- KEYS: the shard's version and progress, then each run's counters and written, then the operations' keys.
--- ARGV: the caller's version, the runs (see layout.py), the operations (see operations.py), and
--- the caller's time in milliseconds, if it has one (see clock.py).
+-- codec.py describes records, places and counters.
+--
+-- KEYS     the shard's version and progress, each run's counters and written, then the operations' keys
+-- ARGV     the caller's version, the runs (`RunCodec.described`), the operations (see operations.py),
+--          and the caller's time in milliseconds, if it has one (see redis/clock.py)
+-- Returns  at once with the shard's version, or 0 if it has none, unless the caller's is as recent
+-- Gives    now, runs, operations, next_key, counter, add, count_subjects, read_record, contribute,
+--          contribute_all, save_counters
 
 local version = tonumber(redis.call('GET', KEYS[1]))
 if not version or version > tonumber(ARGV[1]) then
@@ -17,6 +22,10 @@ if callers_now and math.abs(now - callers_now) > CLOCK_TOLERANCE then
   now = callers_now
 end
 local runs, operations = cmsgpack.unpack(ARGV[2]), ARGV[3]
+for index, run in ipairs(runs) do
+  run.index = index
+end
+
 local last_key = 2 + 2 * #runs
 
 local function next_key()
@@ -36,10 +45,7 @@ local function counter(run, name)
   return sums
 end
 
-for index, run in ipairs(runs) do
-  run.index = index
-end
-
+-- Split a double into two of 26 bits, whose products are exact. The factor is 2^27 + 1.
 local function halves(a)
   local scaled = 134217729 * a
   local high = scaled - (scaled - a)
@@ -69,17 +75,23 @@ local function add(sums, slot, a, b)
 end
 
 -- The counters that a subject is in: one for everyone, and one for each of its segments.
+-- The subjects of one call share few places, so each list is made once.
 local function counters_of(run, place, part)
-  part = string.char(part)
-  if #place == 3 then
-    return { counter(run, place .. '\0\0' .. part) }
+  run.by_place = run.by_place or {}
+  local by_part = run.by_place[place]
+  if not by_part then
+    by_part = {}
+    run.by_place[place] = by_part
   end
-  local row = string.sub(place, 1, 4)
-  local found = { counter(run, row .. '\0' .. part) }
-  for i = 5, #place do
-    found[#found + 1] = counter(run, row .. string.sub(place, i, i) .. part)
+  if not by_part[part] then
+    local row, suffix = #place == 3 and place .. '\0' or string.sub(place, 1, 4), string.char(part)
+    local found = { counter(run, row .. '\0' .. suffix) }
+    for i = 5, #place do
+      found[#found + 1] = counter(run, row .. string.sub(place, i, i) .. suffix)
+    end
+    by_part[part] = found
   end
-  return found
+  return by_part[part]
 end
 
 local function count_subjects(run, place, change)
@@ -88,6 +100,61 @@ local function count_subjects(run, place, change)
     add(sums, 1, change)
     if change > 0 then
       sums[3], sums[4] = math.max(sums[3] or 0, now), 0
+    end
+  end
+end
+
+-- A record's cell, its time of enrolment and its state.
+local function read_record(run, record)
+  local cell = struct.unpack('>I3', record)
+  local enrolled, state_at = struct.unpack('>i5', record, run.place_bytes + 1)
+  local state = state_at <= #record and cmsgpack.unpack(string.sub(record, state_at)) or {}
+  return cell, run.created + enrolled, state
+end
+
+local function outcome(run, state, m)
+  local total, cap = state[m] or 0, run.metrics[m].cap
+  return cap and math.max(-cap, math.min(cap, total)) or total
+end
+
+-- Add a subject to the sums of metric m, or with a sign of -1 take it out. `Sum` in codec.py names the slots.
+-- y is the subject's outcome, and x its covariate or, in a ratio, its denominator.
+local function contribute(run, place, state, m, sign)
+  local metric = run.metrics[m]
+  local source = metric.numerator or m
+  local x = metric.denominator and outcome(run, state, metric.denominator) or state[-m]
+  if not state[source] and (not x or metric.denominator and x == 0) then
+    return
+  end
+  local y = outcome(run, state, source)
+  for _, sums in ipairs(counters_of(run, place, m)) do
+    if state[source] then
+      add(sums, 1, sign)
+      if not metric.once then
+        add(sums, 2, sign * y)
+        add(sums, 3, sign * y, y)
+      end
+    end
+    if metric.keeps_logs and y > 0 then
+      local log = math.log(y)
+      add(sums, 4, sign)
+      add(sums, 5, sign * log)
+      add(sums, 6, sign * log, log)
+    end
+    if x then
+      add(sums, 7, sign)
+      add(sums, 8, sign * x)
+      add(sums, 9, sign * x, x)
+      add(sums, 10, sign * y)
+      add(sums, 11, sign * x, y)
+    end
+  end
+end
+
+local function contribute_all(run, place, cell, state, sign)
+  for m, metric in ipairs(run.metrics) do
+    if cell >= metric.since then
+      contribute(run, place, state, m, sign)
     end
   end
 end

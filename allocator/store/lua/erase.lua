@@ -1,6 +1,11 @@
 -- Remove subjects from runs: the record and all that it added to the counters, and a page of its event ids.
--- It follows counters.lua and moments.lua. An operation's keys: the record's bucket and the ids'.
--- Its reply: 0 once all the ids are gone, or else the cursor to go on from.
+--
+-- Operation  a `Removal`
+-- Its keys   the record's bucket and the event ids'
+-- Its reply  0 once all the ids are gone, or else the cursor to go on from
+-- Takes      from counters.lua: runs, operations, next_key, read_record, contribute_all, count_subjects,
+--            save_counters
+
 local PAGE = 500
 
 local replies, room, at = {}, PAGE, 1
@@ -13,7 +18,7 @@ while at <= #operations do
   local record = redis.call('HGET', key, field)
   if record then
     local cell, _, state = read_record(run, record)
-    local place = string.sub(record, 1, run.place)
+    local place = string.sub(record, 1, run.place_bytes)
     contribute_all(run, place, cell, state, -1)
     count_subjects(run, place, -1)
     redis.call('HDEL', key, field)

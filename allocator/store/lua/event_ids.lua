@@ -1,4 +1,7 @@
--- What is remembered of an event's id, and how many ids one subject may have. It stands alone.
+-- What is remembered of an event's id, and how many ids one subject may have.
+--
+-- Takes  from subjects.py: TOKEN_IDS, OPEN_IDS
+-- Gives  read_entry, write_entry, has_metric, with_metric, without_metric, has_room, take_room
 --
 -- An entry's field is the subject's field, then a hash of the event's name and id. It holds:
 --   counted   a bit for each metric that has taken the event, so a browser's copy cannot block the backend's
@@ -39,9 +42,8 @@ local function without_metric(bits, m)
   return bit.band(bits, bit.bnot(bit.lshift(1, m - 1)))
 end
 
--- A record's state counts the events that wrote an entry (see layout.py), those without a token apart, so
+-- A record's state counts the events that wrote an entry (see codec.py), those without a token apart, so
 -- that a stranger cannot use up the backend's room. Page views leave room for orders, and orders for refunds.
-local TOKEN_IDS, OPEN_IDS = 101, 102
 local MOST_OPEN_IDS, MOST_IDS, MOST_WITH_ORDERS, MOST_WITH_REFUNDS = 1000, 10000, 20000, 30000
 
 local function has_room(run, listeners, state, trusted, refund)
@@ -53,7 +55,7 @@ local function has_room(run, listeners, state, trusted, refund)
     return held < MOST_WITH_REFUNDS
   end
   for i = 1, #listeners do
-    if run.metrics[string.byte(listeners, i)].type == 'value' then
+    if run.metrics[string.byte(listeners, i)].adds_values then
       return held < MOST_WITH_ORDERS
     end
   end

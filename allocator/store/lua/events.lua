@@ -1,28 +1,31 @@
 -- Apply events to subjects' records and to the counters, together, so that a retry cannot count twice.
--- It follows counters.lua, moments.lua, tallies.lua, event_ids.lua and refunds.lua.
--- An operation's keys: the record's bucket, the link's if followed, and the id's if there is one.
--- Its reply: the handles linked to the subject, or one of these:
-local UNMATCHED, DUPLICATE, COUNTED = 0, 1, 2
+-- counts/rules.py states which events count.
+--
+-- Operation  an `Occurrence`
+-- Its keys   the record's bucket, the link's if followed, and the event id's if there is one
+-- Its reply  the handles linked to a subject that has no record, UNMATCHED, DUPLICATE or COUNTED
+-- Takes      from counters.lua: now, runs, operations, next_key, read_record, contribute, save_counters
+--            from tallies.lua, event_ids.lua and refunds.lua: all that they give
+--            from subjects.py: the three replies, the reasons why an event did not count, CLOCK_SKEW, ID_BYTES
 
-local SKEW = 5000
-local ID_BYTES = 8
-
+-- The reason why an event does not count in a metric, or nil if it does.
 local function why_not(run, metric, trusted, cell, enrolled, time)
   if not cell or cell < metric.since then
     return NOT_ENROLLED
-  elseif metric.token and not trusted then
-    return NEEDS_TOKEN
+  elseif metric.needs_token and not trusted then
+    return NEEDS_SERVER_TOKEN
   elseif run.stopped and time > run.stopped then
     return AFTER_STOP
-  elseif time < enrolled - SKEW then
+  elseif time < enrolled - CLOCK_SKEW then
     return BEFORE_ENROLMENT
   elseif time > enrolled + metric.window then
     return WINDOW_CLOSED
   end
 end
 
-local function change(run, record, cell, state, m, total)
-  local place, moved = string.sub(record, 1, run.place), run.metrics[m].moves
+-- Set a subject's total in metric m, and move the sums of m and of the ratios that are made of it.
+local function set_total(run, record, cell, state, m, total)
+  local place, moved = string.sub(record, 1, run.place_bytes), run.metrics[m].moves
   for _, other in ipairs(moved) do
     if cell >= run.metrics[other].since then
       contribute(run, place, state, other, -1)
@@ -42,7 +45,7 @@ local function time_of(timestamp, enrolled)
 end
 
 local function write_record(run, key, field, record, state)
-  redis.call('HSET', key, field, string.sub(record, 1, run.place + 5) .. cmsgpack.pack(state))
+  redis.call('HSET', key, field, string.sub(record, 1, run.place_bytes + 5) .. cmsgpack.pack(state))
 end
 
 -- Replace what a browser's copy of an order added to metric m with what the backend's adds, and give the reply.
@@ -55,7 +58,7 @@ local function correct(run, record, cell, enrolled, state, m, entry, value, time
   elseif value == entry.amount then
     return DUPLICATE
   end
-  change(run, record, cell, state, m, after_correction(run, state, m, value, time - enrolled, entry))
+  set_total(run, record, cell, state, m, after_correction(run, state, m, value, time - enrolled, entry))
   return reason and UNMATCHED or COUNTED
 end
 
@@ -76,10 +79,10 @@ local function apply_event(run, key, field, record, listeners, stated, id_key, i
   for i = 1, #listeners do
     local m = string.byte(listeners, i)
     local metric = run.metrics[m]
-    local once = metric.type == 'conversion'
+    local once = metric.once
     local reason = why_not(run, metric, trusted, cell, enrolled, time) or full and not once and TOO_MANY_EVENTS
     if (once and record and state[m]) or (seen ~= 0 and has_metric(seen, m)) then
-      if corrects and metric.type == 'value' then
+      if corrects and metric.adds_values then
         reply = math.max(reply, correct(run, record, cell, enrolled, state, m, entry, value, timestamp))
       else
         reply = math.max(reply, DUPLICATE)
@@ -88,10 +91,10 @@ local function apply_event(run, key, field, record, listeners, stated, id_key, i
       count_missed(run, m, reason, 1)
     else
       local added = 1
-      if metric.type == 'value' then
+      if metric.adds_values then
         added, valued = after_refunds(run, state, m, value, time - enrolled, entry), true
       end
-      change(run, record, cell, state, m, (state[m] or 0) + added)
+      set_total(run, record, cell, state, m, (state[m] or 0) + added)
       if now - time >= SHORTEST_DELAY then
         count_delay(run, cell, m, now - time)
       end
@@ -129,7 +132,7 @@ local function apply_refund(run, key, field, record, listeners, value, id_key, i
     if not cell or cell < run.metrics[m].since then
       count_missed(run, m, NOT_ENROLLED, 1)
     elseif not trusted then
-      count_missed(run, m, NEEDS_TOKEN, 1)
+      count_missed(run, m, NEEDS_SERVER_TOKEN, 1)
     elseif has_metric(entry.counted, m) and not entry.open then -- a stranger cannot use up a refund's id
       reply = math.max(reply, DUPLICATE)
     elseif not has_room(run, listeners, state, trusted, true) then
@@ -138,11 +141,11 @@ local function apply_refund(run, key, field, record, listeners, value, id_key, i
       local taken = 0
       if order then
         taken = take_by_id(state, m, -value, order)
-      elseif time >= enrolled - SKEW then
+      elseif time >= enrolled - CLOCK_SKEW then
         taken = take_without_id(state, m, -value, time - enrolled)
       end
       if taken > 0 then
-        change(run, record, cell, state, m, net(state[m], -taken))
+        set_total(run, record, cell, state, m, remainder(state[m], taken))
         reply = COUNTED
       else
         count_missed(run, m, NOTHING_TO_REFUND, 1)
@@ -163,7 +166,7 @@ local function apply_refund(run, key, field, record, listeners, value, id_key, i
   return reply
 end
 
-local replies, at = {}, 1
+local replies, count, at = {}, 0, 1
 while at <= #operations do
   local run, field, follow, trusted, dated, has_value, time, value, size, listeners, rest =
     struct.unpack('<Hc8BBBBddBBc0', operations, at)
@@ -175,7 +178,8 @@ while at <= #operations do
   local record = redis.call('HGET', key, field)
   local apply = value < 0 and apply_refund or apply_event
   value = has_value == 1 and value
-  replies[#replies + 1] = not record and link_key and redis.call('HGET', link_key, field)
+  count = count + 1
+  replies[count] = not record and link_key and redis.call('HGET', link_key, field)
     or apply(runs[run], key, field, record, listeners, value, id_key, id, dated == 1 and time, trusted == 1)
 end
 save_counters()

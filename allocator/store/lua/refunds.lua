@@ -1,23 +1,23 @@
--- How much a refund takes back from a subject's total. offline/shaping/refunds.py does the same for a log.
--- From tallies.lua: count_missed. From event_ids.lua: has_metric, and the entries.
+-- How much a refund takes back from a subject's total. counts/rules.py states the rule.
+--
+-- Takes  from tallies.lua: count_missed
+--        from event_ids.lua: has_metric. An `order` is one of its entries.
+--        from subjects.py: REFUND_TOLERANCE, NOTHING_TO_REFUND
+-- Gives  remainder, take_by_id, take_without_id, after_refunds, after_correction
 
 -- In a record's state: by metric, the refunds that named no order and found too little to take back.
 local WAITING, MOST_WAITING = 103, 10
 
-local function net(total, value)
-  -- 0.1 + 0.2 - 0.3 must be a full refund, not a purchase of 5e-17.
-  local sum = total + value
-  return math.abs(sum) < 1e-12 * math.abs(value) and 0 or sum
-end
-
-local function less(amount, refunded)
-  return math.max(0, net(amount, -(refunded or 0)))
+local function remainder(amount, refunded)
+  refunded = refunded or 0
+  local left = amount - refunded
+  return left > REFUND_TOLERANCE * refunded and left or 0
 end
 
 -- An order whose amount is unknown is bounded by the subject's total alone.
 local function take_by_id(state, m, amount, order)
-  local left = not has_metric(order.counted, m) and 0 or order.amount and less(order.amount, order.refunded)
-  return math.min(amount, left or amount, less(state[m] or 0))
+  local left = not has_metric(order.counted, m) and 0 or order.amount and remainder(order.amount, order.refunded)
+  return math.min(amount, left or amount, remainder(state[m] or 0))
 end
 
 -- `tallied` says that the refund is in the tally of those that found nothing.
@@ -33,8 +33,8 @@ end
 
 -- What is not there to take waits, because the order may be in tonight's batch. `age` is since enrolment.
 local function take_without_id(state, m, amount, age)
-  local taken = math.min(amount, less(state[m] or 0))
-  if less(amount, taken) > 0 then
+  local taken = math.min(amount, remainder(state[m] or 0))
+  if remainder(amount, taken) > 0 then
     wait_for_order(state, m, amount - taken, age, taken == 0)
   end
   return taken
@@ -43,7 +43,7 @@ end
 -- What is left of an order after the refunds that overtook it, which have now counted after all.
 local function after_refunds(run, state, m, value, age, order)
   if order and order.refunded and value > 0 then
-    value = less(value, order.refunded)
+    value = remainder(value, order.refunded)
     count_missed(run, m, NOTHING_TO_REFUND, -order.refunds)
   end
   local waiting = state[WAITING] and state[WAITING][m]
@@ -57,7 +57,7 @@ local function after_refunds(run, state, m, value, age, order)
       if tallied then
         count_missed(run, m, NOTHING_TO_REFUND, -1)
       end
-      value, amount, tallied = less(value, amount), less(amount, value), false
+      value, amount, tallied = remainder(value, amount), remainder(amount, value), false
     end
     if amount > 0 then
       still[#still + 1] = { amount, refund_age, tallied }
@@ -70,14 +70,14 @@ end
 -- The subject's total once an order that a browser sent is worth `value`. Only the difference is applied,
 -- because refunds that named no order may have taken from it.
 local function after_correction(run, state, m, value, age, order)
-  local total, old, new = state[m] or 0, less(order.amount, order.refunded), less(value, order.refunded)
+  local total, old, new = state[m] or 0, remainder(order.amount, order.refunded), remainder(value, order.refunded)
   if new >= old then
     return total + after_refunds(run, state, m, new - old, age)
   end
-  local left = net(total + new, -old)
-  if left < 0 then
+  local excess = remainder(old, total + new)
+  if excess > 0 then
     -- They took more than there was. Their times are not kept, but they came after the browser's copy.
-    wait_for_order(state, m, -left, order.open, false)
+    wait_for_order(state, m, excess, order.open, false)
   end
-  return math.max(0, left)
+  return remainder(total + new, old)
 end

@@ -1,5 +1,9 @@
 -- Store one run's records, counting each, or store counters as they are.
--- The operation is 'records', with a bucket's key for each, or 'counters'. Fields and values follow in ARGV.
+--
+-- KEYS   after those of counters.lua: for records, the bucket of each
+-- ARGV   those of counters.lua, with 'records' or 'counters' as the operations, then fields and values
+-- Takes  from counters.lua: now (which it sets), runs, operations, next_key, counter, read_record,
+--        count_subjects, contribute_all, save_counters
 
 local run = runs[1]
 for i = 5, #ARGV, 2 do
@@ -12,7 +16,7 @@ for i = 5, #ARGV, 2 do
     end
   elseif redis.call('HSETNX', next_key(), field, value) == 1 then
     local cell, enrolled, state = read_record(run, value)
-    local place = string.sub(value, 1, run.place)
+    local place = string.sub(value, 1, run.place_bytes)
     now = enrolled -- which the counters keep as their last enrolment
     count_subjects(run, place, 1)
     contribute_all(run, place, cell, state, 1)

@@ -1,10 +1,12 @@
 -- Which buckets have a subject's record, balance, order or refund, and whom the subject is linked to.
--- KEYS: the shard's version, then for each search the link's bucket and those to look in.
--- ARGV: the caller's version, then for each search the field, the number of buckets to look in, what is sought,
--- and unless that is the record, 5 bytes a bucket: the bits of the metrics, and where a record's state begins.
--- Returns a later version, or for each search the link (or '') and the positions that have the field, from 0.
+--
+-- KEYS     the shard's version, then for each search the link's bucket and those to look in
+-- ARGV     the caller's version, then for each search: the field, the number of buckets, what is sought, and
+--          unless that is the record, 5 bytes a bucket (the bits of the metrics, and where a state begins)
+-- Returns  a later version, or for each search the link (or '') and the positions that have the field, from 0
+-- Takes    from search.py: RECORD, BALANCE, REFUND
+
 local SUBJECT_BYTES = 8
-local RECORD, BALANCE, REFUND = 0, 1, 3 -- see Sought in search.py
 
 local version = tonumber(redis.call('GET', KEYS[1]))
 if not version or version > tonumber(ARGV[1]) then
