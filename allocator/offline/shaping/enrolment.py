@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from allocator.counts.rules import CLOCK_SKEW
 from allocator.stats.arrays import Bools, Floats, Ints
-
-SKEW = 5.0  # seconds by which an event may precede enrolment, as on the server
 
 
 class Enrolments(NamedTuple):
@@ -28,7 +27,7 @@ class Enrolments(NamedTuple):
         reasons = {"not_enrolled": self.subject < 0}
         if self.times is not None:
             age = np.where(self.subject < 0, 0, self.times - self.times[self.first][self.subject])
-            reasons["before_enrolment"] = age < -SKEW
+            reasons["before_enrolment"] = age < -CLOCK_SKEW
             if window is not None:
                 reasons["window_closed"] = age > window
         return reasons

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from allocator.counts.moments import Moments, Sample
+from allocator.counts.rules import REFUND_TOLERANCE
 from allocator.model.errors import Invalid
 from allocator.model.fields import seconds
 from allocator.model.metric import Metric
@@ -56,7 +57,9 @@ class Measurer:
         subject, size = self.enrolment.subject[happened], len(self.dropped)
         totals = np.bincount(subject, amounts[happened], size).astype(np.float64)
         # 0.1 + 0.2 − 0.3 in a subject's rows is nothing, not a purchase of 5e-17.
-        totals[np.abs(totals) < 1e-12 * np.bincount(subject, np.abs(amounts[happened]), size) / 2] = 0
+        totals[
+            np.abs(totals) < REFUND_TOLERANCE * np.bincount(subject, np.abs(amounts[happened]), size) / 2
+        ] = 0
         if refunds.any():
             totals, in_vain = take_back(totals, self.enrolment, self._ids, amounts, happened, refunds)
             uncounted |= {"nothing_to_refund": in_vain} if in_vain else {}

@@ -1,19 +1,15 @@
-"""What refunds take back from subjects' totals. store/lua/refunds.lua does the same as events arrive."""
+"""What refunds take back from subjects' totals, by the rule that counts/rules.py states."""
 
 from collections import Counter, defaultdict
 
 import numpy as np
 
+from allocator.counts.rules import remainder
 from allocator.offline.shaping.enrolment import Enrolments
 from allocator.offline.shaping.event_ids import EventIds
 from allocator.stats.arrays import Bools, Floats
 
 Order = tuple[int, int]  # a subject, and an id
-
-
-def _less(amount: float, refunded: float) -> float:
-    # 0.1 + 0.2 − 0.3 is a full refund, not a purchase of 5e-17.
-    return amount - refunded if amount - refunded > 1e-12 * refunded else 0.0
 
 
 def take_back(
@@ -34,15 +30,15 @@ def take_back(
         if amount >= 0:
             if own >= 0 and amount > 0:
                 worth[subject, own] = amount
-                amount = _less(amount, refunded.get((subject, own), 0))
+                amount = remainder(amount, refunded.get((subject, own), 0))
                 in_vain.pop((subject, own), None)
             total[subject] += amount
             continue
         taken, order = min(-amount, total[subject]), (subject, named)
         if named >= 0:
-            taken = min(taken, _less(worth.get(order, 0), refunded[order]))
+            taken = min(taken, remainder(worth.get(order, 0), refunded[order]))
             refunded[order] -= amount
-        total[subject] = _less(total[subject], taken)
+        total[subject] = remainder(total[subject], taken)
         if not taken:
             in_vain[order] += 1
 

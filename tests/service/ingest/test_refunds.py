@@ -1,12 +1,19 @@
+import asyncio
 import random
 import time
 import uuid
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import pandas as pd
 import pytest
 
 from allocator import Client, analyze
 from allocator.model.errors import Invalid
+from allocator.model.subject_ids import handle_of
+from allocator.service.experiments.cache import ExperimentCache
+from allocator.store.store import Store
 from tests.service.test_backup import FIXTURE, restore
 from tests.store.test_to_counts import assert_equal_counts
 from tests.support.stocked import SHOPPERS
@@ -235,52 +242,125 @@ def test_an_order_stored_in_format_1_can_be_refunded(start_redis, start_server):
     assert sum(variant["total"] for variant in revenue["variants"]) == 11_300 - 61
 
 
+def enrolment_times(redis_url, key, subjects):
+    """To the millisecond, as the records have them."""
+
+    async def read():
+        store = Store(redis_url)
+        cache = ExperimentCache(store)
+        await cache.refresh()
+        parts = store.subjects.scan(cache.runs[key].codec)
+        times = {record.id: record.enrolled async for part in parts for record in part}
+        await store.redis.close()
+        return {one: times[handle_of(cache.installation.salt, one)[:9]] for one in subjects}
+
+    with ThreadPoolExecutor(1) as pool:  # a browser test may have an event loop running in this thread
+        return pool.submit(asyncio.run, read()).result()
+
+
+class Logged(NamedTuple):
+    time: float  # since the subject's enrolment
+    subject: str
+    value: float
+    id: str
+    refund_of: str | None = None
+    event: str = "paid"
+
+
+def live_and_from_a_log(server, redis_url, metrics, enrolled, events):
+    """The trial that was sent the events in this order, and the results of `analyze` for a log of them."""
+    prefix = uuid.uuid4().hex[:12]
+    metrics = [one | {"event": prefix + one["event"]} if "event" in one else one for one in metrics]
+    events = [one._replace(event=prefix + one.event) for one in events]
+    trial = Trial(server, metrics=metrics)
+    variants = trial.variants(enrolled)
+    began = defaultdict(time.time, enrolment_times(redis_url, trial.key, enrolled))
+    bodies = [one._asdict() | {"timestamp": stamp(began[one.subject] + one.time)} for one in events]
+    for body in bodies:
+        del body["time"]
+    for start in range(0, len(bodies), 100):
+        ok(server.backend.post("/v1/events", json=bodies[start : start + 100]))
+
+    log = [{"time": 0, "subject": one, "variant": got} for one, got in zip(enrolled, variants, strict=True)]
+    frame = pd.DataFrame(log + [one._asdict() for one in events])
+    frame["time"] += 1_700_000_000
+    roles = {role: role for role in frame.columns}
+    return trial, analyze(frame, metric=metrics, resamples=99, **roles).to_dict()["metrics"]
+
+
+def uncounted(metric):
+    return {why: count for why, count in metric["uncounted"].items() if count}
+
+
+# Events as seconds since enrolment, value, id and order. Then the total, and why any did not count.
+EDGES = {
+    "skew": ([(-5.001, 1, "a"), (-5, 2, "b"), (-4.999, 4, "c")], 6, {"before_enrolment": 1}),
+    "window": ([(99.999, 1, "a"), (100, 2, "b"), (100.001, 4, "c")], 3, {"window_closed": 1}),
+    "duplicates": ([(-9, 1, "a"), (1, 2, "a"), (2, 4, "a"), (101, 8, "a")], 2, {"before_enrolment": 1}),
+    "cap-after-refund": ([(1, 80, "a"), (2, 70, "b"), (3, -40, "c")], 90, {}),
+    "late-refund": ([(1, 80, "a"), (200, -30, "b", "a"), (201, -30, "b", "a")], 50, {}),
+    "early-refund": ([(-6, -30, "a"), (1, 80, "b")], 80, {"nothing_to_refund": 1}),
+    "rounding": ([(1, 0.1, "a"), (2, 0.2, "b"), (3, -0.3, "c"), (4, -1, "d")], 0, {"nothing_to_refund": 1}),
+    # The tolerance of these refunds is just under 1, and sixteenths are exact.
+    "within-tolerance": ([(1, 1e12, "a"), (2, 0.9375 - 1e12, "b")], 0, {}),
+    "beyond-tolerance": ([(1, 1e12, "a"), (2, 1.0625 - 1e12, "b")], 1.0625, {}),
+    "overtaken-within": ([(1, 0.9375 - 1e12, "b", "a"), (2, 1e12, "a")], 0, {}),
+    "overtaken-beyond": ([(1, 1.0625 - 1e12, "b", "a"), (2, 1e12, "a")], 1.0625, {}),
+}
+
+
+def test_the_server_and_a_log_draw_each_line_in_the_same_place(server, redis_url):
+    subjects = people(40)
+    metrics = [REVENUE | {"key": name, "event": name, "cap": 90} for name in EDGES]
+    events = [
+        Logged(at, subjects[0], *rest, event=name)
+        for name, (sent, _, _) in EDGES.items()
+        for at, *rest in sent
+    ]
+    trial, from_log = live_and_from_a_log(server, redis_url, metrics, subjects, events)
+    for results in trial.status()["metrics"], from_log:
+        found = {
+            one["key"]: (sum(each["total"] for each in one["variants"]), uncounted(one)) for one in results
+        }
+        assert found == {name: (pytest.approx(total), why) for name, (_, total, why) in EDGES.items()}
+
+
 def random_events(chance, subjects, all_named):
-    """In the order of their times, none of which is near the edge of a window."""
-    for at in [*range(-80, -20), *range(10, 90), *range(110, 250)] * 3:
+    """Many are on the edges of the window, or a millisecond outside. Ids repeat, and some amounts cancel."""
+    for at in [*range(-80, 250, 2), *[-5.001, -5, 100, 100.001] * 25] * 3:
         subject, order = chance.choice(subjects), chance.randrange(8)
         if chance.random() < 0.6:
             value = random.Random(f"{subjects.index(subject)} {order}").choice([0, 0.1, 0.2, 19.99, 80])
-            yield at, subject, value, str(order), None
+            yield Logged(at, subject, value, str(order))
         else:
             name = chance.randrange(12)
             same = random.Random(f"{subjects.index(subject)} refund {name}")  # so that a repeat is a retry
             named = str(same.randrange(8)) if all_named or same.random() < 0.6 else None
-            yield at, subject, same.choice([-0.1, -0.3, -10, -19.99, -200]), f"refund {name}", named
+            yield Logged(at, subject, same.choice([-0.1, -0.3, -10, -19.99, -200]), f"refund {name}", named)
 
 
 @pytest.mark.parametrize(("seed", "shuffled"), [(0, False), (1, False), (2, True)])
 def test_a_log_of_the_same_events_gives_the_same_results(server, redis_url, seed, shuffled):
     """Refunds that name their orders may arrive in any order."""
+    paid = {"event": "paid", "window": "PT100S"}
     metrics = [
-        REVENUE | {"cap": 90, "model": "lognormal"},
-        REVENUE | {"key": "longer", "window": "P1D"},
-        {"key": "orders", "type": "count", "window": "PT100S", "cap": 100},
+        REVENUE | paid | {"cap": 90, "model": "lognormal"},
+        REVENUE | paid | {"key": "longer", "window": "P1D"},
+        paid | {"key": "orders", "type": "count", "cap": 5},
         {"key": "basket", "type": "ratio", "numerator": "revenue", "denominator": "orders"},
     ]
-    shop, subjects, chance = Shop(server, *metrics), people(25), random.Random(seed)
-    enrolled = [shop.buyer, *subjects[1:]]
-    events = sorted(random_events(chance, subjects, shuffled), key=lambda event: event[0])
-    log = [
-        (0, one, None, None, None, "seen", got)
-        for one, got in zip(enrolled, shop.variants(enrolled), strict=True)
-    ]
-    log += [(*event, "paid", None) for event in events]
+    subjects, chance = people(35), random.Random(seed)
+    events = sorted(random_events(chance, subjects, shuffled), key=lambda event: event.time)
     if shuffled:
         chance.shuffle(events)
-    for start in range(0, len(events), 100):
-        part = events[start : start + 100]
-        shop.post(*(shop.body(value, id, at, subject=who, refund_of=of) for at, who, value, id, of in part))
-
-    roles = ["time", "subject", "value", "id", "refund_of", "event", "variant"]
-    frame = pd.DataFrame(log, columns=roles).assign(time=lambda rows: rows.time + 1_700_000_000)
-    specs = [one if one["type"] == "ratio" else one | {"event": "paid"} for one in metrics]
-    offline = analyze(frame, metric=specs, resamples=99, **{role: role for role in roles}).to_dict()
-    for ours, theirs in zip(shop.status()["metrics"], offline["metrics"], strict=True):
+    trial, from_log = live_and_from_a_log(server, redis_url, metrics, subjects[1:], events)
+    live = trial.status()["metrics"]
+    for ours, theirs in zip(live, from_log, strict=True):
         for one, other in zip(ours["variants"], theirs["variants"], strict=True):
             figures = ("subjects", "conversions", "total", "mean", "sd")
             assert [one[name] for name in figures] == pytest.approx([other[name] for name in figures])
         if not shuffled:
-            assert {why: count for why, count in ours["uncounted"].items() if count} == theirs["uncounted"]
-    assert min(shop.books()) > 20
-    assert_equal_counts(*counted_and_recounted(redis_url, shop.key))
+            assert uncounted(ours) == theirs["uncounted"]
+    assert min(trial.sum("total", "revenue"), uncounted(live[0])["nothing_to_refund"]) > 20
+    assert {"not_enrolled", "before_enrolment", "window_closed"} < uncounted(live[0]).keys()
+    assert_equal_counts(*counted_and_recounted(redis_url, trial.key))
