@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
-    invariant,
     precondition,
     rule,
     run_state_machine_as_test,
@@ -90,6 +89,7 @@ class Counting(RuleBasedStateMachine):
     @precondition(lambda self: len(self.people) > 1)
     @rule(subject=SUBJECTS, by_alias=st.booleans())
     def erase(self, subject, by_alias):
+        self.check_the_status()
         ok(
             self.server.admin.request(
                 "DELETE", "/v1/subjects", json={"subject": self.name(subject, by_alias)}
@@ -106,8 +106,9 @@ class Counting(RuleBasedStateMachine):
     def reweight(self, weight):
         ok(self.trial.put(variants=[{"key": "control"}, {"key": "green", "weight": weight}]))
 
-    @invariant()
-    def the_status_is_the_models(self):
+    @rule()
+    def check_the_status(self):
+        """It costs more than all the other steps. A wrong count stays wrong until an erasure or the end."""
         for buy, orders, revenue in zip(
             *(one["variants"] for one in self.trial.status()["metrics"]), strict=True
         ):
@@ -117,12 +118,15 @@ class Counting(RuleBasedStateMachine):
             assert revenue["total"] == sum(max(-50, min(50, person.revenue)) for person in own)
 
     def teardown(self):
-        ok(self.server.admin.delete(self.trial.path))
+        try:
+            self.check_the_status()
+        finally:
+            ok(self.server.admin.delete(self.trial.path))
 
 
 def test_counts_follow_the_model(server):
     seeded = settings(
-        max_examples=5,
+        max_examples=100,
         stateful_step_count=25,
         derandomize=True,
         database=None,
