@@ -11,8 +11,7 @@ from allocator.client.local import data_dir_or_default, find_server, update_toke
 from allocator.model.errors import NotFound, Unavailable
 from allocator.runtime.embedded_redis import embedded_redis
 from allocator.service import backup
-from allocator.store.redis.connection import in_full
-from allocator.store.store import Store
+from allocator.store.store import Store, open_store
 
 
 @asynccontextmanager
@@ -29,13 +28,8 @@ async def _opened(
             embedded = stack.enter_context(embedded_redis(folder, redis_memory))
             embedded.wait_until_loaded()
             redis_url = embedded.url
-        store = Store(redis_url)
-        try:
+        async with open_store(redis_url) as store:
             yield store
-        except Unavailable as error:
-            raise Unavailable(in_full(error)) from None
-        finally:
-            await store.redis.close()
 
 
 def _described(contents: backup.Contents) -> str:

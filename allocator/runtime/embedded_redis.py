@@ -13,20 +13,29 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from math import inf
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
 import redis
 
 from allocator.model.errors import Conflict, Unavailable
-from allocator.runtime.append_only_file import drop_torn_transaction
 from allocator.runtime.child_process import ChildProcess
-from allocator.runtime.redis_limits import READ_ONLY, WRITABLE, default_memory_limit, why_no_room
+from allocator.runtime.redis_disk import READ_ONLY, WRITABLE, drop_torn_transaction, why_no_room
 
 OLDEST_MAJOR_VERSION = 7
 LONGEST_SOCKET_PATH = 100  # bytes
 PREDECESSOR_SECONDS = 30
 ROOM_SECONDS = 1  # between two looks at a full disk
+
+MIB = 2**20
+SERVER_BYTES = 512 * MIB  # left for the workers, the monitor and the analysts
+SMALLEST_LIMIT = 64 * MIB
+
+# By the controllers that a line of /proc/self/cgroup names: none in cgroup v2, and "memory" in v1.
+CGROUP_LIMITS = {
+    "": ("sys/fs/cgroup", "memory.max"),
+    "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes"),
+}
 
 DURABLE = {
     "appendonly": "yes",
@@ -75,6 +84,30 @@ def redis_environment() -> dict[str, str]:
     return os.environ | {"LC_ALL": "C"}
 
 
+def default_memory_limit(root: Path = Path("/")) -> int:
+    """Half of what the server leaves, because Redis can double while it rewrites its append-only file.
+
+    At the limit Redis refuses writes and says so. Without one, the kernel would kill some process instead.
+    """
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory = min([physical, *_cgroup_limits(root)])
+    return max((memory - SERVER_BYTES) // 2, SMALLEST_LIMIT)
+
+
+def _cgroup_limits(root: Path) -> Iterator[int]:
+    """What a container or a systemd unit allows this process's control group, and each group above it."""
+    membership = root / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        if controllers in CGROUP_LIMITS:
+            mount, name = CGROUP_LIMITS[controllers]
+            group = PurePosixPath(path.lstrip("/"))
+            for folder in (group, *group.parents):
+                # A container does not see the groups above its own, and "max" means no limit.
+                with suppress(OSError, ValueError):
+                    yield int((root / mount / folder / name).read_text())
+
+
 class EmbeddedRedis:
     def __init__(self, folder: Path, socket: Path, files_lock: int, memory_limit: int) -> None:
         self.url = f"unix://{quote(str(socket))}"
@@ -121,7 +154,7 @@ class EmbeddedRedis:
 
     def stop(self) -> int:
         status = self._child.stop()
-        if status and "Can't recover from AOF write error" in self._said():
+        if status and "Can't recover from AOF write error" in self._latest_log():
             log.error("Redis could not write to the disk of %s", self._folder)
         return status
 
@@ -161,7 +194,7 @@ class EmbeddedRedis:
                 self.log,
             )
 
-    def _said(self) -> str:
+    def _latest_log(self) -> str:
         """Its log, since it was last started."""
         with suppress(OSError), self.log.open("rb") as file:
             file.seek(self._log_start)
@@ -169,7 +202,7 @@ class EmbeddedRedis:
         return ""
 
     def _why_it_ended(self) -> str:
-        said = self._said()
+        said = self._latest_log()
         # Redis calls another program's snapshot a bad file, and advises a repair that would empty it.
         foreign = re.search(r"Can't handle RDB format version|Bad file format .*\.base\.rdb", said)
         if foreign and (writer := _writer_of(self._snapshots()[0])):

@@ -9,9 +9,8 @@ from msgspec import Struct, field
 
 from allocator.runtime.shared_memory import SharedMemory
 
-KEEP_ALIVE_SECONDS = (
-    75  # longer than most load balancers keep an idle connection, so that they close it first
-)
+# Longer than most load balancers keep an idle connection, so that they close it first.
+KEEP_ALIVE_SECONDS = 75
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -76,17 +76,17 @@ async def _save(store: Store, write: Callable[[Frame], None]) -> None:
     if cache.installation.version != int(before["version"]):
         await store.shards.fence(cache.installation.version)  # a run just archived must have stopped counting
     for run in runs:
-        async for rows in dump.particulars(redis, run):
+        async for rows in dump.run_details(redis, run):
             write(rows)
     summaries = await store.experiments.summaries([run.id for run in runs])
     async for rows in dump.outbox(redis):
         write(rows)
 
     surviving = {run.id for run in await _runs(cache)}
-    for run, result_summary in zip(runs, summaries, strict=True):
+    for run, summary in zip(runs, summaries, strict=True):
         if run.id in surviving:
             has_subjects = run.state != "archived" and (run.id, run.first_epoch) in scanned
-            write(Definition(json.encode(run), json.encode(result_summary), has_subjects))
+            write(Definition(json.encode(run), json.encode(summary), has_subjects))
     state = await dump.read_state(redis)
     if any(state.get(name) != before.get(name) for name in ("salt", "restored", "restoring")):
         raise Conflict("the store was emptied or restored during the backup")
@@ -114,15 +114,16 @@ async def restore(store: Store, file: BinaryIO, contents: Contents, *, replace: 
         # With a new id, no running server can mix counters that it remembers with these.
         run = structs.replace(run, id=await store.experiments.new_id())
         codecs[old_id] = RunCodec(run)
-        await loader.define(run, definition.result_summary)
+        await loader.define(run, definition.summary)
     for frame in backup_file.frames(file):
-        if isinstance(frame, Rows) and _stands(frame, contents):
+        if isinstance(frame, Rows) and _is_wanted(frame, contents):
             await loader.load(frame, codecs.get(frame.run))
     await loader.end(contents.end.state)
     return before
 
 
-def _stands(rows: Rows, contents: Contents) -> bool:
+def _is_wanted(rows: Rows, contents: Contents) -> bool:
+    """Not if the run was deleted during the backup, or its subjects were."""
     if rows.run not in contents.definitions:
         return not rows.run
     return contents.definitions[rows.run][1].has_subjects or rows.kind not in ("records", "event_ids")

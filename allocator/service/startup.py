@@ -10,9 +10,8 @@ from allocator.model.messages import Tokens
 from allocator.runtime.settings import Settings
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.store.experiments import Installation
-from allocator.store.redis.connection import in_full
 from allocator.store.redis.durability import Durability
-from allocator.store.store import Store
+from allocator.store.store import Store, open_store
 
 log = logging.getLogger(__name__)
 
@@ -35,25 +34,20 @@ def check_redis(node: Durability, allow_volatile: bool) -> None:
     version = node.info["redis_version"]
     if int(version.split(".")[0]) < 7:
         raise Invalid(f"Redis {version} is too old: 7.0 or later, or Valkey, is needed")
-    if problem := node.eviction or ("" if allow_volatile else node.weakness):
+    if problem := node.eviction or ("" if allow_volatile else node.volatility):
         raise Invalid(problem)
 
 
 async def prepare(settings: Settings) -> Tokens:
     if settings.admin_token and settings.admin_token == settings.server_token:
         raise Invalid("the admin token and the server token must differ")
-    store = Store(settings.redis_url)
-    try:
+    async with open_store(settings.redis_url) as store:
         await _check(store, settings)
         cache = ExperimentCache(store)
         await cache.refresh()
         with suppress(Unavailable):  # one node of a cluster may be down; the monitor tries again
             await store.shards.fence(cache.installation.version)
         return tokens_of(settings, cache.installation)
-    except Unavailable as error:
-        raise Unavailable(in_full(error)) from None
-    finally:
-        await store.redis.close()
 
 
 async def _check(store: Store, settings: Settings) -> None:
@@ -65,8 +59,8 @@ async def _check(store: Store, settings: Settings) -> None:
         await asyncio.sleep(0.1)
     for node in nodes:
         check_redis(node, settings.allow_volatile_redis)
-    # A node with neither a replica nor a weakness syncs each write, or takes none, as on a full disk.
-    exposed = [node for node in nodes if node.replicated or node.weakness]
+    # Any other node syncs each write, or takes none, as on a full disk.
+    exposed = [node for node in nodes if node.replicated or node.volatility]
     lazy = {setting for node in exposed if node.info.get("aof_enabled") == "1" for setting in node.lazy_sync}
     if lazy:
         log.warning(

@@ -58,12 +58,12 @@ class Counters:
     def __init__(self, redis: Connection, run_id: str, segment_parts: Sequence[int] = ()) -> None:
         self._redis, self._id, self._keys = redis, run_id, keys.RunKeys(run_id)
         self._segment_parts = bytes(segment_parts)
-        self._lineages: list[str | None] = []
+        self._replication_ids: list[str | None] = []
         self._reset()
 
     def _reset(self) -> None:
-        self._born = monotonic()
-        self._marks = [0] * keys.SHARDS
+        self._reset_at = monotonic()
+        self._marks = [0] * keys.SHARDS  # the number of the last write that was read from each shard
         self._tables: dict[int, _Table] = defaultdict(_Table)
         self._waiting_ids: list[Ints] = []
         self._waiting: list[list[float]] = []
@@ -79,7 +79,7 @@ class Counters:
 
     async def pull(self) -> bool:
         """Take in every write acknowledged so far. Returns whether anything may have changed."""
-        expired = None in self._lineages and monotonic() - self._born > UNCHECKED_SECONDS
+        expired = None in self._replication_ids and monotonic() - self._reset_at > UNCHECKED_SECONDS
         if expired:
             self._reset()
         before = self._marks.copy()
@@ -91,12 +91,15 @@ class Counters:
                 self._reset()
                 raise outcome
         # A failover or a crash takes back writes that were never acknowledged, and their numbers are reused.
-        lineages, self._lineages = self._lineages, [self._redis.lineage(key) for key in keys.PROGRESS]
-        if not all(outcomes) or (any(before) and lineages != self._lineages):
+        replication_ids, self._replication_ids = (
+            self._replication_ids,
+            [self._redis.replication_id(key) for key in keys.PROGRESS],
+        )
+        if not all(outcomes) or (any(before) and replication_ids != self._replication_ids):
             self._reset()
             await self.pull()
             return True
-        self._file_waiting()
+        self._merge_waiting()
         return expired or self._marks != before
 
     async def _pull_group(self, shards: Sequence[int]) -> bool:
@@ -114,6 +117,7 @@ class Counters:
                     return False
                 self._marks[shard] = mark
                 if size:
+                    # The values are MessagePack, end to end. These five bytes make an array of them.
                     self._keep(shard, counters, msgpack.decode(b"\xdd" + size.to_bytes(4) + values))
             # Only a call that leaves nothing unread makes the copy a snapshot of one moment.
             was, behind = behind, sum(writes - mark for writes, mark, *_ in pages)
@@ -127,10 +131,10 @@ class Counters:
         self._waiting_ids.append(numbers * keys.SHARDS + shard)
         self._waiting += values
         if len(self._waiting) >= MOST_WAITING:
-            self._file_waiting()
+            self._merge_waiting()
 
-    def _file_waiting(self) -> None:
-        """Many pages at once, because an insertion moves a whole table."""
+    def _merge_waiting(self) -> None:
+        """Put the pages read so far in the tables. Many go at once, because an insertion moves a table."""
         if not self._waiting:
             return
         lengths = np.fromiter(map(len, self._waiting), np.intp)

@@ -15,6 +15,7 @@ def add(a: Floats, b: Floats) -> Floats:
 
 
 def _halves(a: Floats) -> tuple[Floats, Floats]:
+    """Veltkamp's split, into two halves of 26 bits, whose products are exact."""
     scaled = (2**27 + 1) * a
     high = scaled - (scaled - a)
     return high, a - high
@@ -31,5 +32,6 @@ def centred(n: Floats, x: Floats, y: Floats, xy: Floats) -> Floats:
     """Σxy − Σx·Σy / n, which in plain doubles cancels when the means are large."""
     (left, left_low), (right, right_low) = _times(n, xy), _times(x, y)
     difference = (left - right) + (left_low - right_low)
+    # Rounding in the 32nd digit adds up over many writes, so the last five digits are not trusted.
     noise = np.abs(difference) <= 1e-27 * np.abs(left)
     return divide(np.where(noise, 0.0, difference), n[..., 0] * (n[..., 0] > 1))

@@ -1,9 +1,12 @@
-"""The installation's state and its runs, which all share one slot."""
+"""The installation's state, its experiments and the monitor's lease, which all share one slot.
+
+An experiment is stored as a `Run`: its definition, and what has happened to it since.
+"""
 
 import secrets
 from base64 import b64encode
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct, json, msgpack
@@ -28,6 +31,8 @@ FORBIDDEN = Script("forbidden", flags="no-writes")
 
 PAGE = 100
 
+T = TypeVar("T")
+
 
 class Installation(Struct, frozen=True):
     format: int
@@ -42,13 +47,17 @@ class Installation(Struct, frozen=True):
     restoring: str = ""  # set while a restore is under way, and after one was cut short
 
 
-class Changes(NamedTuple):
+class RunPage(NamedTuple):
+    """Some of the runs, and the installation's state at the same moment."""
+
     installation: Installation | None
-    size: int  # how many runs there are
+    total: int  # how many runs there are in all
     runs: list[tuple[int, Run]]  # with their serials
 
 
-class Write(Struct, omit_defaults=True):
+class RunWrite(Struct, omit_defaults=True):
+    """What write_run.lua takes. Without a `run`, it deletes."""
+
     key: str
     id: str
     serial: int
@@ -85,9 +94,7 @@ class ExperimentStore:
         """Returns the new version, which is higher than before and than `above`."""
         return await self._write_state(above, "HSET", fields)
 
-    async def _write_state(
-        self, above: int, command: str, fields: dict[str, str] | dict[str, Argument]
-    ) -> int:
+    async def _write_state(self, above: int, command: str, fields: Mapping[str, Argument]) -> int:
         flat = [part for pair in fields.items() for part in pair]
         return int(await self._redis.run(WRITE_STATE, [keys.STATE], above, command, *flat))
 
@@ -99,11 +106,11 @@ class ExperimentStore:
         flat: list[Argument] = [part for pair in COMMANDS.items() for part in pair]
         return [name.decode() for name in await self._redis.run(FORBIDDEN, [keys.STATE], *flat)]
 
-    async def changes(self, after: int) -> Changes:
+    async def written_after(self, serial: int) -> RunPage:
         """At most PAGE runs that were written after a serial, oldest first. It also sets the clock."""
         asked_at = uptime()
-        (seconds, microseconds), checkpoint, flat, size, page = await self._redis.run(
-            READ, [keys.STATE, keys.RUNS, keys.SERIALS, keys.CLOCK], after, PAGE
+        (seconds, microseconds), checkpoint, flat, total, page = await self._redis.run(
+            READ, [keys.STATE, keys.RUNS, keys.SERIALS, keys.CLOCK], serial, PAGE
         )
         reading = int(seconds) + int(microseconds) // 1000 / 1000
         self._clock.observe(reading, asked_at, checkpoint and json.decode(checkpoint, type=Checkpoint))
@@ -111,8 +118,8 @@ class ExperimentStore:
         if (written_as := int(state.get("format", FORMAT))) > FORMAT:
             raise Unavailable(too_new("the stored data", written_as))
         installation = msgspec.convert(state, Installation, strict=False) if "salt" in state else None
-        runs = [(serial, decode_run(run)) for serial, run in page]
-        return Changes(installation, size, runs)
+        runs = [(written, decode_run(run)) for written, run in page]
+        return RunPage(installation, total, runs)
 
     async def experiment_keys(self) -> set[str]:
         return {key.decode() for key in await self._redis.call(keys.RUNS, "HKEYS", keys.RUNS)}
@@ -138,7 +145,7 @@ class ExperimentStore:
         """
         run = new or old
         assert run
-        write = Write(run.key, run.id, serial, run.buckets, version, messages=messages, fence=fence)
+        write = RunWrite(run.key, run.id, serial, run.buckets, version, messages=messages, fence=fence)
         if new is None:
             write.garbage = f"{run.id}:all"
         else:
@@ -148,46 +155,35 @@ class ExperimentStore:
             if old and new.state == "archived" != old.state:
                 write.garbage = f"{run.id}:subjects"
         own = RunKeys(run.id)
-        names = [
-            keys.STATE,
-            keys.RUNS,
-            keys.SERIALS,
-            keys.GARBAGE,
-            keys.OUTBOX,
-            keys.OUTBOX_DUE,
-            keys.SUMMARIES,
-        ]
-        names += (own.epochs, own.log, own.split_links)
+        names = [keys.STATE, keys.RUNS, keys.SERIALS, keys.GARBAGE, keys.OUTBOX, keys.OUTBOX_DUE]
+        names += (keys.SUMMARIES, own.epochs, own.log, own.split_links)
         reply: int | None = await self._redis.run(WRITE, names, msgpack.encode(write))
         return reply
 
     async def epochs(self, run_id: str, first: int, last: int = -1) -> list[Epoch]:
-        key = RunKeys(run_id).epochs
-        return [
-            json.decode(epoch, type=Epoch)
-            for epoch in await self._redis.call(key, "LRANGE", key, first, last)
-        ]
+        return await self._read_list(RunKeys(run_id).epochs, Epoch, first, last)
 
     async def log(self, run_id: str) -> list[Change]:
         """Newest first."""
-        key = RunKeys(run_id).log
-        return [
-            json.decode(entry, type=Change) for entry in await self._redis.call(key, "LRANGE", key, 0, -1)
-        ]
+        return await self._read_list(RunKeys(run_id).log, Change, 0, -1)
+
+    async def _read_list(self, key: bytes, kind: type[T], first: int, last: int) -> list[T]:
+        items = await self._redis.call(key, "LRANGE", key, first, last)
+        return [json.decode(item, type=kind) for item in items]
 
     async def summaries(self, run_ids: Sequence[str]) -> list[ResultSummary]:
         stored = await self._redis.call(keys.SUMMARIES, "HMGET", keys.SUMMARIES, *run_ids) if run_ids else []
         return [
-            json.decode(result_summary, type=ResultSummary) if result_summary else ResultSummary()
-            for result_summary in stored
+            json.decode(summary, type=ResultSummary) if summary else ResultSummary() for summary in stored
         ]
 
-    async def set_summary(self, run_id: str, result_summary: ResultSummary) -> None:
+    async def set_summary(self, run_id: str, summary: ResultSummary) -> None:
         await self._redis.run(
-            IF_EXISTS, [RunKeys(run_id).epochs, keys.SUMMARIES], "HSET", run_id, json.encode(result_summary)
+            IF_EXISTS, [RunKeys(run_id).epochs, keys.SUMMARIES], "HSET", run_id, json.encode(summary)
         )
 
     async def add_split_link(self, run_id: str, pair: bytes) -> None:
+        """Note two linked ids that had been given different variants."""
         own = RunKeys(run_id)
         await self._redis.run(IF_EXISTS, [own.epochs, own.split_links], "SADD", pair)
 

@@ -6,10 +6,7 @@ import secrets
 from allocator.model.access import LINK_SECONDS, SESSION_SECONDS, SignInLink
 from allocator.store.keys import meta
 from allocator.store.redis.connection import Connection
-from allocator.store.redis.scripts import Script
-
-# An operator must be able to sign in to a full Redis, to delete something.
-EXPIRING = Script("expiring", flags="allow-oom")
+from allocator.store.redis.node import SET
 
 
 class Sessions:
@@ -22,7 +19,8 @@ class Sessions:
 
     async def _issue(self, kind: str, seconds: int) -> str:
         secret = secrets.token_urlsafe(18)
-        await self._redis.run(EXPIRING, [self._key(kind, secret)], seconds)
+        # As a script, because an operator must be able to sign in to a full Redis, to delete something.
+        await self._redis.run(SET, [self._key(kind, secret)], "", "EX", seconds)
         return secret
 
     async def _remove(self, kind: str, secret: str) -> bool:

@@ -1,4 +1,4 @@
-"""What is done to all shards at once."""
+"""What is done to all shards at once: raising their version, reading their progress, freeing their keys."""
 
 import asyncio
 from collections.abc import Collection, Sequence
@@ -14,8 +14,9 @@ from allocator.store.subjects import READ_HASHES
 FENCE = Script("fence", flags="allow-oom")
 SWEPT = Script("swept", flags="allow-oom")
 
-PROGRESS_RUNS = 500
-SWEEP_BUCKETS = 4096
+ALL = range(SHARDS)
+PROGRESS_RUNS = 500  # that one call asks about
+SWEEP_BUCKETS = 4096  # in one slice
 FREED_A_CALL = 1024  # keys, which hold Redis for a millisecond or two
 
 
@@ -26,29 +27,31 @@ class Progress(NamedTuple):
 
 async def groups_of(redis: Connection) -> list[Sequence[int]]:
     """The shards that one script call may touch together."""
-    return [[shard] for shard in range(SHARDS)] if await redis.clustered() else [range(SHARDS)]
+    return [[shard] for shard in ALL] if await redis.clustered() else [ALL]
 
 
 class Shards:
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
 
-    async def _everywhere(self, script: Script, names: list[bytes], *arguments: Argument) -> list[Any]:
-        groups = [[names[shard] for shard in group] for group in await groups_of(self._redis)]
-        return await asyncio.gather(*(self._redis.run(script, group, *arguments) for group in groups))
-
-    async def fence(self, version: int, shards: Collection[int] = range(SHARDS)) -> None:
-        """Once this returns, nothing is counted on these shards by a configuration older than `version`."""
+    async def _run_on(
+        self, shards: Collection[int], script: Script, names: list[bytes], *arguments: Argument
+    ) -> list[Any]:
+        """`names` has a key for each shard. Returns a reply for each group that has any of `shards`."""
         groups = [group for group in await groups_of(self._redis) if any(shard in shards for shard in group)]
-        names = [[keys.VERSIONS[shard] for shard in group] for group in groups]
-        await asyncio.gather(*(self._redis.run(FENCE, group, version) for group in names))
+        calls = (self._redis.run(script, [names[shard] for shard in group], *arguments) for group in groups)
+        return await asyncio.gather(*calls)
+
+    async def fence(self, version: int, shards: Collection[int] = ALL) -> None:
+        """Once this returns, nothing is counted on these shards by a configuration older than `version`."""
+        await self._run_on(shards, FENCE, keys.VERSIONS, version)
 
     async def progress(self, run_ids: Sequence[str]) -> dict[str, Progress]:
         found: dict[str, Progress] = {}
         for start in range(0, len(run_ids), PROGRESS_RUNS):
             part = run_ids[start : start + PROGRESS_RUNS]
             fields = [field for run_id in part for field in (run_id, f"{run_id}n")]
-            shards = chain.from_iterable(await self._everywhere(READ_HASHES, keys.PROGRESS, *fields))
+            shards = chain.from_iterable(await self._run_on(ALL, READ_HASHES, keys.PROGRESS, *fields))
             totals = [sum(map(int, filter(None, column))) for column in zip(*shards, strict=True)]
             found |= dict(zip(part, map(Progress, totals[::2], totals[1::2]), strict=True))
         return found
@@ -72,9 +75,13 @@ class Shards:
                     names += (run.counters[shard], run.written[shard])
                     progress = keys.PROGRESS[shard]
                     await self._redis.call(progress, "HDEL", progress, run_id, f"{run_id}n", writes=True)
-            for start in range(0, len(names), FREED_A_CALL):
-                await self._redis.call(names[0], "UNLINK", *names[start : start + FREED_A_CALL], writes=True)
+            await self.unlink(names)
 
         await asyncio.gather(*map(free, await groups_of(self._redis)))
         await self._redis.run(SWEPT, [keys.GARBAGE], entry, rest)
         return rest
+
+    async def unlink(self, names: Sequence[bytes]) -> None:
+        """Free keys of one group of shards."""
+        for start in range(0, len(names), FREED_A_CALL):
+            await self._redis.call(names[0], "UNLINK", *names[start : start + FREED_A_CALL], writes=True)

@@ -1,9 +1,13 @@
 """One connection, and everything that is kept through it."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from allocator.model.errors import Unavailable
 from allocator.store.experiments import ExperimentStore
 from allocator.store.links import Links
 from allocator.store.redis.clock import Clock
-from allocator.store.redis.connection import Connection
+from allocator.store.redis.connection import Connection, for_operator
 from allocator.store.shards import Shards
 from allocator.store.subjects import Subjects
 from allocator.store.webhook_queue import WebhookQueue
@@ -18,3 +22,15 @@ class Store:
         self.subjects = Subjects(self.redis, self.clock)
         self.links = Links(self.redis)
         self.webhooks = WebhookQueue(self.redis)
+
+
+@asynccontextmanager
+async def open_store(url: str) -> AsyncIterator[Store]:
+    """For a command's own use. Only the operator reads its errors, so they may name addresses."""
+    store = Store(url)
+    try:
+        yield store
+    except Unavailable as error:
+        raise Unavailable(for_operator(error)) from None
+    finally:
+        await store.redis.close()

@@ -11,8 +11,7 @@ import pytest
 import redis
 
 from allocator.model.errors import Unavailable
-from allocator.runtime.embedded_redis import DURABLE, embedded_redis, find_program
-from allocator.runtime.redis_limits import MIB, default_memory_limit
+from allocator.runtime.embedded_redis import DURABLE, MIB, default_memory_limit, embedded_redis, find_program
 from tests.support.waiting import wait_for
 
 

@@ -1,4 +1,4 @@
-"""Live documents. In one worker each is computed once for all its viewers, and only after a change."""
+"""The dashboard's live updates. A worker computes each once for all its viewers, and only after a change."""
 
 import asyncio
 import logging
@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 
 class Topic(NamedTuple):
+    """A document to follow: the job that makes it, and the name of the event that carries it."""
+
     event: str
     pause: float  # the least number of seconds between two looks
     job: Callable[..., Awaitable[Update]]

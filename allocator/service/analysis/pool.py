@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 from allocator.model.errors import Unavailable
 from allocator.runtime.logs import configure_logging
 from allocator.store.redis import topology
+from allocator.store.redis.url import Address
 
 if TYPE_CHECKING:
     from allocator.service.analysis.snapshots import SnapshotReader
@@ -34,16 +35,14 @@ class ChildTraceback(Exception):
     """Where in the child an error arose. A pickled exception leaves its traceback behind."""
 
 
-def _work(
-    pipe: Connection, redis_url: str, niceness: int, members: dict[str, list[topology.Address]]
-) -> None:
+def _work(pipe: Connection, redis_url: str, niceness: int, addresses: dict[str, list[Address]]) -> None:
     """The child's whole life: it answers each job with (result, None) or (error, traceback)."""
     # It ends with its worker's process group, but must go on working while that worker drains.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     os.nice(niceness)
     configure_logging(None)
-    topology.members.update(members)
+    topology.known_addresses.update(addresses)
     # Imported here, so that only the child loads numpy and scipy.
     from allocator.service.analysis.snapshots import SnapshotReader
     from allocator.service.experiments.cache import ExperimentCache
@@ -75,7 +74,9 @@ class AnalystProcess:
     def __init__(self, redis_url: str, niceness: int) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self.process = context.Process(target=_work, args=(theirs, redis_url, niceness, topology.members))
+        self.process = context.Process(
+            target=_work, args=(theirs, redis_url, niceness, topology.known_addresses)
+        )
         with theirs:
             self.process.start()
 

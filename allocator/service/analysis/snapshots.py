@@ -18,6 +18,10 @@ from allocator.store.redis.connection import Connection
 from allocator.store.tallies import learned_grace, uncounted
 from allocator.store.to_counts import from_counters
 
+MOST_BYTES = 120_000_000  # of all copies together, unless the one in use is larger by itself
+IDLE_SECONDS = 600
+COPY_BYTES, EPOCH_BYTES, WEIGHT_BYTES = 20_000, 300, 40  # about what their Python objects take
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -41,7 +45,7 @@ class SnapshotReader:
 
     def __init__(self, cache: ExperimentCache) -> None:
         self.cache, self.store = cache, cache.store
-        self._copies = Copies(self.store.redis)
+        self._cached = CountersCache(self.store.redis)
 
     async def snapshot(self, key: str, *, by_segment: bool = False, metric: str | None = None) -> Snapshot:
         """Includes every write that was acknowledged before the call.
@@ -55,7 +59,7 @@ class SnapshotReader:
             wanted = (
                 segment_metrics(before.experiment, list(before.segment_codes()), metric) if by_segment else ()
             )
-            copy = self._copies.of(before, wanted)
+            copy = self._cached.of(before, wanted)
             counted, copy.counted = copy.counted, None
             if await copy.counters.pull():
                 counted = None
@@ -74,10 +78,10 @@ class SnapshotReader:
                 raise NotFound(f"`experiment` {key!r} was deleted")
         if not counted or counted[0] is not run:
             counted = None  # or the old counts would be held while the new are made
-            self._copies.make_room()
+            self._cached.make_room()
             counted = run, from_counters(run, copy.epochs, copy.counters, copy.segment_metrics)
         copy.counted, counts, tallies = counted, counted[1], copy.counters.tallies()
-        self._copies.make_room()
+        self._cached.make_room()
         run_state = RunState(
             key=key,
             now=run.archived_at or now,  # no event can come after that, so time stands still
@@ -97,19 +101,16 @@ class SnapshotReader:
         return Snapshot(run, copy.epochs, counts, run_state)
 
 
-MOST_BYTES = 120_000_000  # of all copies together, unless the one in use is larger by itself
-IDLE_SECONDS = 600
-COPY_BYTES, EPOCH_BYTES, WEIGHT_BYTES = 20_000, 300, 40  # about what their Python objects take
-
-
 @dataclass
-class Copy:
+class CachedCounters:
+    """A copy of one run's counters, and what has been worked out from them."""
+
     counters: Counters
     segment_metrics: tuple[str, ...]
     epochs: list[Epoch] = field(default_factory=list)
     counted: tuple[Run, Counts] | None = None  # until the counters or the run change
-    used: float = 0
-    size: int = 0
+    used: float = 0  # when
+    size: int = 0  # bytes, as last measured
 
     def measure(self) -> int:
         size = COPY_BYTES + self.counters.nbytes
@@ -120,13 +121,15 @@ class Copy:
         return size
 
 
-class Copies:
+class CountersCache:
+    """The copies of the runs that were read lately, within a limit on their memory."""
+
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
-        self._copies: OrderedDict[tuple[str, str, int], Copy] = OrderedDict()  # latest last
+        self._copies: OrderedDict[tuple[str, str, int], CachedCounters] = OrderedDict()  # latest last
         self.size = 0
 
-    def of(self, run: Run, segment_metrics: tuple[str, ...]) -> Copy:
+    def of(self, run: Run, segment_metrics: tuple[str, ...]) -> CachedCounters:
         """With the segments' counters of at least those metrics. A run has one copy at a time."""
         name = (run.id, run.salt, run.first_epoch)
         if name in self._copies and segment_metrics not in ((), self._copies[name].segment_metrics):
@@ -134,7 +137,7 @@ class Copies:
         if name not in self._copies:
             numbers = [n for n, one in enumerate(run.experiment.metrics, 1) if one.key in segment_metrics]
             parts = [0, *numbers] if numbers else []
-            self._copies[name] = Copy(Counters(self._redis, run.id, parts), segment_metrics)
+            self._copies[name] = CachedCounters(Counters(self._redis, run.id, parts), segment_metrics)
         self._copies.move_to_end(name)
         self._copies[name].used = monotonic()
         return self._copies[name]

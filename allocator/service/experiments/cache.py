@@ -1,7 +1,7 @@
 """A process's copy of the installation and its runs.
 
 Weights may lag a little, which is harmless: a record names the epoch that was really used. Definitions may
-not, so each script call carries the catalog's version, and a shard refuses one that is out of date.
+not, so each script call carries the cache's version, and a shard refuses one that is out of date.
 """
 
 import asyncio
@@ -21,6 +21,8 @@ POLL_SECONDS = 0.2
 
 
 class Listener(NamedTuple):
+    """The metrics of one experiment that count an event."""
+
     metrics: bytes  # their numbers
     sums: bool  # whether any of them adds events up, and so needs their ids
 
@@ -36,7 +38,7 @@ class ExperimentCache:
         self._turn = asyncio.Lock()
         self._started = self._finished = 0
         self._failure: Unavailable | None = None
-        self._lineage: str | None = None
+        self._replication_id: str | None = None
 
     @cached_property
     def installation(self) -> Installation:
@@ -72,7 +74,7 @@ class ExperimentCache:
             self._finished = self._started
 
     async def catch_up(self, shard_version: int) -> None:
-        """Called when a shard has refused this catalog's version."""
+        """Called when a shard has refused this cache's version."""
         await self.refresh()
         if shard_version > self.installation.version:
             # A failover took back a change that had reached this shard, but had not been acknowledged.
@@ -88,34 +90,36 @@ class ExperimentCache:
                 await self.refresh()
 
     async def _read(self) -> None:
+        """Read the runs written since the last time, and begin again if the store is no longer the same."""
         redis = self.store.redis
-        runs, serial, salt, lineage = self.runs, self._serial, self._indexed[0], self._lineage
+        runs, serial, salt, replication_id = self.runs, self._serial, self._indexed[0], self._replication_id
         while True:
-            changes = await self.store.experiments.changes(serial)
-            installation = changes.installation
+            page = await self.store.experiments.written_after(serial)
+            installation = page.installation
             if installation is None:
                 await self.store.shards.fence(await self.store.experiments.install())
                 continue
             if installation.restoring:
                 raise Unavailable("a restore is under way, or was cut short and must be run again")
-            same = (installation.salt, redis.lineage(STATE)) == (salt, lineage)
+            same = (installation.salt, redis.replication_id(STATE)) == (salt, replication_id)
             if serial and not (same and installation.serial >= serial):
                 runs, serial = {}, 0  # the store was emptied, restored or taken over by a replica
                 continue
-            salt, lineage = installation.salt, redis.lineage(STATE)
-            if changes.runs:
-                runs = runs | {run.key: PreparedRun(run, written) for written, run in changes.runs}
-            if len(changes.runs) == PAGE:
-                serial = changes.runs[-1][0]
+            salt, replication_id = installation.salt, redis.replication_id(STATE)
+            if page.runs:
+                runs = runs | {run.key: PreparedRun(run, written) for written, run in page.runs}
+            if len(page.runs) == PAGE:
+                serial = page.runs[-1][0]
                 continue
             serial = installation.serial
-            if len(runs) == changes.size:
+            if len(runs) == page.total:
                 if (salt, installation.version) != self._indexed or serial != self._serial:
                     # Records on other nodes must not name an epoch or a run that a failover takes back.
                     await redis.confirm(STATE)
-                if redis.lineage(STATE) == lineage:
+                if redis.replication_id(STATE) == replication_id:
                     break
                 continue
+            # Some runs have been deleted.
             present = await self.store.experiments.experiment_keys()
             runs = {key: prepared for key, prepared in runs.items() if key in present}
             if len(runs) < len(present):
@@ -123,9 +127,9 @@ class ExperimentCache:
 
         # No await from here on: the runs must be those of the version.
         self.installation, self.runs, self._serial = installation, runs, serial
-        if (self._indexed, self._lineage) != ((salt, installation.version), lineage):
+        if (self._indexed, self._replication_id) != ((salt, installation.version), replication_id):
             self._index()
-            self._indexed, self._lineage = (salt, installation.version), lineage
+            self._indexed, self._replication_id = (salt, installation.version), replication_id
 
     def _index(self) -> None:
         listeners: dict[str, dict[str, Listener]] = defaultdict(dict)

@@ -22,6 +22,7 @@ MOST_EXPERIMENTS = 5000  # that are not archived
 
 
 def _bare(document: Experiment) -> Experiment:
+    """Without the fields that a run keeps for itself."""
     return replace(document, key=None, state=None, winner=None, traffic=None)
 
 
@@ -75,10 +76,8 @@ class Definitions:
     async def _created(self, key: str, document: Experiment, spans: list[Span]) -> Run:
         if document.state not in (None, "running", "paused") or document.winner is not None:
             raise Invalid("the `state` of a new experiment is running or paused, and it has no `winner`")
-        if (
-            sum(prepared.run.state != "archived" for prepared in self._cache.runs.values())
-            >= MOST_EXPERIMENTS
-        ):
+        unarchived = sum(prepared.run.state != "archived" for prepared in self._cache.runs.values())
+        if unarchived >= MOST_EXPERIMENTS:
             raise Conflict(f"there are {MOST_EXPERIMENTS:,} experiments already: archive or delete some")
         now = self._cache.now()
         return Run(
@@ -155,7 +154,10 @@ class Definitions:
         return new if written else None
 
     async def _sealed(self, old: PreparedRun, change: str) -> bool:
-        """Whether the run is empty and sure to stay so. If only empty, seal it for the next attempt."""
+        """Whether the run has no subjects and is sealed, which keeps new ones out while it is redefined.
+
+        An empty run that is not yet sealed is sealed now, and the caller tries again.
+        """
         run = old.run
         if run.sealed_at is not None:
             await self._lifecycle.confirm()

@@ -69,18 +69,12 @@ class Lifecycle:
 
     async def page(self, state: State | None, after: str, limit: int) -> Page:
         await self._cache.refresh()
-        prepared_runs = self._cache.runs
-        keys = sorted(
-            key
-            for key, prepared in prepared_runs.items()
-            if key > after and state in (None, prepared.run.state)
-        )
-        runs = [prepared_runs[key].run for key in keys[:limit]]
+        cached = self._cache.runs
+        keys = sorted(key for key in cached if key > after and state in (None, cached[key].run.state))
+        runs = [cached[key].run for key in keys[:limit]]
         ids = [run.id for run in runs]
-        progress, summaries = (
-            await self._store.shards.progress(ids),
-            await self._store.experiments.summaries(ids),
-        )
+        progress = await self._store.shards.progress(ids)
+        summaries = await self._store.experiments.summaries(ids)
         entries = [
             Summary(
                 key=run.key,
@@ -88,12 +82,12 @@ class Lifecycle:
                 state=run.state,
                 policy=run.experiment.policy.type,
                 subjects=progress[run.id].subjects,
-                leader=result_summary.leader,
-                decision=result_summary.decision,
-                alarms=result_summary.alarms,
+                leader=summary.leader,
+                decision=summary.decision,
+                alarms=summary.alarms,
                 serving=(run.winner or run.experiment.variants[0].key) if run.stopped_at else None,
             )
-            for run, result_summary in zip(runs, summaries, strict=True)
+            for run, summary in zip(runs, summaries, strict=True)
         ]
         return Page(entries, runs[-1].key if len(keys) > limit else None)
 
@@ -126,7 +120,7 @@ class Lifecycle:
         return written is not None
 
     async def confirm(self) -> None:
-        """For a change that is already stored: its first attempt may have ended before the fence."""
+        """Fence the shards at the stored version. Whoever stored it may have died before doing so."""
         await self._store.shards.fence(self._cache.installation.version)
 
     async def _change(self, key: str, edit: Callable[[Run, float], Run], text: str) -> Run:
@@ -169,7 +163,7 @@ class Lifecycle:
         deadline = monotonic() + seconds
         garbage = await self._store.shards.garbage()
         if garbage:
-            # Nothing may be written behind the sweep.
+            # A worker that still counted for such a run would make keys again where they have been freed.
             await self._cache.refresh()
             await self.confirm()
         for entry, left in garbage.items():

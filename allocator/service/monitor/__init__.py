@@ -1,1 +1,1 @@
-"""What happens to experiments with nobody asking."""
+"""What happens to experiments by itself: new epochs, verdicts, alarms, stopping and archiving."""

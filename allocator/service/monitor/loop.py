@@ -1,4 +1,4 @@
-"""The process that acts with nobody asking. Of all the servers on one Redis, the one with the lease works."""
+"""The monitor's process, which reviews each experiment in turn. Only the one that holds the lease works."""
 
 import asyncio
 import logging
@@ -36,14 +36,14 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Watch:
+class LastVisit:
     """What the monitor last saw of a run."""
 
     mark: tuple[int, int] = (0, 0)  # the run's serial and its counters' writes
     visited: float = 0
     reviewed: float = 0
-    wake: float = 0
-    result_summary: ResultSummary | None = None
+    wake: float = 0  # when to visit it again, even if nothing is written
+    summary: ResultSummary | None = None
 
 
 class Monitor:
@@ -52,7 +52,7 @@ class Monitor:
         self._cache = ExperimentCache(store)
         self._reader, self._lifecycle = SnapshotReader(self._cache), Lifecycle(self._cache)
         self._webhooks = WebhookSender(self._cache)
-        self._watches: dict[str, Watch] = {}
+        self._last_visits: dict[str, LastVisit] = {}
         self._leading, self._chores_due = False, 0.0
         self._time_confirmed = False  # as of before the snapshots that are being reviewed
         self._last_time = self._correction = 0.0
@@ -75,25 +75,25 @@ class Monitor:
         if not self._leading:
             return
         await self._cache.refresh()
-        self._mind_the_clock()
+        self._follow_clock()
         prepared_runs = {prepared.run.id: prepared for prepared in self._cache.runs.values()}
-        self._watches = {run_id: self._watches.get(run_id) or Watch() for run_id in prepared_runs}
+        self._last_visits = {run_id: self._last_visits.get(run_id) or LastVisit() for run_id in prepared_runs}
         progress = await self._store.shards.progress(
             [i for i, prepared in prepared_runs.items() if prepared.run.state != "archived"]
         )
         deadline = monotonic() + SLICE
-        for run_id, watch in sorted(self._watches.items(), key=lambda item: item[1].visited):
+        for run_id, last in sorted(self._last_visits.items(), key=lambda item: item[1].visited):
             prepared = prepared_runs[run_id]
             mark = (prepared.serial, progress[run_id].writes if run_id in progress else 0)
-            if mark != watch.mark or self._cache.now() >= watch.wake:
-                await self._visit(prepared, watch, mark)
+            if mark != last.mark or self._cache.now() >= last.wake:
+                await self._visit(prepared, last, mark)
                 if monotonic() > deadline:
                     break
 
-    def _mind_the_clock(self) -> None:
+    def _follow_clock(self) -> None:
         clock = self._store.clock
         if clock.now() < self._last_time - TOLERANCE:
-            self._watches.clear()  # their times are now in the future
+            self._last_visits.clear()  # their times are now in the future
         if clock.correction and abs(clock.correction - self._correction) > TOLERANCE:
             log.warning(
                 "Redis's clock has jumped by %+.0f s. That is ignored, unless it lasts for %d s.",
@@ -104,6 +104,7 @@ class Monitor:
         self._time_confirmed = clock.confirmed
 
     async def _chores(self) -> None:
+        """Renew the lease and, while leading, send webhooks and free what was deleted."""
         clock = self._store.clock
         await self._cache.refresh()  # a monitor that does not lead keeps time too, in case it must
         self._leading = await self._store.experiments.lease(self._name, LEASE_SECONDS, clock.checkpoint())
@@ -113,14 +114,14 @@ class Monitor:
             await self._lifecycle.confirm()  # for a server that died in the middle of a change
             await self._lifecycle.sweep(SLICE)
 
-    async def _visit(self, prepared: PreparedRun, watch: Watch, mark: tuple[int, int]) -> None:
-        watch.visited = self._cache.now()
+    async def _visit(self, prepared: PreparedRun, last: LastVisit, mark: tuple[int, int]) -> None:
+        last.visited = self._cache.now()
         try:
             snapshot = await self._reader.snapshot(prepared.run.key)
             current = self._cache.require(prepared.run.key)
             if current.run is snapshot.run and current.run.id == prepared.run.id:
-                await self._act(current, snapshot, watch)
-                watch.mark = mark
+                await self._act(current, snapshot, last)
+                last.mark = mark
         except NotFound:
             pass
         except Unavailable:
@@ -128,21 +129,21 @@ class Monitor:
         except Exception:
             # One experiment's trouble must not stop the others' bandits.
             log.exception("Could not review %s", prepared.run.key)
-            watch.mark, watch.wake = mark, watch.visited + RETRY_SECONDS
+            last.mark, last.wake = mark, last.visited + RETRY_SECONDS
 
-    async def _act(self, prepared: PreparedRun, snapshot: Snapshot, watch: Watch) -> None:
+    async def _act(self, prepared: PreparedRun, snapshot: Snapshot, last: LastVisit) -> None:
         now = snapshot.run_state.now
-        watch.wake = watch.reviewed + REVIEW_SECONDS
+        last.wake = last.reviewed + REVIEW_SECONDS
         if not self._time_confirmed:  # a verdict, a stop or an archive cannot be taken back
-            watch.wake = now + REVIEW_SECONDS
-        elif now >= watch.wake:
+            last.wake = now + REVIEW_SECONDS
+        elif now >= last.wake:
             status = snapshot.status(by_segment=False)
-            if (result_summary := summary_of(snapshot, status)) != watch.result_summary:
-                await self._store.experiments.set_summary(prepared.run.id, result_summary)
-            watch.result_summary, watch.reviewed, watch.wake = result_summary, now, next_review(snapshot)
+            if (summary := summary_of(snapshot, status)) != last.summary:
+                await self._store.experiments.set_summary(prepared.run.id, summary)
+            last.summary, last.reviewed, last.wake = summary, now, next_review(snapshot)
             found = review(snapshot, status)
             if found.run != prepared.run:
-                watch.wake = now
+                last.wake = now
                 await self._lifecycle.write(
                     prepared, found.run, ". ".join(found.notes), messages=found.messages
                 )

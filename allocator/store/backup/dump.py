@@ -1,6 +1,6 @@
 """Stored data as rows, in calls that each hold Redis for a few milliseconds."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 
 from allocator.model.run import Run
@@ -13,13 +13,9 @@ from allocator.store.redis.scripts import Script
 
 READ_BUCKETS = Script("read_buckets", flags="no-writes")
 
-PAGE = 500
+PAGE = 500  # buckets or epochs in one call
 FIELDS_A_CALL = 1000
 FIELD_BYTES = 8
-
-
-def _framed(kind: RowKind, run_id: str, shard: int, rows: list[Row]) -> Iterator[Rows]:
-    return (Rows(kind, run_id, shard, rows[start : start + PAGE]) for start in range(0, len(rows), PAGE))
 
 
 def _rows(bucket: int, flat: list[bytes]) -> list[Row]:
@@ -57,8 +53,7 @@ async def _buckets(
             for position, flat in hashes:
                 found[position % len(kinds)] += _rows(left[position // len(kinds)], flat)
             for kind, rows in zip(kinds, found, strict=True):
-                for frame in _framed(kind, run_id, shard, rows):
-                    yield frame
+                yield Rows(kind, run_id, shard, rows)
             if not read:
                 async for frame in in_pages(left[0]):
                     yield frame
@@ -91,8 +86,7 @@ async def _subjects_in_pages(redis: Connection, run: Run, bucket: int) -> AsyncI
     while wanted:
         async for page in _pages(redis, codec.event_id_key(bucket), bucket):
             ids = [row for row in page if row[1][:FIELD_BYTES] in wanted]
-            for frame in _framed("event_ids", run.id, shard, ids):
-                yield frame
+            yield Rows("event_ids", run.id, shard, ids)
         before, after = wanted, await read_records()
         present = [(bucket, field, after[field]) for field in before if field in after]
         wanted = {
@@ -100,8 +94,7 @@ async def _subjects_in_pages(redis: Connection, run: Run, bucket: int) -> AsyncI
             for _, field, record in present
             if id_writes(field, record) != id_writes(field, before[field])
         }
-        for frame in _framed("records", run.id, shard, [row for row in present if row[1] not in wanted]):
-            yield frame
+        yield Rows("records", run.id, shard, [row for row in present if row[1] not in wanted])
 
 
 def subjects(redis: Connection, run: Run) -> AsyncIterator[Rows]:
@@ -113,8 +106,7 @@ def subjects(redis: Connection, run: Run) -> AsyncIterator[Rows]:
 
 async def _links_in_pages(redis: Connection, bucket: int) -> AsyncIterator[Rows]:
     async for page in _pages(redis, keys.link_key(bucket), bucket):
-        for frame in _framed("links", "", bucket % SHARDS, page):
-            yield frame
+        yield Rows("links", "", bucket % SHARDS, page)
 
 
 def links(redis: Connection) -> AsyncIterator[Rows]:
@@ -127,8 +119,8 @@ async def outbox(redis: Connection) -> AsyncIterator[Rows]:
             yield Rows("outbox", "", 0, [row])
 
 
-async def particulars(redis: Connection, run: Run) -> AsyncIterator[Rows]:
-    """All of a run that cannot be worked out from its records."""
+async def run_details(redis: Connection, run: Run) -> AsyncIterator[Rows]:
+    """All of a run that cannot be worked out from its records: its epochs, log, split links and tallies."""
     own = RunKeys(run.id)
     lists: list[tuple[RowKind, bytes, int]] = [
         ("epochs", own.epochs, first) for first in range(0, run.epoch.number + 1, PAGE)
@@ -137,13 +129,10 @@ async def particulars(redis: Connection, run: Run) -> AsyncIterator[Rows]:
         # The log is short, and grows at its head, so it is read in one call.
         last = min(first + PAGE - 1, run.epoch.number) if kind == "epochs" else -1
         items = await redis.call(key, "LRANGE", key, first, last)
-        for frame in _framed(kind, run.id, 0, [(0, b"", item) for item in items]):
-            yield frame
+        yield Rows(kind, run.id, 0, [(0, b"", item) for item in items])
     async for pairs in scan(redis, "SSCAN", own.split_links):
-        for frame in _framed("split_links", run.id, 0, [(0, b"", pair) for pair in pairs]):
-            yield frame
+        yield Rows("split_links", run.id, 0, [(0, b"", pair) for pair in pairs])
     for shard, key in enumerate(own.counters):
         async for flat in scan(redis, "HSCAN", key):
             rows = [row for row in _rows(0, flat) if run.state == "archived" or row[1][3] >= DELAY_GROUP]
-            for frame in _framed("counters", run.id, shard, rows):
-                yield frame
+            yield Rows("counters", run.id, shard, rows)

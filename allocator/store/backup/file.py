@@ -13,13 +13,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-from msgspec import DecodeError, Struct, msgpack
+from msgspec import DecodeError, Struct, msgpack, structs
 
 from allocator.model.errors import Conflict, Invalid
 from allocator.model.formats import FORMAT, too_new
 
 OPENING = re.compile(rb"allocator backup (\d{1,9})\n")
-LARGEST_FRAME = 2**28
+LARGEST_FRAME = 2**28  # bytes
+ROWS_A_FRAME = 500  # which bounds the calls of a restore
 
 RowKind = Literal["records", "event_ids", "links", "counters", "epochs", "log", "split_links", "outbox"]
 Row = tuple[int, bytes, bytes]  # a bucket (or 0), a field (or nothing) and a value
@@ -33,11 +34,11 @@ class Rows(Struct, tag="rows", array_like=True):
 
 
 class Definition(Struct, tag="run", array_like=True):
-    """It follows its run's rows, and rows without one are void: the run was deleted meanwhile."""
+    """It follows its run's rows, and rows without one are passed over: the run was deleted meanwhile."""
 
     run: bytes  # JSON
-    result_summary: bytes
-    has_subjects: bool  # if not, its records and event ids are void
+    summary: bytes  # a `ResultSummary`, as JSON
+    has_subjects: bool  # if not, its records and event ids are passed over
 
 
 class End(Struct, tag="end", array_like=True):
@@ -53,6 +54,13 @@ def _format_of(file: BinaryIO) -> int | None:
     file.seek(0)
     opening = OPENING.fullmatch(file.readline(32))
     return int(opening[1]) if opening else None
+
+
+def _in_parts(frame: Frame) -> list[Frame]:
+    if not isinstance(frame, Rows):
+        return [frame]
+    starts = range(0, len(frame.rows), ROWS_A_FRAME)
+    return [structs.replace(frame, rows=frame.rows[start : start + ROWS_A_FRAME]) for start in starts]
 
 
 @contextmanager
@@ -74,8 +82,8 @@ def writing(path: Path) -> Iterator[Callable[[Frame], None]]:
                 with gzip.GzipFile("", "wb", 1, file) as stream:
 
                     def write(frame: Frame) -> None:
-                        packed = msgpack.encode(frame)
-                        stream.write(len(packed).to_bytes(4) + packed)
+                        for packed in map(msgpack.encode, _in_parts(frame)):
+                            stream.write(len(packed).to_bytes(4) + packed)
 
                     yield write
                 file.flush()

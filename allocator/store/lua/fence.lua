@@ -1,4 +1,5 @@
--- Raise the version of each shard in KEYS to ARGV[1]. From then on its scripts refuse an older one.
+-- Raise shards' versions. From then on their scripts refuse a caller with an older one.
+-- KEYS: each shard's version. ARGV: the new version.
 
 for _, key in ipairs(KEYS) do
   if (tonumber(redis.call('GET', key)) or 0) < tonumber(ARGV[1]) then

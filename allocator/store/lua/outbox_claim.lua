@@ -1,3 +1,4 @@
+-- Take the webhook messages that are due, and put off their next attempt until the claim ends.
 -- KEYS: outbox, due. ARGV: now, when the claim ends, how many. Returns pairs of id and message.
 
 local claimed = {}

@@ -1,4 +1,5 @@
--- KEYS: outbox, due. ARGV: an id to remove, or an id, its message and the time of its next attempt.
+-- Remove a webhook message, or store it for another attempt.
+-- KEYS: outbox, due. ARGV: its id and, for another attempt, the message and the time.
 
 if ARGV[2] then
   redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])

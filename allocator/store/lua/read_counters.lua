@@ -1,7 +1,8 @@
 -- The counters written since the caller last looked, a page at a time.
 -- KEYS: each shard's progress, written and counters.
 -- ARGV: the run's id, the page's size, the first group that marks a tally, the parts that are wanted of the
--- segments (a byte each), then each shard's mark. Tallies and everyone's counters are always wanted.
+-- segments (a byte each), then each shard's mark: the number of the last write that the caller has.
+-- Tallies and everyone's counters are always wanted.
 -- Returns, for each shard: its number of writes, the new mark, how many counters, their names, their values.
 local MOST_UNPACKED = 4000 -- Lua's stack holds 8,000
 

@@ -1,4 +1,4 @@
--- Each of KEYS whole or, with ARGV, those fields of each.
+-- Read many hashes in one call. KEYS: the hashes. ARGV: the fields to read of each, or nothing for all.
 
 local found = {}
 for i, key in ipairs(KEYS) do

@@ -1,3 +1,4 @@
--- Writes nothing. But it does not say so in its flags, so Redis refuses it whenever it would refuse a write.
+-- Fails whenever Redis would refuse a write: it writes nothing, but does not say so in its flags.
+-- KEYS: any key of the node to try.
 
 return 1

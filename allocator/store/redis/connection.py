@@ -1,7 +1,7 @@
-"""Calls to one Redis or to a cluster.
+"""Calls to one Redis or to a cluster. A command is repeated only when it is known not to have run.
 
-redis-py's own clients repeat a command after a timeout, which can run a script twice, and cannot put WAIT
-on the connection that wrote. Here a command is repeated only when it is known not to have run.
+Routing is not left to redis-py's cluster client, because WAIT must follow a write on the same connection.
+When a slot has moved, that client sends the write on to the new node and leaves the WAIT with the old one.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ from allocator.store.redis.node import (
 from allocator.store.redis.scripts import Script
 from allocator.store.redis.topology import Topology
 
-__all__ = ["TIMEOUT", "Argument", "Connection", "ScriptCall", "in_full", "is_full"]
+__all__ = ["TIMEOUT", "Argument", "Connection", "ScriptCall", "for_operator", "is_full"]
 
 RETRY_SECONDS = 0.01
 MIGRATION_SECONDS = 0.5  # that calls wait for a slot which is half moved; after that they fail at once
@@ -54,8 +54,8 @@ ScriptCall = tuple[Sequence[bytes], Sequence[Argument]]  # keys and arguments
 log = logging.getLogger(__name__)
 
 
-def in_full(error: Unavailable) -> str:
-    """For the operator. The message alone goes to any caller, so addresses and user names are in a note."""
+def for_operator(error: Unavailable) -> str:
+    """With its notes. The message alone goes to any caller, so addresses and user names are in a note."""
     return " ".join([str(error), *(f"({note})" for note in getattr(error, "__notes__", ()))])
 
 
@@ -77,7 +77,7 @@ def _unavailable(error: Exception, embedded: bool) -> Unavailable:
     elif isinstance(error, exceptions.ResponseError) and error.status_code == "MISCONF":
         message = DISK_FULL
     elif isinstance(error, exceptions.ResponseError) and error.status_code == "NOREPLICAS" and embedded:
-        message, cause = DISK_FULL, None  # see disk_room.py
+        message, cause = DISK_FULL, None  # see runtime/redis_disk.py
     elif isinstance(error, exceptions.ResponseError):
         message = f"Redis is unavailable: it answered {error.status_code or 'with an error'}"
     elif isinstance(error, TimeoutError | exceptions.TimeoutError):
@@ -149,12 +149,12 @@ class Connection:
     async def _send_all(self, node: Node | None, script: Script, calls: list[ScriptCall]) -> list[Any]:
         if node is None:
             return [Refused()] * len(calls)
-        commands, wrote = (
-            [_evalsha(script, *call) for call in calls],
-            calls[0][0][0] if script.writes else b"",
-        )
+        commands, (first_keys, _) = [_evalsha(script, *call) for call in calls], calls[0]
+        wrote = first_keys[0] if script.writes else b""
         try:
-            return await node.send_all(commands, deadline_from_now(), wrote, False, self._strict)
+            return await node.send_all(
+                commands, deadline_from_now(), wrote, asking=False, strict=self._strict
+            )
         except (exceptions.RedisError, OSError) as error:
             return [error] * len(calls)
 
@@ -172,7 +172,7 @@ class Connection:
             self._trial = asyncio.create_task(self.run(WRITABLE, [key]))
         await asyncio.shield(self._trial)
 
-    def lineage(self, key: bytes) -> str | None:
+    def replication_id(self, key: bytes) -> str | None:
         """Changes when the node last asked about `key` is another, or has restarted or been promoted."""
         node = self._topology.owner(key_slot(key))
         return node.durability.info.get("master_replid") if node else None
@@ -201,31 +201,32 @@ class Connection:
     async def _follow(
         self, slot: int, command: Command, deadline: float, wrote: bytes, script: Script | None
     ) -> Any:
+        """Send a command, and again to wherever the answer says that its slot is."""
         topology = self._topology
-        guest: Node | None = None  # the node that the slot is moving to
+        importer: Node | None = None  # the node that the slot is moving to
         while True:
-            node = guest or topology.owner(slot)
+            node = importer or topology.owner(slot)
             try:
                 if node is None:
                     raise Refused("Redis is unavailable: no node of its cluster has this slot")
-                return await node.send(command, deadline, wrote, guest is not None, self._strict)
+                return await node.send(command, deadline, wrote, importer is not None, self._strict)
             except exceptions.NoScriptError:
                 assert script
                 command = (b"EVAL", script.source, *command[2:])
             except exceptions.MovedError as moved:
                 topology.moved(slot, moved.host, moved.port)
-                guest = None
+                importer = None
                 await asyncio.sleep(RETRY_SECONDS)  # two nodes may point at each other for a moment
             except exceptions.AskError as moving:
-                guest = topology.node(moving.host, moving.port)
+                importer = topology.node(moving.host, moving.port)
             except exceptions.TryAgainError:
-                guest = None
+                importer = None
                 await self._outwait_migration(slot)
             except (Refused, exceptions.ClusterDownError):
                 if not topology.can_move:
                     raise
                 await topology.remap(deadline, node)
-                if guest or topology.owner(slot) is node:
+                if importer or topology.owner(slot) is node:
                     raise
             if asyncio.get_running_loop().time() >= deadline:
                 raise TimeoutError
@@ -251,7 +252,7 @@ class Connection:
             self._full_until = monotonic() + FULL_SECONDS
         if reported is not None and monotonic() - reported.get(str(failure), -inf) > REPORT_SECONDS:
             reported[str(failure)] = monotonic()
-            log.warning("%s", in_full(failure))
+            log.warning("%s", for_operator(failure))
         return failure
 
     async def close(self) -> None:

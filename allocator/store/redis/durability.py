@@ -24,12 +24,14 @@ def replica_states(info: Info) -> list[str]:
 
 
 class Durability:
+    """What was last seen of one node."""
+
     def __init__(self) -> None:
         self.info: Info = {}
         self.lazy_sync: list[str] = []  # the settings that let it answer before the disk has a write
         self.replicated = False  # a replica must confirm each write
         # Each of these is empty, or says why a write would not be safe.
-        self.eviction = self.doubt = self.weakness = ""
+        self.eviction = self.lost_replica = self.volatility = ""
         self._held_until = -inf
 
     def update(self, info: Info, promotable: bool | None) -> None:
@@ -40,7 +42,7 @@ class Durability:
         elif self.replicated:
             self._held_until = monotonic() + HOLD_SECONDS
         self.info, self.replicated = info, "online" in states
-        self.eviction = self.doubt = self.weakness = ""
+        self.eviction = self.lost_replica = self.volatility = ""
         if info.get("role") != "master":
             return
 
@@ -52,17 +54,17 @@ class Durability:
             )
         if missing and not self.replicated:
             # If it has been promoted, this node will throw away what it stores, append-only file or not.
-            self.doubt = "Redis has lost touch with its replica, which may be taking over"
+            self.lost_replica = "Redis has lost touch with its replica, which may be taking over"
         if self.replicated:
             return
         if info.get("aof_enabled") != "1":
-            self.weakness = (
+            self.volatility = (
                 "Redis has neither an append-only file nor a replica, so a restart would lose counts: "
                 "set `appendonly yes` and `appendfsync always`, or pass --allow-volatile-redis"
             )
         # With `min-replicas-to-write`, which this field shows, Redis refuses the writes itself.
         elif self.lazy_sync and "min_slaves_good_slaves" not in info:
-            self.weakness = (
+            self.volatility = (
                 f"Redis has `{'` and `'.join(self.lazy_sync)}` and no replica, so a crash would lose counts: "
                 "set `appendfsync always` and `no-appendfsync-on-rewrite no`, or pass --allow-volatile-redis"
             )
@@ -77,4 +79,4 @@ class Durability:
         return self.info.get("loading") == "1"
 
     def objection(self, strict: bool) -> str:
-        return self.eviction or self.doubt or (self.weakness if strict else "")
+        return self.eviction or self.lost_replica or (self.volatility if strict else "")

@@ -1,28 +1,31 @@
-"""One Redis process: its connections, and the wait for its replica."""
+"""One Redis process: a pool of connections to it, and the wait for its replica.
+
+Commands go straight to redis-py's connections, past its client, which takes about twice the CPU a call.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from math import inf
 from time import monotonic
 from typing import Any
 
 import hiredis
 from redis import exceptions
-from redis.asyncio.connection import AbstractConnection, Connection
+from redis.asyncio.connection import AbstractConnection, ConnectionPool
 
 from allocator.store.redis.durability import SYNC, Durability, parse_info, replica_states
 from allocator.store.redis.scripts import Script
 
-TIMEOUT = 1.5
+TIMEOUT = 1.5  # seconds for a call, with all its redirects
 PROBE_SECONDS = 0.05  # that a call gives a node which has let an earlier one time out
 REPLICA_WAIT_MS = 1000
-LOOK_SECONDS = 1.0
+LOOK_SECONDS = 1.0  # between two looks at a node's role, replicas and settings
 CONNECTIONS = 32
 LOADING = "Redis is unavailable: it is loading its data"
 FAILING_OVER = "Redis is unavailable: Sentinel is replacing the primary"
 
-BEAT = Script("beat", flags="allow-oom")
+SET = Script("set", flags="allow-oom")
 
 Argument = bytes | str | int | float
 Command = Sequence[Argument]
@@ -42,6 +45,7 @@ def deadline_from_now() -> float:
 
 async def exchange(connection: AbstractConnection, *commands: Command) -> list[Any]:
     """A reply or a ResponseError for each. If this is cut short, redis-py closes the connection."""
+    # redis-py's `pack_commands` passes each argument through Python first, which is slow for a batch.
     packed = [hiredis.pack_command(tuple(command)) for command in commands]  # type: ignore[arg-type]
     await connection.send_packed_command(packed, check_health=False)
     replies = []
@@ -59,6 +63,19 @@ def checked(reply: Any) -> Any:
     return reply
 
 
+@contextmanager
+def _as_refusal() -> Iterator[None]:
+    """For what fails before a command is sent."""
+    try:
+        yield
+    except exceptions.BusyLoadingError as error:
+        raise Refused(LOADING) from error
+    except exceptions.AuthenticationError as error:
+        raise Refused("Redis is unavailable: it does not accept the user and password") from error
+    except exceptions.ConnectionError as error:
+        raise Refused("Redis is unavailable: it cannot be reached") from error
+
+
 class Node:
     def __init__(
         self, options: dict[str, Any], is_primary: Callable[[], Awaitable[bool]] | None = None
@@ -66,10 +83,9 @@ class Node:
         """`is_primary` asks the Sentinels, where there are any."""
         self._is_primary = is_primary
         self._confirmers = 1  # the replicas that must have a write
-        self._options = dict(options)
-        self._kind = self._options.pop("connection_class", Connection)
-        self._idle: list[AbstractConnection] = []
-        self._turns = asyncio.Semaphore(CONNECTIONS)
+        self._pool = ConnectionPool(**options, redis_connect_func=self._on_connect)
+        self._turns = asyncio.Semaphore(CONNECTIONS)  # a pool that is full raises, and a call should wait
+        self._fresh: set[AbstractConnection] = set()  # just connected, so perhaps to another Redis
         self._probe: asyncio.Task[None] | None = None
         self._next_look = -inf
         self._hides_config = False  # as managed hosts do
@@ -104,7 +120,7 @@ class Node:
     ) -> list[Any]:
         """A reply or an error for each. `wrote` is a key that they may write.
 
-        With `strict`, the writes must outlast a crash.
+        `asking` is for a node to which the slot is moving. With `strict`, the writes must outlast a crash.
         """
         durability, ask = self.durability, [["ASKING"]] * asking
         async with self._connected(deadline) as connection:
@@ -122,7 +138,8 @@ class Node:
                 return (await exchange(connection, *ask, *commands))[asking:]
 
             # WAIT covers only this connection's writes, and a reply such as "returning" rests on another's.
-            beat = ("EVAL", BEAT.source, 1, wrote[: wrote.index(b"}") + 1] + b":beat")
+            # So a "beat" is written in the same slot, which a replica confirms only after all before it.
+            beat = ("EVAL", SET.source, 1, wrote[: wrote.index(b"}") + 1] + b":beat", 1)
             needed = self._confirmers
             wait: list[Command] = [*ask, beat, ("WAIT", needed, REPLICA_WAIT_MS)]
             # Ask even where there was no replica: one that has just come online could be promoted.
@@ -140,11 +157,11 @@ class Node:
                     return replies
                 self._next_look = -inf
                 after = await exchange(connection, *wait)
-            doubt = self._doubt(after[-2], after[-1], needed)
+            doubt = self._unconfirmed(after[-2], after[-1], needed)
             # What has run must not be sent again, so a redirect of the beat is no redirect of theirs.
             return [reply if isinstance(reply, Exception) or not doubt else doubt for reply in replies]
 
-    def _doubt(self, beat: Any, confirmations: Any, needed: int) -> Unconfirmed | None:
+    def _unconfirmed(self, beat: Any, confirmations: Any, needed: int) -> Unconfirmed | None:
         for error in (beat, confirmations):
             if isinstance(error, Exception):
                 doubt = Unconfirmed("Redis could not confirm the write with a replica")
@@ -165,39 +182,30 @@ class Node:
             raise Refused("Redis is unavailable: no answer in time")
         try:
             async with asyncio.timeout_at(deadline), self._turns:
-                connection = self._idle.pop() if self._idle else self._kind(**self._options)
+                with _as_refusal():
+                    connection = await self._pool.get_connection()  # type: ignore[no-untyped-call]
                 try:
-                    await self._prepare(connection)
+                    if connection in self._fresh or monotonic() >= self._next_look:
+                        with _as_refusal():
+                            await self._look(connection)
+                        self._fresh.discard(connection)
                     yield connection
                 finally:
-                    if connection.is_connected:
-                        self._idle.append(connection)
+                    await self._pool.release(connection)
         except TimeoutError:
             self.suspect()
             raise
 
     def suspect(self) -> None:
+        """Until a frozen node answers again, calls to it fail at once and leave nothing in its buffers."""
         self._probe = self._probe or asyncio.create_task(self._await_an_answer())
 
-    async def _prepare(self, connection: AbstractConnection) -> None:
-        try:
-            usable = connection.is_connected and not await connection.can_read()
-        except exceptions.ConnectionError:  # closed from the other end while it was idle
-            usable = False
-        try:
-            if not usable:
-                await connection.disconnect(nowait=True)
-                await connection.connect()  # type: ignore[no-untyped-call]
-            if not usable or monotonic() >= self._next_look:
-                await self._look(connection)
-        except exceptions.BusyLoadingError as error:
-            raise Refused(LOADING) from error
-        except exceptions.AuthenticationError as error:
-            raise Refused("Redis is unavailable: it does not accept the user and password") from error
-        except exceptions.ConnectionError as error:
-            raise Refused("Redis is unavailable: it cannot be reached") from error
+    async def _on_connect(self, connection: AbstractConnection) -> None:
+        await connection.on_connect()
+        self._fresh.add(connection)
 
     async def _look(self, connection: AbstractConnection) -> None:
+        """Bring `durability` up to date."""
         info = parse_info(checked((await exchange(connection, ["INFO"]))[0]))
         promotable = None
         if info.get("cluster_enabled") == "1" and "online" not in replica_states(info):
@@ -219,7 +227,8 @@ class Node:
         Redis Enterprise and Azure answer MYID with an error. There, only its address shows this node.
         """
         my_id, spans = await exchange(connection, ("CLUSTER", "MYID"), ("CLUSTER", "SLOTS"))
-        my_host, my_port = self._options.get("host", "").encode(), self._options.get("port", 6379)
+        options = self._pool.connection_kwargs
+        my_host, my_port = options.get("host", "").encode(), options.get("port", 6379)
         return any(
             replicas
             for _, _, (host, port, node_id, *_), *replicas in checked(spans)
@@ -227,8 +236,7 @@ class Node:
         )
 
     async def _await_an_answer(self) -> None:
-        """Until a frozen node answers again, calls to it fail at once and leave nothing in its buffers."""
-        connection = self._kind(**self._options)
+        connection = self._pool.make_connection()  # type: ignore[no-untyped-call]
         try:
             while True:
                 with suppress(TimeoutError):
@@ -238,10 +246,11 @@ class Node:
                     return
         finally:
             self._probe = None
+            self._fresh.discard(connection)
             await connection.disconnect(nowait=True)
 
     async def close(self) -> None:
         if self._probe:
             self._probe.cancel()
-        while self._idle:
-            await self._idle.pop().disconnect(nowait=True)
+        with suppress(TimeoutError):  # a frozen node never answers the closing of TLS
+            await asyncio.wait_for(self._pool.disconnect(inuse_connections=False), PROBE_SECONDS)

@@ -14,13 +14,11 @@ from allocator.store.redis.node import Node, Refused
 from allocator.store.redis.sentinel import Sentinels
 from allocator.store.redis.url import Address, options_of, sentinel_options_of
 
-__all__ = ["Address", "Topology", "members"]
-
 MAP_SECONDS = 0.1  # between two requests for the map
 
 # By URL, a cluster's nodes as last seen, and by "sentinels of URL", its Sentinels. A child process inherits
 # them, and so finds Redis even if the URL's own node has died since.
-members: dict[str, list[Address]] = {}
+known_addresses: dict[str, list[Address]] = {}
 
 
 class Topology:
@@ -31,7 +29,7 @@ class Topology:
         self._address: Address = (self._host, self._options.get("port", 6379))  # the seed's
         self._nodes = {self._address: self._seed}
         sentinel, self._sentinels_key = sentinel_options_of(url), f"sentinels of {url}"
-        known = members.get(self._sentinels_key)
+        known = known_addresses.get(self._sentinels_key)
         self._sentinels = Sentinels(sentinel, known or [self._address, *sentinel.others])
         self._follows_sentinel = sentinel.given or known is not None
         self._owners: list[Node | None] = [None] * SLOTS
@@ -49,7 +47,7 @@ class Topology:
             try:
                 info = (await self._seed.describe(deadline)).info
             except (exceptions.RedisError, OSError) as error:
-                if self._url in members:
+                if self._url in known_addresses:
                     self.clustered = True
                     return
                 if not await self._refused_by_sentinel(error, deadline):
@@ -62,7 +60,7 @@ class Topology:
             raise Refused("the Redis URL names a Sentinel's Unix socket: give its host and port")
         async with asyncio.timeout_at(deadline):
             primary = await self._sentinels.find_primary()
-        members[self._sentinels_key] = self._sentinels.addresses
+        known_addresses[self._sentinels_key] = self._sentinels.addresses
         self._follows_sentinel, self.clustered = True, False
         self._follow(primary)
 
@@ -113,7 +111,7 @@ class Topology:
                 self._follow(await self._sentinels.primary_now(self._address) or self._address)
                 self._mapped_at = monotonic()
                 return
-            known = {self._seed, *(self.node(*address) for address in members.get(self._url, ()))}
+            known = {self._seed, *(self.node(*address) for address in known_addresses.get(self._url, ()))}
             owners: list[Node | None] = [None] * SLOTS
             addresses = []
             for first, last, *servers in await self._first_map(known - {failed} or known, deadline):
@@ -121,11 +119,14 @@ class Topology:
                 serving = [((host or b"").decode(), port) for host, port, *_ in servers]
                 owners[first : last + 1] = [self.node(*serving[0])] * (last + 1 - first)
                 addresses += serving
-            self._owners, members[self._url] = owners, list(dict.fromkeys(addresses))
+            self._owners, known_addresses[self._url] = owners, list(dict.fromkeys(addresses))
             self._mapped_at = monotonic()
 
     async def _first_map(self, nodes: set[Node], deadline: float) -> Any:
-        """A dead or frozen node delays nothing. The others finish, which keeps their connections."""
+        """All are asked at once, so a frozen node delays nothing: redis-py would wait for each in turn.
+
+        The slower ones are left to finish, because cancelling would close their connections.
+        """
 
         async def ask(node: Node) -> Any:
             try:

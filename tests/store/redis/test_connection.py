@@ -11,14 +11,14 @@ from redis.crc import key_slot
 from allocator.model.errors import Invalid, Unavailable
 from allocator.store import keys
 from allocator.store.redis import durability
-from allocator.store.redis.connection import Connection, in_full
+from allocator.store.redis.connection import Connection, for_operator
 from allocator.store.redis.scripts import COMMANDS, Script
 from loadtest.faults.proxy import Proxy
 from tests.support.redis_servers import frozen
 from tests.support.waiting import wait_for
 
 KEY = keys.VERSIONS[0]
-WRITE = Script("beat")
+WRITE = Script("set")
 READ = Script("read_hashes", flags="no-writes")
 
 
@@ -103,15 +103,15 @@ def test_a_late_reply_reaches_no_later_call(start_redis, connect):
     assert not redis.client.exists(keys.STATE)
 
 
-def test_a_restart_while_idle_costs_no_call_and_shows_in_the_lineage(start_redis, connect):
+def test_a_restart_while_idle_costs_no_call_and_shows_in_the_replication_id(start_redis, connect):
     redis = start_redis()
     session = connect(redis.url)
-    assert session.wait(session.redis.run(WRITE, [KEY])) == b"OK"
-    before = session.redis.lineage(KEY)
+    assert session.wait(session.redis.run(WRITE, [KEY], 1)) == b"OK"
+    before = session.redis.replication_id(KEY)
     redis.kill()
     redis.start()
-    assert session.wait(session.redis.run(WRITE, [KEY])) == b"OK"
-    assert session.redis.lineage(KEY) != before
+    assert session.wait(session.redis.run(WRITE, [KEY], 1)) == b"OK"
+    assert session.redis.replication_id(KEY) != before
 
 
 def test_a_redis_that_is_loading_is_not_taken_for_one_without_a_file(start_redis, connect):
@@ -160,7 +160,7 @@ def test_full_memory_stops_counting_but_not_an_operator(pair, connect):
     session.settle()
     primary.client.config_set("maxmemory", 1)
     with pytest.raises(Unavailable, match="memory is full"):
-        session.wait(session.redis.run(WRITE, [keys.STATE]))
+        session.wait(session.redis.run(WRITE, [keys.STATE], 1))
     session.wait(session.redis.run(Script("fence", flags="allow-oom"), [KEY], 1000))
     assert primary.client.mget(keys.STATE, KEY) == [None, b"1000"]
 
@@ -244,12 +244,12 @@ def test_callers_learn_no_address_and_operators_no_password(start_redis, connect
     session = connect(f"redis://:hunter2@127.0.0.1:{redis.port}")
     with pytest.raises(Unavailable) as unknown:
         session.add()
-    assert "AUTH" in in_full(unknown.value)
-    assert "hunter2" not in in_full(unknown.value)
+    assert "AUTH" in for_operator(unknown.value)
+    assert "hunter2" not in for_operator(unknown.value)
     redis.kill()
     with pytest.raises(Unavailable) as away:
         session.add()
-    assert str(redis.port) in in_full(away.value)
+    assert str(redis.port) in for_operator(away.value)
     assert str(redis.port) not in str(away.value)
 
 

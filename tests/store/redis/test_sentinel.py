@@ -8,7 +8,7 @@ import pytest
 
 from allocator.model.errors import Invalid, Unavailable
 from allocator.store.redis import topology
-from allocator.store.redis.connection import Connection, in_full
+from allocator.store.redis.connection import Connection, for_operator
 from tests.support.redis_servers import frozen
 from tests.support.sentinels import NAME, Sentinel, Watched
 from tests.support.trial import Trial, people
@@ -20,7 +20,7 @@ KEY = b"{tag}key"
 @pytest.fixture
 def running(monkeypatch):
     """Stops what it is given when the test ends."""
-    monkeypatch.setattr(topology, "members", {})
+    monkeypatch.setattr(topology, "known_addresses", {})
     with ExitStack() as stack:
         yield lambda started: stack.callback(started.stop) and started
 
@@ -39,8 +39,8 @@ def ask(url, *command):
 def refusal(url):
     with pytest.raises(Unavailable) as refused:
         ask(url, "PING")
-    assert "hunter" not in in_full(refused.value)
-    return in_full(refused.value)
+    assert "hunter" not in for_operator(refused.value)
+    return for_operator(refused.value)
 
 
 def monitor(name, redis):

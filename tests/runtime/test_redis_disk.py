@@ -2,8 +2,8 @@ import pytest
 import redis
 
 from allocator.model.errors import Unavailable
-from allocator.runtime.append_only_file import MULTI, drop_torn_transaction
 from allocator.runtime.embedded_redis import embedded_redis
+from allocator.runtime.redis_disk import MULTI, drop_torn_transaction
 
 BOTH = "redis.call('INCR', 'a') redis.call('INCR', 'b')"
 

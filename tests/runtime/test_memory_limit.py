@@ -7,7 +7,7 @@ import redis
 import yaml
 
 from allocator.client.local import find_server
-from allocator.runtime.redis_limits import MIB, SERVER_BYTES
+from allocator.runtime.embedded_redis import MIB, SERVER_BYTES
 from tests.support.trial import Trial, ok, people, refused
 from tests.support.waiting import wait_for
 
