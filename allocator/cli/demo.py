@@ -15,7 +15,7 @@ from rich.text import Text
 
 from allocator import Client
 from allocator.cli.views.screen import console, display, plain, share_bar, table
-from allocator.cli.views.status import action, mean
+from allocator.cli.views.status import action
 from allocator.client.backend import AssignArguments
 from allocator.client.clients import sign_in_link
 from allocator.model.errors import NotFound, Unavailable
@@ -165,7 +165,7 @@ def _statuses(client: Client) -> list[Status]:
 
 
 def _table(statuses: list[Status]) -> RenderableType:
-    rows = table("", "Subjects", "Truth", "Seen", "P(best)", "Weight now", left=(0, 5))
+    rows = table("", "Subjects", "Truth", "Seen", "Chance best", "Weight now", left=(0, 5))
     for status in statuses:
         decision, primary = status.decision, status.metrics[0]
         verdict = action(decision.action) + plain(f" {decision.variant or ''}")
@@ -176,7 +176,7 @@ def _table(statuses: list[Status]) -> RenderableType:
                 plain(f"  {variant.key}"),
                 f"{variant.subjects:,}",
                 numbers.rate(RATES[status.experiment].get(variant.key)),
-                mean(primary, result),
+                numbers.mean(primary.kind, result.mean),
                 numbers.probability(result.probability_best),
                 share_bar(variant.weight),
             )

@@ -1,21 +1,24 @@
-"""A ruling in words. Every sentence is made from a reason code, and nothing reads one back."""
+"""The sentences of a status: why the verdict is what it is, and the warnings. Nothing reads one back."""
 
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 import numpy as np
 
+from allocator.counts.moments import divide
 from allocator.model.metric import Metric
-from allocator.model.status import Decision, SampleRatio
+from allocator.model.status import Decision, Outlier, SampleRatio
 from allocator.present import numbers
-from allocator.results import forecast, proof
+from allocator.present.labels import ADVICE
+from allocator.present.numbers import duration, rough_percent
+from allocator.present.view import is_over
+from allocator.results import forecast, health, proof
 from allocator.results.evidence import Cohort, Evidence
-from allocator.results.health import misplaced_share, silent_guardrails
 from allocator.results.verdict import Ruling, objection_to, open_margins, rule, served
 
 
 class Words(NamedTuple):
     advice: str  # such as "Ship green"; empty where there is none to give
-    explanation: str  # starts with a word of ours, so that it may take a capital
+    explanation: str  # never starts with a user's key, so that it may take a capital
 
 
 def decision(evidence: Evidence, sample_ratio: SampleRatio) -> Decision:
@@ -31,17 +34,14 @@ def decision(evidence: Evidence, sample_ratio: SampleRatio) -> Decision:
 
     if ruling.tamed and evidence.tamed:
         evidence = evidence.tamed
+    advice, explanation = _words(evidence, ruling, sample_ratio)
     if ruling.action in ("wait", "leading"):
-        advice, explanation = _pending(evidence, ruling)
+        found.subjects_needed, found.seconds_needed = _still_needed(evidence, ruling)
         explanation += _forecast(evidence, ruling, found)
-    elif ruling.is_verdict:
-        advice, explanation = _verdict(evidence, ruling)
-    else:
-        advice, explanation = _alarm(evidence, ruling, sample_ratio)
     if ruling.tamed:
         explanation += ". These figures take an outlier as a usual subject"
     if fallen and ruling.reason != "withdrawn":
-        explanation += f". The earlier verdict, to {_announced(evidence, fallen[-1].variant)}, is withdrawn"
+        explanation += f". The earlier verdict, to {_verdict(evidence, fallen[-1].variant)}, is withdrawn"
     if winner_is_suspect(evidence, found):
         explanation += f". Everyone still gets {run_state.winner}: stop again without it to roll back"
     found.explanation = f"{explanation[0].upper()}{explanation[1:]}."
@@ -59,62 +59,138 @@ def winner_is_suspect(evidence: Evidence, decision: Decision) -> bool:
     return decision.reason == "worse" or any(one.variant == winner for one in evidence.run_state.announced)
 
 
-def _announced(evidence: Evidence, key: str) -> str:
-    return f"{'keep' if key == evidence.experiment.variant_keys[0] else 'ship'} {key}"
+def warnings(evidence: Evidence, sample_ratio: SampleRatio, outliers: list[Outlier]) -> list[str]:
+    experiment, counts, run_state = evidence.experiment, evidence.counts, evidence.run_state
+    found = []
+    if sample_ratio.alarm:
+        misplaced = _misplaced_share(experiment.variant_keys, sample_ratio)
+        found.append(f"Subjects are not arriving as the weights promise: {misplaced}.")
+    found += [
+        f"One subject seems to make up about {rough_percent(one.share)} of {one.metric} in {one.variant}. "
+        "Check that value; a cap on the metric prevents this."
+        for one in outliers
+    ]
+    if counts.subjects.sum() >= health.EXPECT_EVENTS_AFTER:
+        found += [
+            f"No event has come for the guardrail {metric.key}, so it guards nothing yet. "
+            "Check that it is being sent."
+            for metric in health.silent_guardrails(experiment, counts)
+        ]
+    if run_state.split_links:
+        cases = numbers.plural(run_state.split_links, "case")
+        found.append(
+            f"Linked ids were already in different variants in {cases}, "
+            "which makes the variants look more alike."
+        )
+    if slower := health.slowdown(experiment, counts, run_state):
+        found.append(
+            f"This experiment has grown so large that it adapts {slower:,.0f} times more slowly than its "
+            "half-life asks. A new experiment would adapt at full speed."
+        )
+    return found
 
 
-def _verdict(evidence: Evidence, ruling: Ruling) -> Words:
-    experiment, matured = evidence.experiment, evidence.matured(evidence.primary)
-    keys = experiment.variant_keys
-    if ruling.variant:
-        text = f"it {effect(matured, ruling.variant)}, which is more than chance explains"
-        if silent := silent_guardrails(experiment, evidence.counts):
-            text += f". No event has come for the guardrail {silent[0].key}, so check that it is being sent"
-        return Words(f"Ship {keys[ruling.variant]}", text)
-    if ruling.reason == "worse" and (worst := _worst(evidence)):
-        others = ", and every other variant is worse too" if served(experiment).sum() > 1 else ""
-        return Words(f"Keep {keys[0]}", f"the variant {keys[worst[0]]} is worse, as it {worst[1]}{others}")
-    lift = float(np.nanmax(proof.worthwhile(experiment, matured.contrast.baseline)))
-    live = served(experiment)
+def _words(evidence: Evidence, ruling: Ruling, sample_ratio: SampleRatio) -> Words:
+    """The sentence for each reason code."""
+    experiment, primary = evidence.experiment, evidence.primary
+    keys, variant, metric = experiment.variant_keys, ruling.variant or 0, ruling.metric or primary
+    control, name, over = keys[0], keys[variant], is_over(evidence.run_state.state)
+    advice = ADVICE.get(ruling.reason, "")
+
+    def proven() -> str:
+        return _effect(evidence.matured(primary), variant)
+
+    def so_far(of: Metric) -> str:
+        return _effect(evidence.open(of), variant)
+
+    match ruling.reason:
+        # Verdicts
+        case "proven":
+            advice, text = f"Ship {name}", f"it {proven()}, which is more than chance explains"
+            if silent := health.silent_guardrails(experiment, evidence.counts):
+                text += (
+                    f". No event has come for the guardrail {silent[0].key}, so check that it is being sent"
+                )
+        case "worse" if worst := _worst(evidence):
+            advice, text = f"Keep {control}", f"the variant {worst.key} is worse, as it {worst.effect}"
+            if served(experiment).sum() > 1:
+                text += ", and every other variant is worse too"
+        case "worse" | "no_improvement":
+            advice, text = f"Keep {control}", _no_improvement(evidence)
+
+        # Reasons to investigate
+        case "sample_ratio":
+            text = (
+                f"the split is uneven, as {_misplaced_share(keys, sample_ratio)}. "
+                "That usually means a fault in how subjects are assigned or recorded"
+            )
+        case "guardrail_harm":
+            text = f"the variant {name} harms a guardrail, as it {so_far(metric)}"
+        case "trade_off":
+            text = (
+                f"the variant {name} {proven()}, but it {so_far(metric)}. "
+                f"If that is no harm, change the goal of {metric.key}"
+            )
+        case "margin_undefined":
+            text = (
+                f"the variant {name} {proven()}, but it {so_far(metric)}, "
+                "and a margin relative to no events cannot be tested"
+            )
+        case "outlier":
+            text = (
+                f"the verdict would be to {_verdict(evidence, name)}, but without one subject's very "
+                f"large value it would be to {_verdict(evidence, keys[ruling.rival or 0])}"
+            )
+        case "withdrawn":
+            advice, why = "Withdrawn", _why_withdrawn(evidence, variant)
+            text = f"the verdict to {_verdict(evidence, name)} no longer holds, because {why}"
+
+        # A variant leads
+        case "margin_open" | "possible_trade_off":
+            text = f"so far {name} {so_far(primary)}, but {_doubt(evidence, ruling.reason, variant, metric)}"
+        case "windows_open" if over:
+            text = (
+                f"so far {name} {so_far(primary)}, but the experiment stopped before that could be confirmed"
+            )
+        case "windows_open" | "outclassed" | "faded":
+            text = (
+                f"so far {name} {so_far(primary)}, but recent subjects may still act, "
+                f"and it may only be making them act sooner{_awaiting_reports(evidence)}"
+            )
+
+        # No variant leads
+        case "no_subjects" | "retired" | "too_early" if over:
+            text = "the experiment stopped before it showed which variant is better"
+            if worst := _worst(evidence):
+                text = f"so far {worst.key} {worst.effect}, and the experiment stopped before a verdict"
+        case "no_subjects":
+            text = "no subjects have been enrolled yet"
+        case "retired" if experiment.variants[0].weight:
+            text = f"there is nothing to decide while only {control} has a weight above 0"
+        case "retired":
+            text = f"nothing more can be compared while {control} has a weight of 0"
+        case "too_early":
+            text = f"no variant is clearly better than {control} on {primary.key}"
+            if worst := _worst(evidence):
+                text = f"so far {worst.key} {worst.effect}, and {text}"
+            else:
+                advice = "Too early to call"
+        case _:
+            assert_never(ruling.reason)
+    return Words(advice, text)
+
+
+def _no_improvement(evidence: Evidence) -> str:
+    experiment, live = evidence.experiment, served(evidence.experiment)
+    baseline = evidence.matured(evidence.primary).contrast.baseline
+    lift = float(np.nanmax(proof.worthwhile(experiment, baseline)))
     which = "no variant that is still served" if live.any() and not live.all() else "no variant"
-    text = f"{which} improves {evidence.primary.key} by as much as {percent(lift)}"
+    text = f"{which} improves {evidence.primary.key} by as much as {rough_percent(lift)}"
     if lift < experiment.analysis.target_lift:
-        text += f" ({percent(experiment.analysis.target_lift)} of those who do not convert)"
+        text += f" ({rough_percent(experiment.analysis.target_lift)} of those who do not convert)"
     if worst := _worst(evidence):
-        text += f", and {keys[worst[0]]} {worst[1]}"
-    return Words(f"Keep {keys[0]}", text)
-
-
-def _alarm(evidence: Evidence, ruling: Ruling, sample_ratio: SampleRatio) -> Words:
-    keys, variant, metric = evidence.experiment.variant_keys, ruling.variant, ruling.metric
-    if variant is None:
-        return Words(
-            "Do not trust these results yet",
-            f"the split is uneven, as {misplaced_share(keys, sample_ratio)}. "
-            "That usually means a fault in how subjects are assigned or recorded",
-        )
-    if ruling.reason == "outlier":
-        return Words(
-            "Check an outlier",
-            f"the verdict would be to {_announced(evidence, keys[variant])}, but without one subject's very "
-            f"large value it would be to {_announced(evidence, keys[ruling.rival or 0])}",
-        )
-    if metric is None:
-        was = f"the verdict to {_announced(evidence, keys[variant])} no longer holds"
-        return Words("Withdrawn", f"{was}, because {_why_withdrawn(evidence, variant)}")
-    name, harm = f"the variant {keys[variant]}", effect(evidence.open(metric), variant)
-    if ruling.reason == "guardrail_harm":
-        return Words("Investigate before shipping", f"{name} harms a guardrail, as it {harm}")
-    gain = effect(evidence.matured(evidence.primary), variant)
-    if ruling.reason == "trade_off":
-        return Words(
-            "Weigh a trade-off",
-            f"{name} {gain}, but it {harm}. If that is no harm, change the goal of {metric.key}",
-        )
-    return Words(
-        "Judge a guardrail yourself",
-        f"{name} {gain}, but it {harm}, and a margin relative to no events cannot be tested",
-    )
+        text += f", and {worst.key} {worst.effect}"
+    return text
 
 
 def _why_withdrawn(evidence: Evidence, variant: int) -> str:
@@ -122,7 +198,7 @@ def _why_withdrawn(evidence: Evidence, variant: int) -> str:
     keys, rows = experiment.variant_keys, evidence.matured_rows(primary)
     for metric in [one for one in experiment.metrics if one.guardrail] + proof.secondaries(experiment):
         if variant and proof.worse(evidence, metric)[variant - 1]:
-            return f"it {effect(evidence.open(metric), variant)}"
+            return f"it {_effect(evidence.open(metric), variant)}"
     if variant and not served(experiment)[variant - 1]:
         return "its weight is 0"
     proven = variant and proof.better(evidence, rows)[variant - 1]
@@ -130,7 +206,7 @@ def _why_withdrawn(evidence: Evidence, variant: int) -> str:
     if objection and objection.rival:
         return f"{keys[objection.rival]} is now clearly ahead of it"
     if objection and objection.metric:
-        return _doubt(evidence, objection)
+        return _doubt(evidence, objection.reason, variant, objection.metric)
     waiting = _awaiting_reports(evidence)
     if evidence.run_state.state == "running" and not evidence.run_state.enrolment_ended_at:
         waiting += ". Keep it running for a new verdict"
@@ -140,7 +216,7 @@ def _why_withdrawn(evidence: Evidence, variant: int) -> str:
         return f"its lead rests on subjects who have not matured{waiting}"
     if not abs(evidence.open(primary).contrast.difference[variant - 1]) > 0:
         return f"on today's counts it is not ahead of {keys[0]}{waiting}"
-    return f"today's counts do not prove it. So far it {effect(evidence.open(primary), variant)}{waiting}"
+    return f"today's counts do not prove it. So far it {_effect(evidence.open(primary), variant)}{waiting}"
 
 
 def _awaiting_reports(evidence: Evidence) -> str:
@@ -152,93 +228,78 @@ def _awaiting_reports(evidence: Evidence) -> str:
     return f". Events may still be reported up to {duration(grace)} late"
 
 
-def _doubt(evidence: Evidence, ruling: Ruling) -> str:
-    metric = ruling.metric
-    if metric is None or ruling.variant is None:
-        sooner = "recent subjects may still act, and it may only be making them act sooner"
-        return sooner + _awaiting_reports(evidence)
-    if ruling.reason == "margin_open":
-        return f"harm of {percent(metric.margin or 0)} to {metric.key} is not ruled out yet"
-    return f"it may do harm: so far it {effect(evidence.open(metric), ruling.variant)}"
+def _doubt(evidence: Evidence, reason: str, variant: int, metric: Metric) -> str:
+    """Why another metric holds back a variant that is ahead on the primary one."""
+    if reason == "margin_open":
+        return f"harm of {rough_percent(metric.margin or 0)} to {metric.key} is not ruled out yet"
+    return f"it may do harm: so far it {_effect(evidence.open(metric), variant)}"
 
 
-def _worst(evidence: Evidence) -> tuple[int, str] | None:
-    """The variant that is proven worst on the primary metric, and what it does. Served ones come first."""
-    primary, live = evidence.open(evidence.primary), served(evidence.experiment)
-    behind = proof.worse(evidence, evidence.primary) & (live | ~live.any())
-    variant = 1 + int(np.where(behind, np.abs(primary.contrast.difference), 0).argmax())
-    return (variant, effect(primary, variant)) if behind.any() else None
+def _has_forecast(evidence: Evidence, ruling: Ruling) -> bool:
+    unforeseeable = ruling.reason in ("no_subjects", "retired", "possible_trade_off")
+    return not (unforeseeable or is_over(evidence.run_state.state))
 
 
-def _pending(evidence: Evidence, ruling: Ruling) -> Words:
-    keys, primary = evidence.experiment.variant_keys, evidence.open(evidence.primary)
-    if ruling.variant:
-        lead = f"so far {keys[ruling.variant]} {effect(primary, ruling.variant)}"
-        if _over(evidence) and ruling.reason == "windows_open":
-            return Words("", f"{lead}, but the experiment stopped before that could be confirmed")
-        return Words("", f"{lead}, but {_doubt(evidence, ruling)}")
-    worst = _worst(evidence)
-    losing = worst and f"so far {keys[worst[0]]} {worst[1]}"
-    if _over(evidence):
-        unshown = "the experiment stopped before it showed which variant is better"
-        return Words("", f"{losing}, and the experiment stopped before a verdict" if losing else unshown)
-    if ruling.reason == "no_subjects":
-        return Words("", "no subjects have been enrolled yet")
-    if ruling.reason == "retired":
-        if not evidence.experiment.variants[0].weight:
-            return Words("", f"nothing more can be compared while {keys[0]} has a weight of 0")
-        return Words("", f"there is nothing to decide while only {keys[0]} has a weight above 0")
-    undecided = f"no variant is clearly better than {keys[0]} on {primary.metric.key}"
-    return Words("", f"{losing}, and {undecided}") if losing else Words("Too early to call", undecided)
-
-
-def _forecast(evidence: Evidence, ruling: Ruling, pending: Decision) -> str:
-    """Sets what is still needed, and gives the clause that says so."""
-    run_state, margins = evidence.run_state, list[Metric]()
-    if run_state.state == "archived" or ruling.reason in ("no_subjects", "retired", "possible_trade_off"):
-        return ""
+def _still_needed(evidence: Evidence, ruling: Ruling) -> tuple[int | None, float | None]:
+    """The subjects and the seconds until an answer, where they can be told."""
+    if not _has_forecast(evidence, ruling) or evidence.run_state.enrolment_ended_at:
+        return None, None
+    margins = []
     if ruling.variant:
         margins = open_margins(evidence, ruling.variant)
         needs = [forecast.subjects_to_clear(evidence, one, ruling.variant) for one in margins]
         subjects = None if None in needs else max((need or 0 for need in needs), default=0)
     else:
         subjects = forecast.subjects_to_decide(evidence)
-    if run_state.enrolment_ended_at and not _over(evidence):
-        left = forecast.last_maturity(evidence) - run_state.now
+    if subjects is None:
+        return None, None
+    return subjects, forecast.seconds_to_decide(evidence, subjects, [evidence.primary, *margins])
+
+
+def _forecast(evidence: Evidence, ruling: Ruling, pending: Decision) -> str:
+    """A clause on when to expect an answer, or none."""
+    if evidence.run_state.enrolment_ended_at and _has_forecast(evidence, ruling):
+        left = forecast.last_maturity(evidence) - evidence.run_state.now
         return f"; enrolment has ended, and the experiment stops in about {duration(max(left, 0))}"
-    if subjects is None or _over(evidence):
-        return ""
-    pending.subjects_needed = subjects
-    pending.seconds_needed = forecast.seconds_to_decide(evidence, subjects, [evidence.primary, *margins])
-    parts = [f"{subjects:,} more subjects"] if subjects else []
+    parts = [f"{pending.subjects_needed:,} more subjects"] if pending.subjects_needed else []
     parts += [duration(pending.seconds_needed)] if pending.seconds_needed else []
     return f"; expect an answer after about {' and '.join(parts)}" if parts else ""
 
 
-def _over(evidence: Evidence) -> bool:
-    return evidence.run_state.state in ("stopped", "archived")
+class Loser(NamedTuple):
+    key: str
+    effect: str
 
 
-UNITS = (("year", 365 * 86_400), ("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
+def _worst(evidence: Evidence) -> Loser | None:
+    """The variant that is proven worst on the primary metric, and what it does. Served ones come first."""
+    primary, live = evidence.open(evidence.primary), served(evidence.experiment)
+    behind = proof.worse(evidence, evidence.primary) & (live | ~live.any())
+    variant = 1 + int(np.where(behind, np.abs(primary.contrast.difference), 0).argmax())
+    return (
+        Loser(evidence.experiment.variant_keys[variant], _effect(primary, variant)) if behind.any() else None
+    )
 
 
-def effect(cohort: Cohort, variant: int) -> str:
+def _verdict(evidence: Evidence, key: str) -> str:
+    return f"{'keep' if key == evidence.experiment.variant_keys[0] else 'ship'} {key}"
+
+
+def _effect(cohort: Cohort, variant: int) -> str:
     """Such as "raises purchase by 12% against control". Without a lift, it gives the two means."""
     contrast, metric, at = cohort.contrast, cohort.metric, variant - 1
     verb, control = "raises" if contrast.difference[at] > 0 else "lowers", cohort.experiment.variant_keys[0]
     if contrast.lift[at] > -1:
-        return f"{verb} {metric.key} by {percent(abs(contrast.lift[at]))} against {control}"
-    show = percent if metric.type == "conversion" else numbers.number
+        return f"{verb} {metric.key} by {rough_percent(abs(contrast.lift[at]))} against {control}"
+    show = rough_percent if metric.kind.is_rate else numbers.number
     return (
         f"{verb} {metric.key} from {show(contrast.baseline[at])} in {control} to {show(contrast.variant[at])}"
     )
 
 
-def percent(share: float) -> str:
-    return f"{100 * share:,.0f}%" if share >= 0.995 else f"{100 * share:.2g}%"
-
-
-def duration(seconds: float) -> str:
-    unit, length = next((pair for pair in UNITS if seconds >= 2 * pair[1]), UNITS[-1])
-    count = max(round(seconds / length), 1)
-    return f"{count:,} {unit}{'s' if count > 1 else ''}"
+def _misplaced_share(keys: list[str], ratio: SampleRatio) -> str:
+    """Names the variant that lacks the most subjects, as a fault usually loses them."""
+    expected, seen = np.array(ratio.expected), np.array(ratio.seen)
+    at = int(divide(seen - expected, np.sqrt(expected)).argmin())
+    has, due = numbers.share(seen[at]), numbers.share(expected[at])
+    return f"{keys[at]} has {has} of the subjects where {due} were expected"

@@ -1,4 +1,4 @@
-"""The status of an experiment."""
+"""Puts the status document together from the results and their sentences."""
 
 import numpy as np
 
@@ -8,12 +8,12 @@ from allocator.counts.tally import SubjectRows
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment
 from allocator.model.run_state import RunState
-from allocator.model.status import Allocation, BanditGain, Status
-from allocator.present.sentences import decision
+from allocator.model.status import Allocation, BanditGain, Health, Status
+from allocator.present import sentences
 from allocator.results.comparisons import metric_result
 from allocator.results.evidence import Evidence
 from allocator.results.forecast import served_weights
-from allocator.results.health import health, sample_ratio
+from allocator.results.health import outliers, sample_ratio
 from allocator.results.json_numbers import whole
 from allocator.results.segments import segment_results
 from allocator.stats.arrays import Floats
@@ -35,10 +35,10 @@ def status(
     evidence = Evidence(experiment, counts, run_state)
     among = _every_pair(evidence) if compare_all else None
     subjects = whole(counts.subjects.sum(axis=0))
-    checks = health(experiment, counts, run_state, sample_ratio(counts, split_p), rows)
+    split, outsized = sample_ratio(counts, split_p), outliers(experiment, counts, rows)
     metrics = [metric_result(evidence, metric, among) for metric in experiment.metrics]
     for result in metrics:
-        result.trusted = not checks.sample_ratio.alarm
+        result.trusted = not split.alarm
     return Status(
         experiment=run_state.key,
         state=run_state.state,
@@ -48,8 +48,8 @@ def status(
         winner=run_state.winner,
         variants=list(map(Allocation, experiment.variant_keys, subjects, served_weights(evidence).tolist())),
         metrics=metrics,
-        health=checks,
-        decision=decision(evidence, checks.sample_ratio),
+        health=Health(split, outsized, run_state.split_links, sentences.warnings(evidence, split, outsized)),
+        decision=sentences.decision(evidence, split),
         bandit=None if experiment.policy.type == "fixed" else _gain(evidence),
         segments=segment_results(evidence) if by_segment else [],
         enrolment_ended_at=run_state.enrolment_ended_at,
@@ -83,7 +83,7 @@ def _gain(evidence: Evidence) -> BanditGain:
         return values.total.sum(), subjects @ means.mean(axis=1)
 
     actual, equal = totals(strata.outcome)
-    if metric.type == "ratio" and strata.pair:
+    if metric.kind.has_parts and strata.pair:
         collected, expected = totals(strata.pair.x)
         equal = equal * collected / expected if expected > 0 else actual
     gain = metric.sign * float(actual - equal)

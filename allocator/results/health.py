@@ -10,7 +10,7 @@ from allocator.model.experiment import Experiment
 from allocator.model.fields import seconds
 from allocator.model.metric import Metric
 from allocator.model.run_state import RunState
-from allocator.model.status import Health, Outlier, SampleRatio
+from allocator.model.status import Outlier, SampleRatio
 from allocator.policies.epochs import half_life_in_force
 from allocator.stats.arrays import Floats, Ints
 from allocator.stats.sequential import ALARM_BELOW, sample_ratio_p
@@ -22,43 +22,22 @@ EXPECT_EVENTS_AFTER = 100  # subjects, which is a first epoch
 NOTABLY_SLOWER = 2  # times: the first doubling of an epoch's length
 
 
-def health(
-    experiment: Experiment, counts: Counts, run_state: RunState, ratio: SampleRatio, rows: SubjectRows | None
-) -> Health:
-    keys = experiment.variant_keys
-    outliers = [
+def outliers(experiment: Experiment, counts: Counts, rows: SubjectRows | None) -> list[Outlier]:
+    return [
         outlier
         for metric in experiment.metrics
         if metric.kind.takes_cap
-        for outlier in _outliers(metric, keys, counts, rows)
+        for outlier in _outliers(metric, experiment.variant_keys, counts, rows)
     ]
-    warnings = []
-    if ratio.alarm:
-        warnings.append(f"Subjects are not arriving as the weights promise: {misplaced_share(keys, ratio)}.")
-    warnings += [
-        f"One subject seems to make up about {one.share:.0%} of {one.metric} in {one.variant}. "
-        "Check that value; a cap on the metric prevents this."
-        for one in outliers
-    ]
-    if counts.subjects.sum() >= EXPECT_EVENTS_AFTER:
-        warnings += [
-            f"No event has come for the guardrail {metric.key}, so it guards nothing yet. "
-            "Check that it is being sent."
-            for metric in silent_guardrails(experiment, counts)
-        ]
-    if run_state.split_links:
-        warnings.append(
-            f"Linked ids were already in different variants in {run_state.split_links:,} "
-            f"{'case' if run_state.split_links == 1 else 'cases'}, which makes the variants look more alike."
-        )
-    if (stated := experiment.policy.half_life) and run_state.state == "running":
-        slower = (half_life_in_force(experiment, counts, run_state.now) or 0) / seconds(stated)
-        if slower >= NOTABLY_SLOWER:
-            warnings.append(
-                f"This experiment has grown so large that it adapts {slower:,.0f} times more slowly than its "
-                "half-life asks. A new experiment would adapt at full speed."
-            )
-    return Health(ratio, outliers, run_state.split_links, warnings)
+
+
+def slowdown(experiment: Experiment, counts: Counts, run_state: RunState) -> float | None:
+    """How many times more slowly a bandit adapts than its half-life asks, if that is notable."""
+    stated = experiment.policy.half_life
+    if not stated or run_state.state != "running":
+        return None
+    slower = (half_life_in_force(experiment, counts, run_state.now) or 0) / seconds(stated)
+    return slower if slower >= NOTABLY_SLOWER else None
 
 
 def silent_guardrails(experiment: Experiment, counts: Counts) -> list[Metric]:
@@ -78,13 +57,6 @@ def sample_ratio(counts: Counts, p_value: float | None = None) -> SampleRatio:
 
 def ratio_check(p_value: float) -> SampleRatio:
     return SampleRatio(min(p_value, 1.0), p_value < ALARM_BELOW)
-
-
-def misplaced_share(keys: list[str], ratio: SampleRatio) -> str:
-    """Names the variant that lacks the most subjects, as a fault usually loses them."""
-    expected, seen = np.array(ratio.expected), np.array(ratio.seen)
-    at = int(divide(seen - expected, np.sqrt(expected)).argmin())
-    return f"{keys[at]} has {seen[at]:.1%} of the subjects where {expected[at]:.1%} were expected"
 
 
 def _outliers(metric: Metric, keys: list[str], counts: Counts, rows: SubjectRows | None) -> list[Outlier]:

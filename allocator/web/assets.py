@@ -13,7 +13,7 @@ from litestar import Response
 
 from allocator import present
 from allocator.model.errors import NotFound
-from allocator.present.terms import TERMS
+from allocator.present import labels
 from allocator.web.routing import Request, etag_of, unless_cached
 
 STATIC = Path(__file__).parent / "static"
@@ -57,6 +57,11 @@ def _page() -> bytes:
     return (FOLDER / "index.html").read_bytes().replace(b"</head>", taken + b"</head>")
 
 
+def _labels() -> bytes:
+    tables = {name: table for name, table in vars(labels).items() if name.isupper()}
+    return "".join(f"export const {name} = {json.dumps(table)};\n" for name, table in tables.items()).encode()
+
+
 SOURCES = {
     path.name: path.read_bytes
     for path in (*FOLDER.iterdir(), *SHARED.iterdir())
@@ -64,7 +69,7 @@ SOURCES = {
 } | {
     "index.html": _page,
     "plotly.min.js": _plotly,
-    "terms.js": lambda: f"export const TERMS = {json.dumps(TERMS)};".encode(),
+    "labels.js": _labels,
 }
 
 

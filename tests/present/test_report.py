@@ -72,7 +72,7 @@ def test_the_report_of_a_file_adds_the_fixed_horizon_test(tmp_path):
     allocator.analyze(totals, html=tmp_path / "out.html", **options)
     text = text_of((tmp_path / "out.html").read_text())
     _, p_value = proportions_ztest(totals.sold, totals.n)
-    assert re.search(f"Fixed horizon.*{p_value:.4f} +p-value", text)
+    assert re.search(f"Fixed horizon.*{p_value:.3g} +p-value", text)
     assert "1970" not in text
     with pytest.raises(Invalid, match=r"ends in \.html"):
         allocator.analyze(totals, html=tmp_path / "data.csv", **options)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from allocator.present import numbers
+from allocator.present import view
 from allocator.present.status import status
 from allocator.results.evidence import Evidence
 from allocator.results.verdict import rule
@@ -100,7 +100,7 @@ def test_an_uneven_split_gives_the_shares_and_calls_nothing_better():
     assert (found.decision.action, found.decision.reason) == ("investigate", "sample_ratio")
     assert "control has 47.6% of the subjects where 50.0% were expected" in found.decision.summary
     assert found.health.sample_ratio.expected == [0.5, 0.5]
-    assert numbers.direction(found.metrics[0], found.metrics[0].comparisons[0]) == ("plain", "higher")
+    assert view.direction(found.metrics[0], found.metrics[0].comparisons[0]) == ("plain", "higher")
 
 
 @pytest.mark.parametrize("now", [DAY, LATER])

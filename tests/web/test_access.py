@@ -26,7 +26,7 @@ RULES = {
         GET /v1/experiments/{key}/status  GET /v1/experiments/{key}/history  GET /v1/experiments/{key}/stream
         GET /v1/experiments/{key}/log  GET /v1/experiments/{key}/preview
         GET /v1/experiments/{key}/export  GET /v1/experiments/{key}/export/sidecar
-        GET /v1/experiments/{key}/report
+        GET /v1/experiments/{key}/report  GET /v1/experiments/{key}/page
         GET /v1/holdout  PUT /v1/holdout  DELETE /v1/subjects  POST /v1/plan
         GET /v1/tokens  GET /v1/salt  POST /v1/sign-in-links
     """,

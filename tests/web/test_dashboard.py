@@ -329,7 +329,7 @@ def test_a_broken_split_shows_its_shares_and_calls_nothing_better(server, visit)
     trial.assign_all(green + control[::2])
     trial.track_all(green[::2] + control[::20])
     page = visit(server, f"experiments/{trial.key}")
-    expect(page.locator(".checks").first).to_contain_text("seen, 50% expected")
+    expect(page.locator(".checks").first).to_contain_text("seen, 50.0% expected")
     expect(page.locator("table .badge")).to_have_text("higher")
 
 
@@ -342,5 +342,5 @@ def test_a_bandit_that_lowers_a_metric_shows_its_gain_as_fewer(server, visit):
         wait_for(lambda: trial.status()["variants"][1]["weight"] > 0.9)
     page = visit(server, f"experiments/{trial.key}")
     expect(page.locator(".figure", has_text="Against an equal split")).to_contain_text(
-        re.compile(r"fewer\s*cancel, −")
+        re.compile(r"fewer\s*cancel, -")
     )

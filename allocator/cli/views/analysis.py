@@ -8,11 +8,11 @@ from rich.rule import Rule
 from rich.text import Text
 
 from allocator.cli.views.screen import TONE_STYLES, plain, table
-from allocator.cli.views.status import mean, status_view
+from allocator.cli.views.status import status_view
 from allocator.model.fixed_horizon import Findings, TestedComparison, TestedMetric, TestOutcome
-from allocator.model.status import Interval
-from allocator.present import numbers
-from allocator.present.numbers import TESTS
+from allocator.present import numbers, view
+from allocator.present.labels import TESTS
+from allocator.present.numbers import precise_p_value
 
 
 def analysis_view(findings: Findings) -> RenderableType:
@@ -27,7 +27,7 @@ def analysis_view(findings: Findings) -> RenderableType:
             cells = [
                 cell
                 for test in (one.pearson, one.spearman)
-                for cell in (numbers.number(test.statistic), _p(test.p_value))
+                for cell in (numbers.number(test.statistic), precise_p_value(test.p_value))
             ]
             rows.add_row(plain(" and ".join(one.metrics)), *cells)
         parts += ["", rows]
@@ -39,10 +39,12 @@ def _source(findings: Findings) -> Iterator[Text]:
     source, split = findings.source, findings.split_chi_square
     facts = f"  {source.rows:,} rows of {source.shape} · {findings.subjects:,} subjects"
     yield Text.assemble(plain(findings.experiment, "bold"), (facts, "dim"))
-    shares = ", ".join(f"{one.key} {one.weight:.1%}" for one in findings.variants)
+    shares = ", ".join(f"{one.key} {numbers.share(one.weight)}" for one in findings.variants)
     origin = "Assumed an equal split" if source.weights_assumed else "Intended split"
     if findings.policy == "fixed":
-        yield plain(f"{origin}: {shares}" + (f" (chi-square p {_p(split.p_value)})." if split else "."))
+        yield plain(
+            f"{origin}: {shares}" + (f" (chi-square p {precise_p_value(split.p_value)})." if split else ".")
+        )
     if source.shape != "totals":
         yield plain(f"Subjects in two variants, each kept in its first: {source.in_two_variants:,}.")
     yield from map(plain, source.notes)
@@ -54,15 +56,14 @@ def _source(findings: Findings) -> Iterator[Text]:
 
 
 def _metric(findings: Findings, metric: TestedMetric) -> Iterator[RenderableType]:
-    level = f"{100 * (1 - findings.alpha):.6g}%"
+    level = numbers.setting(1 - findings.alpha)
     yield Text.assemble(plain(metric.key, "bold"), (f"  {metric.type}", "dim"))
     for comparison in metric.comparisons:
         yield from _lead(findings, metric, comparison)
-    average = "Rate" if metric.type == "conversion" else "Mean"
-    rows = table("Variant", "Subjects", average, f"{level} interval", "Bootstrap")
+    rows = table("Variant", "Subjects", metric.kind.mean_label, f"{level} interval", "Bootstrap")
     for one in metric.variants:
-        ends = _span(metric, one.interval), _span(metric, one.bootstrap_interval)
-        rows.add_row(plain(one.key), f"{one.subjects:,}", mean(metric, one), *ends)
+        ends = numbers.means(metric.kind, one.interval), numbers.means(metric.kind, one.bootstrap_interval)
+        rows.add_row(plain(one.key), f"{one.subjects:,}", numbers.mean(metric.kind, one.mean), *ends)
     yield from ("", rows)
 
     rows = table("Comparison", "Test", "Statistic", "df", "p, uncorrected", left=(0, 1))
@@ -76,7 +77,7 @@ def _metric(findings: Findings, metric: TestedMetric) -> Iterator[RenderableType
                 plain(title),
                 numbers.number(found.statistic),
                 df,
-                _p(found.p_value),
+                precise_p_value(found.p_value),
             )
     if rows.row_count:
         yield from ("", rows)
@@ -87,34 +88,33 @@ def _lead(findings: Findings, metric: TestedMetric, comparison: TestedComparison
     if lead is None:
         yield plain(f"{name}: too few subjects to test.")
         return
-    tone, word = numbers.direction(metric, comparison)
+    tone, word = view.direction(metric, comparison)
     style = f"bold {TONE_STYLES[tone]}"
     if not lead.significant:
-        word, style = (
-            "no significant difference" if findings.sides == 2 else "not significantly better",
-            "bold",
-        )
-    p_value, correction = (
-        f"p {_p(lead.p_value)}" + ", one-sided" * (findings.sides == 1 and not metric.guardrail),
-        findings.method.correction,
+        word = "no significant difference" if findings.sides == 2 else "not significantly better"
+        style = "bold"
+    correction = findings.method.correction
+    p_value = f"p {precise_p_value(lead.p_value)}" + ", one-sided" * (
+        findings.sides == 1 and not metric.guardrail
     )
     if lead.corrected[correction] != lead.p_value:
-        p_value += f"; {_p(lead.corrected[correction])} after {correction.replace('_', '-').title()}"
+        corrected = precise_p_value(lead.corrected[correction])
+        p_value += f"; {corrected} after {correction.replace('_', '-').title()}"
     yield Text.assemble(plain(f"{name}: "), (word, style), f" ({p_value})")
     yield plain(f"  {TESTS[lead.test]}, because {lead.why}.", "dim")
 
-    facts = [
-        f"Difference {_amount(metric, comparison.difference)} ({_span(metric, lead.difference_interval)})"
-    ]
+    difference = numbers.difference(metric.kind, comparison.difference)
+    facts = [f"Difference {difference} ({numbers.differences(metric.kind, lead.difference_interval)})"]
     if comparison.bootstrap:
-        facts.append(f"bootstrap {_span(metric, comparison.bootstrap.difference_interval)}")
+        facts.append(
+            f"bootstrap {numbers.differences(metric.kind, comparison.bootstrap.difference_interval)}"
+        )
     if comparison.lift is not None:
         facts.append(f"lift {numbers.lift(comparison.lift)} ({numbers.lifts(lead.lift_interval)})")
-    if size := comparison.effect_size:
-        letter, value = ("d", size.cohens_d) if size.cohens_h is None else ("h", size.cohens_h)
-        facts.append(f"Cohen's {letter} {numbers.number(value)}")
+    if size := view.effect_size(comparison):
+        facts.append(" ".join(size))
     if comparison.variance_removed is not None:
-        facts.append(f"variance removed {comparison.variance_removed:.1%}")
+        facts.append(f"variance removed {numbers.share(comparison.variance_removed)}")
     yield Text("  " + " · ".join(facts))
 
 
@@ -128,15 +128,3 @@ def _tests(metric: TestedMetric) -> Iterator[tuple[str, dict[str, TestOutcome]]]
             tests[f"Two-way ANOVA: factor {two_way.factor_name}"] = two_way.factor
             tests["Two-way ANOVA: interaction"] = two_way.interaction
         yield name, tests
-
-
-def _amount(metric: TestedMetric, value: float | None) -> str:
-    return (numbers.rate if metric.type == "conversion" else numbers.number)(value)
-
-
-def _span(metric: TestedMetric, ends: Interval | None) -> str:
-    return numbers.UNDEFINED if ends is None else " to ".join(_amount(metric, end) for end in ends)
-
-
-def _p(value: float | None) -> str:
-    return numbers.UNDEFINED if value is None else "<1e-300" if value < 1e-300 else f"{value:.3g}"

@@ -11,10 +11,11 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from allocator.cli.text import printable
+from allocator.present import numbers
 
 BAR_WIDTH = 12
 
-TONE_STYLES = {"good": "green", "bad": "red", "plain": ""}
+TONE_STYLES = {"plain": "", "accent": "cyan", "good": "green", "warn": "yellow", "bad": "red"}
 
 
 def console() -> Console:
@@ -32,7 +33,9 @@ def plain(text: str, style: str = "") -> Text:
 
 def share_bar(weight: float) -> Text:
     full = round(BAR_WIDTH * weight)
-    return Text.assemble(f"{weight:6.1%} ", ("█" * full, "cyan"), ("·" * (BAR_WIDTH - full), "dim"))
+    return Text.assemble(
+        f"{numbers.share(weight):>6} ", ("█" * full, "cyan"), ("·" * (BAR_WIDTH - full), "dim")
+    )
 
 
 def table(*headings: str | Text, left: tuple[int, ...] = (0,)) -> Table:

@@ -11,7 +11,7 @@ from allocator.model.fixed_horizon import Findings
 from allocator.model.listing import Summary
 from allocator.model.run_state import Action
 from allocator.model.status import Decision, Effect, MetricResult, Observed, Status
-from allocator.present import numbers
+from allocator.present import labels, numbers, view
 
 ACTION_STYLES: dict[Action, str] = {
     "wait": "bold",
@@ -57,7 +57,7 @@ def heading(status: Status) -> Text:
     state = f"{status.state}, serving {_served(status)}" if _served(status) else status.state
     if status.enrolment_ended_at and not _served(status):
         state = "enrolment ended"
-    facts = f"  {state} · {status.policy} · {numbers.subjects(status.subjects)}"
+    facts = f"  {state} · {status.policy} · {numbers.plural(status.subjects, 'subject')}"
     return Text.assemble(plain(status.experiment, "bold"), plain(facts, "dim"))
 
 
@@ -90,7 +90,7 @@ def _effect(metric: MetricResult, effects: Sequence[Effect], variant: str) -> li
         return [Text()] * 3
     test, style = effect.sequential, ""
     if test.significant and effect.difference:
-        style = TONE_STYLES[numbers.direction(metric, effect)[0]]
+        style = TONE_STYLES[view.direction(metric, effect)[0]]
     cells = numbers.lift(effect.lift), numbers.lifts(test.lift_interval), numbers.p_value(test.p_value)
     return [Text(cell, style) for cell in cells]
 
@@ -99,7 +99,7 @@ def _metric(metric: MetricResult) -> Iterator[RenderableType]:
     notes = [
         metric.type,
         *["guardrail"] * metric.guardrail,
-        *[numbers.GOALS[metric.goal]] * (metric.goal != "increase"),
+        *[labels.GOALS[metric.goal]] * (metric.goal != "increase"),
     ]
     yield Text.assemble(plain(metric.key, "bold"), ("  " + " · ".join(notes), "dim"))
     amounts = ("Converted", "Rate") if metric.type == "conversion" else ("Total", "Mean")

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from allocator.model.history import Chosen, History
 from allocator.model.status import VariantResult
-from allocator.present.terms import TERMS
+from allocator.present.labels import TERMS
 from allocator.results.comparisons import metric_result
 from allocator.results.evidence import Evidence
 from allocator.results.history import history
@@ -34,7 +34,9 @@ class Chart(Struct):
 
 
 @dataclass(frozen=True)
-class View:
+class Plotter:
+    """What the charts of one metric and one pair of variants share."""
+
     evidence: Evidence
     chosen: Chosen
 
@@ -78,11 +80,11 @@ class View:
     @property
     def measure(self) -> str:
         metric = self.chosen.metric
-        return f"{metric.key} rate" if metric.type == "conversion" else f"average {metric.key}"
+        return f"{metric.key} rate" if metric.kind.is_rate else f"mean {metric.key}"
 
     @property
     def metric_axis(self) -> Json:
-        rate = self.chosen.metric.type == "conversion"
+        rate = self.chosen.metric.kind.is_rate
         return {"tickformat": ".4~%", "hoverformat": ".2%"} if rate else {"hoverformat": ",.5~r"}
 
     def dash(self, at: int) -> int:

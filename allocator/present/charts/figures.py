@@ -5,7 +5,7 @@ from allocator.model.experiment import Experiment
 from allocator.model.history import Focus, choose
 from allocator.model.run_state import RunState
 from allocator.present.charts import beliefs, timelines
-from allocator.present.charts.drawing import Chart, View
+from allocator.present.charts.drawing import Chart, Plotter
 from allocator.results.evidence import Evidence
 
 
@@ -18,13 +18,15 @@ def charts(
     variant: str | None = None,
 ) -> dict[str, Chart]:
     """In the order in which to show them."""
-    view = View(Evidence(experiment, counts, run_state), choose(experiment, Focus(metric, baseline, variant)))
-    lift = beliefs.lift_of(view)
+    plot = Plotter(
+        Evidence(experiment, counts, run_state), choose(experiment, Focus(metric, baseline, variant))
+    )
+    lift = beliefs.lift_of(plot)
     return {
-        "posteriors": beliefs.posteriors(view),
-        "sequence": timelines.sequence(view),
-        "lift_density": beliefs.lift_density(view, lift),
-        "lift_cumulative": beliefs.lift_cumulative(view, lift),
-        "means": timelines.means(view),
-        "weights": timelines.weights(view),
+        "posteriors": beliefs.posteriors(plot),
+        "sequence": timelines.sequence(plot),
+        "lift_density": beliefs.lift_density(plot, lift),
+        "lift_cumulative": beliefs.lift_cumulative(plot, lift),
+        "means": timelines.means(plot),
+        "weights": timelines.weights(plot),
     }

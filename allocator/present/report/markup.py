@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from html import escape
 
 from allocator.present.charts.drawing import colour
-from allocator.present.terms import TERMS
+from allocator.present.labels import HEADINGS, TERMS
 
 
 class Html(str):
@@ -26,8 +26,9 @@ def h(selector: str, *content: object, **attributes: str | None) -> Html:
     return Html(f"<{name or 'div'}{''.join(pairs)}>{joined(content)}</{name or 'div'}>")
 
 
-def term(name: str, label: str) -> Html:
-    return h("span.term", label, title=TERMS[name])
+def term(name: str | None, label: str = "") -> Html:
+    """A label that explains itself to a pointer, if it names a term."""
+    return h("span.term", label or HEADINGS[name], title=TERMS[name]) if name else joined(label)
 
 
 def badge(tone: str, label: str) -> Html:

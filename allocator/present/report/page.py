@@ -11,21 +11,15 @@ from msgspec import json
 
 from allocator.model.history import Focus, choose
 from allocator.model.status import Status
+from allocator.present import numbers, view
+from allocator.present.labels import HEADINGS, TERMS
 from allocator.present.report import summary, tables
 from allocator.present.report.markup import Html, card_head, h, joined
 from allocator.present.report.pairs import explorer
-from allocator.present.terms import TERMS
 from allocator.results.evidence import Evidence
 
 STYLES = ["static/theme.css", "static/base.css", "static/results.css", "report/report.css"]
-GLOSSARY = {
-    "lift": "Lift",
-    "interval": "Interval",
-    "significant": "Significant",
-    "p_value": "p-value",
-    "probability_best": "Chance best",
-    "stakes": "Gain and risk",
-}
+GLOSSARY = ("lift", "interval", "significant", "p_value", "probability_best", "stakes")
 
 
 def _read(*paths: str) -> str:
@@ -33,28 +27,25 @@ def _read(*paths: str) -> str:
 
 
 def _glossary() -> Html:
-    entries = [h("div", h("dt", label), h("dd.muted", TERMS[name])) for name, label in GLOSSARY.items()]
+    entries = [h("div", h("dt", HEADINGS[name]), h("dd.muted", TERMS[name])) for name in GLOSSARY]
     return h("section.card", card_head("How to read this"), h("dl.glossary", entries))
 
 
 def report(evidence: Evidence, status: Status, focus: Focus) -> str:
-    level = f"{100 * (1 - evidence.experiment.analysis.alpha):.6g}%"
+    experiment = evidence.experiment
     if focus.baseline is None and focus.variant is None:
-        keys, named = evidence.experiment.variant_keys, status.decision.variant
-        foremost = named if named in keys[1:] else keys[tables.likeliest(status.metrics[0])[0]]
-        focus = Focus(focus.metric, variant=foremost)
-    closer, charts = explorer(evidence, status, choose(evidence.experiment, focus), level)
-    health, worrying = (
-        summary.health(status),
-        status.health.warnings or status.decision.action == "investigate",
-    )
+        focus = Focus(focus.metric, variant=view.foremost_rival(status, experiment.variant_keys[0]))
+    level = numbers.setting(1 - experiment.analysis.alpha)
+    closer, charts = explorer(evidence, status, choose(experiment, focus), level)
+    health = summary.health(status)
+    worrying = status.health.warnings or status.decision.action == "investigate"
     body = [
         summary.heading(evidence, status),
         summary.verdict(evidence, status),
         worrying and health,
-        [tables.metric_table(metric, not at, level) for at, metric in enumerate(status.metrics)],
+        [tables.metric_table(experiment, status, metric) for metric in status.metrics],
         closer,
-        tables.segments(status, level),
+        tables.segments(experiment, status),
         not worrying and health,
         _glossary(),
         h("footer.muted", f"Made by Allocator {version('ab-allocator')}"),

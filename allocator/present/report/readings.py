@@ -4,9 +4,8 @@ from msgspec.structs import asdict
 
 from allocator.model.fixed_horizon import Findings, Lead, TestedComparison, TestOutcome
 from allocator.model.status import Comparison, MetricResult, Status
-from allocator.present import numbers
+from allocator.present import labels, numbers, view
 from allocator.present.report.markup import Html, badge, facts, h, term
-from allocator.present.report.tables import gap
 
 
 def _reading(title: str, basis: str, headline: object, finding: object, *rest: object) -> Html:
@@ -14,7 +13,7 @@ def _reading(title: str, basis: str, headline: object, finding: object, *rest: o
 
 
 def _finding(metric: MetricResult, effect: Comparison, significant: bool) -> Html:
-    tone, word = numbers.direction(metric, effect)
+    tone, word = view.direction(metric, effect)
     return badge(tone, f"significantly {word}") if significant else badge("plain", "not significant")
 
 
@@ -30,11 +29,14 @@ def _sequential(metric: MetricResult, effect: Comparison, level: str) -> Html:
         (term("interval", f"Lift, {level} interval"), numbers.lifts(test.lift_interval)),
         (
             "Difference",
-            [gap(metric, effect.difference), h("small", gap(metric, *test.difference_interval or ()))],
+            [
+                numbers.difference(metric.kind, effect.difference),
+                h("small", numbers.differences(metric.kind, test.difference_interval)),
+            ],
         ),
         (term("p_value", "Sequential p-value"), numbers.p_value(test.p_value)),
         settled,
-        None if removed is None else (term("variance_removed", "Variance removed"), f"{removed:.1%}"),
+        None if removed is None else (term("variance_removed"), numbers.share(removed)),
     )
     lift = [h("strong", numbers.lift(effect.lift)), " lift "]
     basis = "Valid however often the results were looked at."
@@ -45,10 +47,10 @@ def _bayesian(metric: MetricResult, effect: Comparison, level: str) -> Html:
     belief = effect.bayesian
     rows = facts(
         (f"Lift, {level} credible interval", numbers.lifts(belief.lift_interval)),
-        (term("stakes", "Expected gain per 1,000 subjects"), numbers.number(belief.gain_per_1000)),
+        (term("stakes", "Expected gain per 1,000 subjects"), numbers.signed(belief.gain_per_1000)),
         (
             term("stakes", "Expected risk per 1,000 subjects"),
-            _risk(belief.risk_per_1000, belief.gain_per_1000),
+            numbers.risk(belief.risk_per_1000, belief.gain_per_1000),
         ),
     )
     chance = [h("strong", numbers.probability(belief.probability_better)), " chance that "]
@@ -57,31 +59,24 @@ def _bayesian(metric: MetricResult, effect: Comparison, level: str) -> Html:
     return _reading("Bayesian", basis, chance, [h("bdi", effect.variant), f" is {word}"], rows)
 
 
-def _risk(risk: float | None, gain: float | None) -> str:
-    return "about 0" if risk is not None and risk < 1e-4 * abs(gain or 0) else numbers.number(risk)
-
-
-def _p(value: float | None) -> str:
-    return numbers.UNDEFINED if value is None else "<0.0001" if value < 1e-4 else f"{value:.4f}"
-
-
 def _fixed(status: Findings, metric: MetricResult, effect: TestedComparison, lead: Lead, level: str) -> Html:
-    corrected, size = lead.corrected[status.method.correction], effect.effect_size
+    corrected = lead.corrected[status.method.correction]
     correction = status.method.correction.replace("_", "-").title()
     rows: list[tuple[object, object] | None] = [
         (f"Lift, {level} interval", numbers.lifts(lead.lift_interval)),
-        ("Difference", gap(metric, *lead.difference_interval or ())),
-        (f"p-value after {correction}", _p(corrected)) if corrected != lead.p_value else None,
+        ("Difference", numbers.differences(metric.kind, lead.difference_interval)),
+        (f"p-value after {correction}", numbers.precise_p_value(corrected))
+        if corrected != lead.p_value
+        else None,
     ]
     others = []
     if effect.bootstrap:
-        others.append(("Bootstrap", gap(metric, *effect.bootstrap.difference_interval or ())))
-    if size:
-        letter, value = ("d", size.cohens_d) if size.cohens_h is None else ("h", size.cohens_h)
-        others.append((f"Cohen's {letter}", numbers.number(value)))
+        others.append(("Bootstrap", numbers.differences(metric.kind, effect.bootstrap.difference_interval)))
+    if size := view.effect_size(effect):
+        others.append(size)
     tests = asdict(effect.classical) if effect.classical else {}
     others += [
-        (f"{numbers.TESTS[name]}, p-value", _p(found.p_value))
+        (f"{labels.TESTS[name]}, p-value", numbers.precise_p_value(found.p_value))
         for name, found in tests.items()
         if isinstance(found, TestOutcome) and name != lead.test
     ]
@@ -89,10 +84,10 @@ def _fixed(status: Findings, metric: MetricResult, effect: TestedComparison, lea
     return _reading(
         "Fixed horizon",
         "Valid only if the sample size was fixed beforehand.",
-        [h("strong", _p(lead.p_value)), f" p-value{one_sided} "],
+        [h("strong", numbers.precise_p_value(lead.p_value)), f" p-value{one_sided} "],
         _finding(metric, effect, lead.significant),
         facts(*rows),
-        h("small", f"{numbers.TESTS[lead.test]}, because {lead.why}."),
+        h("small", f"{labels.TESTS[lead.test]}, because {lead.why}."),
         h("details", h("summary", "Other tests and effect size"), facts(*others)),
     )
 

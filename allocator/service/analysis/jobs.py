@@ -50,9 +50,17 @@ async def status_update(reader: "SnapshotReader", key: str, metric: str | None =
     return Update(json.encode(snapshot.status()), snapshot.evidence.next_maturity())
 
 
+async def page_update(reader: "SnapshotReader", key: str, focus: Focus) -> Update:
+    from allocator.present.dashboard import experiment_page
+    from allocator.results.evidence import Evidence
+
+    snapshot = await reader.snapshot(key, by_segment=True, metric=focus.metric)
+    evidence = Evidence(snapshot.run.document(), snapshot.counts, snapshot.run_state)
+    return Update(json.encode(experiment_page(evidence, snapshot.status(), focus)), evidence.next_maturity())
+
+
 async def charts_update(reader: "SnapshotReader", key: str, focus: Focus) -> Update:
     from allocator.present.charts.figures import charts
-    from allocator.results.comparisons import comparison
 
     snapshot = await reader.snapshot(key)
     run = snapshot.run
@@ -61,13 +69,7 @@ async def charts_update(reader: "SnapshotReader", key: str, focus: Focus) -> Upd
     )
     # It changes with whatever adds a line to the log, so that a page knows when to read that again.
     revision = f"{run.id} {run.revision} {len(run.alarms)} {run.announced[-1:]} {run.enrolment_ended_at}"
-    chosen = choose(run.experiment, focus)
-    # The status has the pairs against the control already.
-    pair = (
-        comparison(run.experiment, snapshot.counts, snapshot.run_state, chosen) if chosen.baseline else None
-    )
-    document = json.encode({"revision": revision, "charts": drawn, "pair": pair})
-    return Update(document, snapshot.evidence.next_maturity() if pair else inf)
+    return Update(json.encode({"revision": revision, "charts": drawn}), inf)
 
 
 async def report_html(reader: "SnapshotReader", key: str, focus: Focus) -> bytes:

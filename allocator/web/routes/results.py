@@ -30,6 +30,7 @@ MEDIA_TYPE = "text/event-stream"
 
 class Watching(Focus, frozen=True):
     charts: bool = False
+    page: bool = False  # the dashboard's formatted figures, in place of the status
 
 
 @cache
@@ -78,6 +79,8 @@ async def stream(request: Request, services: Wired, key: FromPath[str]) -> Strea
     # Without segments the status is the same for every metric, and all its viewers share one.
     metric = chosen.metric.key if run.experiment.segments else None
     topics = [Topic("", STATUS_PAUSE, jobs.status_update, key, (metric,))]
+    if query.page:
+        topics = [Topic("page", STATUS_PAUSE, jobs.page_update, key, (focus,))]
     keep_alive = b": keep-alive\n\n"
     if query.charts:
         # A page never sees a comment, so it could not tell when they stop coming.
@@ -103,4 +106,11 @@ async def report(request: Request, services: Wired, key: FromPath[str]) -> Respo
     return Response(page, media_type="text/html", headers=headers)
 
 
-routes = [stream, history, report]
+@get("/v1/experiments/{key:str}/page", opt=spec(Right.READ_EXPERIMENTS), include_in_schema=False)
+async def dashboard_page(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
+    """What the dashboard draws first, before its stream is open."""
+    update = await services.analyst.run(jobs.page_update, key, query_of(request, Focus))
+    return json_response(update.document)
+
+
+routes = [stream, dashboard_page, history, report]

@@ -11,11 +11,11 @@ async function post(view, action, done, body) {
 }
 
 export function stopDialog(view) {
-  const { keys, status } = view;
-  const { action, variant } = status.decision;
-  const over = isOver(status.state);
+  const { keys, page } = view;
+  const { action, variant } = page.decision;
+  const over = isOver(page.state);
   const advised = action === "ship" ? variant : keys[0];
-  let winner = over ? (status.winner ?? keys[0]) : advised;
+  let winner = over ? page.served : advised;
   const caution = h("p.caution");
 
   function pick(key) {
@@ -24,7 +24,7 @@ export function stopDialog(view) {
     fill(
       caution,
       !supported && "The verdict is not to ship this variant, so it may be no better than the control.",
-      key !== keys[0] && action === "investigate" && ` ${status.decision.summary}`,
+      key !== keys[0] && action === "investigate" && ` ${page.decision.summary}`,
     );
   }
 
@@ -99,7 +99,7 @@ function deleteDialog({ key, path }) {
 }
 
 export function actions(view) {
-  const { state } = view.status;
+  const { state } = view.page;
   const button = (text, open) => h("button", { onclick: () => open(view) }, text);
   const download = (path, text) => h("a", { href: `${view.path}/${path}`, download: true }, text);
   const direct = (text, action, done) =>

@@ -4,7 +4,7 @@ import { actions } from "./actions.js";
 import { experimentPath, get, readExperiment } from "./api.js";
 import { chartGrid } from "./charts.js";
 import { fill, h, patch } from "./dom.js";
-import { moment, POLICIES } from "./format.js";
+import { moment } from "./format.js";
 import { guardrails, health } from "./health.js";
 import { install, previews } from "./install.js";
 import { follow } from "./live.js";
@@ -15,7 +15,7 @@ import { variants } from "./variants.js";
 import { verdict } from "./verdict.js";
 
 function heading(view) {
-  const { key, experiment, status, connected } = view;
+  const { key, experiment, page, connected } = view;
   return [
     h(
       "div",
@@ -25,9 +25,9 @@ function heading(view) {
         h("h1", key),
         h(
           ".chips",
-          stateBadge(status.state),
-          h("span", POLICIES[status.policy]),
-          connected && !isOver(status.state) && h("span.live", "Live"),
+          stateBadge(page.state),
+          h("span", page.policy),
+          connected && !isOver(page.state) && h("span.live", "Live"),
         ),
       ),
       h("p.muted.summary", h("bdi", experiment.description)),
@@ -45,25 +45,19 @@ const changes = ({ log }) => [
   ),
 ];
 
-// Keeps the chosen metric and pair to ones that exist. By default the pair is the control and its best rival.
-function settle(view) {
-  const { status, focus } = view;
-  view.keys = status.variants.map(({ key }) => key);
-  view.metric = status.metrics.find(({ key }) => key === focus.metric) ?? status.metrics[0];
-  focus.metric = view.metric.key;
-  if (!view.keys.includes(focus.baseline)) focus.baseline = view.keys[0];
-  const rivals = status.metrics[0].variants.filter(({ key }) => key !== focus.baseline);
-  if (!rivals.some(({ key }) => key === focus.variant)) {
-    const score = (one) => (one.key === status.decision.variant ? 2 : one.subjects && one.probability_best);
-    focus.variant = rivals.reduce((best, one) => (score(one) > score(best) ? one : best)).key;
-  }
+// Keeps the chosen metric and pair to ones that exist. The server chooses what is then left out.
+function forgetUnknown(focus, { metrics, variants }) {
+  const has = (list, wanted) => list.some(({ key }) => key === wanted);
+  if (!has(metrics, focus.metric)) delete focus.metric;
+  if (!has(variants, focus.baseline)) focus.baseline = variants[0].key;
+  if (!has(variants, focus.variant) || focus.variant === focus.baseline) delete focus.variant;
 }
 
 export async function experimentPage({ element, signal, fail, key, query }) {
   document.title = `${key} · Allocator`;
   const path = experimentPath(key);
   const focus = Object.fromEntries(["metric", "baseline", "variant"].map((name) => [name, query.get(name)]));
-  const view = { key, path, focus, pair: null, connected: true, set, choose };
+  const view = { key, path, focus, connected: true, set, choose };
   let reloads = 0;
   const parts = new Map();
   const part = (selector, show) => {
@@ -72,20 +66,22 @@ export async function experimentPage({ element, signal, fail, key, query }) {
   };
 
   function set(changed) {
-    settle(Object.assign(view, changed));
-    element.classList.toggle("unstarted", !view.status.subjects);
+    const { metrics } = Object.assign(view, changed).page;
+    view.keys = metrics[0].variants.map(({ row }) => row.key);
+    view.metric = metrics.find(({ key }) => key === focus.metric) ?? metrics[0];
+    element.classList.toggle("unstarted", !view.page.subjects);
     for (const [show, where] of parts) patch(where, show(view));
   }
 
   function choose(changed) {
     Object.assign(focus, changed);
-    set({ pair: null });
+    set({});
     history.replaceState(null, "", `#/experiments/${key}?${new URLSearchParams(focus)}`);
     charts.expire();
     reconnect();
   }
 
-  // All but the status, which comes by the stream and must not be overtaken by an older one.
+  // All but the results, which come by the stream and must not be overtaken by older ones.
   async function reload() {
     const turn = ++reloads;
     const { experiment } = await readExperiment(key);
@@ -94,7 +90,9 @@ export async function experimentPage({ element, signal, fail, key, query }) {
   }
 
   async function load() {
-    view.status = await get(`${path}/status`);
+    forgetUnknown(focus, (await readExperiment(key)).experiment);
+    view.page = await get(`${path}/page?${new URLSearchParams(focus)}`);
+    Object.assign(focus, { ...view.page.focus, ...focus });
     await reload();
   }
 
@@ -121,7 +119,7 @@ export async function experimentPage({ element, signal, fail, key, query }) {
   let revision;
   const reconnect = follow({
     signal: AbortSignal.any([signal, deleted.signal]),
-    url: () => `${path}/stream?charts=true&${new URLSearchParams(focus)}`,
+    url: () => `${path}/stream?page=true&charts=true&${new URLSearchParams(focus)}`,
     prepare: () =>
       load().catch((error) => {
         if (error.status === 404) {
@@ -130,10 +128,9 @@ export async function experimentPage({ element, signal, fail, key, query }) {
         }
         throw error;
       }),
-    onStatus: (status) => set({ status }),
+    onPage: (page) => set({ page }),
     onCharts(update) {
       charts.show(update.charts);
-      if (update.pair) set({ pair: update.pair });
       if (update.revision !== revision) reload().catch((error) => toast(error.message));
       revision = update.revision;
     },

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { fieldsOf } from "./fields.js";
 import { KEY, metricFields, variantFields } from "./form-lists.js";
-import { POLICIES } from "./format.js";
+import { POLICIES } from "./labels.js";
 import { planner } from "./planner.js";
 
 const PURPOSES = {

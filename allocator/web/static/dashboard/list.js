@@ -2,19 +2,13 @@
 
 import { listExperiments } from "./api.js";
 import { fill, h, patch } from "./dom.js";
-import { capital, count, POLICIES, UNDEFINED } from "./format.js";
-import { badge, cell, explained, isOver, stateBadge, tabs, VERDICTS } from "./parts.js";
+import { capital, count, UNDEFINED } from "./format.js";
+import { ALARMS, POLICIES, SIGNS, VERDICTS } from "./labels.js";
+import { badge, cell, explained, isOver, stateBadge, tabs } from "./parts.js";
 
 const REFRESH_MS = 1000;
 const MOST_ROWS = 200;
 const STATES = ["running", "paused", "stopped", "archived"];
-const ALARMS = {
-  sample_ratio: "Uneven split",
-  trade_off: "Trade-off",
-  margin_undefined: "Margin not testable",
-  outlier: "Outlier",
-  suspect_winner: "Roll back?",
-};
 
 const STEPS = [
   ["Create an experiment", "Name two or more variants, and the event that means success."],
@@ -37,11 +31,11 @@ const firstSteps = () =>
   );
 
 function verdict({ decision, state, subjects, alarms }) {
-  const { tone, sign, label } = VERDICTS[decision];
-  const waiting = isOver(state) ? "Undecided" : subjects ? label : "No data yet";
-  const alarm = (name) => ALARMS[name] ?? `Harm to ${name.replace("guardrail:", "")}`;
+  const { tone, ...names } = VERDICTS[decision];
+  const label = names[isOver(state) ? "over" : subjects ? "running" : "empty"] ?? names.running;
+  const alarm = (name) => name.replace(/^(\w+):?/, (_, code) => `${ALARMS[code] ?? code} `).trim();
   return [
-    badge(tone, decision === "wait" ? waiting : `${sign} ${decision === "ship" && isOver(state) ? "Won" : label}`),
+    badge(tone, decision === "wait" ? label : `${SIGNS[tone]} ${label}`),
     alarms.map((name) => h("small.bad", alarm(name))),
   ];
 }

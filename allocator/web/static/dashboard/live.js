@@ -4,7 +4,7 @@ const SILENCE_MS = 25_000; // the server says something every 10 seconds
 const RETRY_MS = 1000;
 
 // `prepare` runs before each new attempt, and may throw to put it off. Gives a function that connects anew.
-export function follow({ url, prepare, onStatus, onCharts, onConnection, signal }) {
+export function follow({ url, prepare, onPage, onCharts, onConnection, signal }) {
   let source, timer;
 
   function stop() {
@@ -36,7 +36,7 @@ export function follow({ url, prepare, onStatus, onCharts, onConnection, signal 
         onConnection(true);
         handle?.(JSON.parse(event.data));
       });
-    listen("message", onStatus);
+    listen("page", onPage);
     listen("charts", onCharts);
     listen("keep-alive");
     after(SILENCE_MS, lost);

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { capital } from "./format.js";
-import { TERMS } from "./terms.js";
+import { HEADINGS, TERMS } from "./labels.js";
 
 // The same rule as the charts': the control has a colour of its own, and the others take turns.
 export const colourOf = (at) => `var(--variant-${at && 1 + ((at - 1) % 8)})`;
@@ -10,23 +10,12 @@ export const colourOf = (at) => `var(--variant-${at && 1 + ((at - 1) % 8)})`;
 export const swatch = (colour, text) =>
   h("span.named", { title: text }, h("i.swatch", { style: { background: colour } }), h("bdi", text));
 
-export const term = (key, label) => h("span.term", { tabindex: 0, "aria-description": TERMS[key] }, label);
+export const term = (key, label = HEADINGS[key]) =>
+  h("span.term", { tabindex: 0, "aria-description": TERMS[key] }, label);
 
 export const badge = (tone, ...text) => h(`span.badge.${tone}`, ...text);
 
 export const stateBadge = (state) => h(`span.state.${state}`, capital(state));
-
-// Each has a sign as well as a colour.
-export const VERDICTS = {
-  wait: { tone: "plain", sign: "…", label: "Too early" },
-  leading: { tone: "accent", sign: "↗", label: "Leading" },
-  ship: { tone: "good", sign: "✓", label: "Ship" },
-  keep_control: { tone: "warn", sign: "=", label: "Keep the control" },
-  investigate: { tone: "bad", sign: "!", label: "Investigate" },
-};
-
-// A chance from which a reader would expect a verdict, and is told why there is none.
-export const CONVINCING = 0.95;
 
 export const isOver = (state) => state === "stopped" || state === "archived";
 
@@ -38,6 +27,10 @@ export const cell = (label, ...content) => h("td.number", h("span.label", label)
 
 export const figure = (label, value, note) =>
   h(".figure", h("dt", label), h("dd.value", value), note && h("dd.muted", note));
+
+// One of the server's. Its value may be a variant's name, too long to show whole.
+export const resultFigure = ({ label, value, note, term: ofLabel, note_term: ofNote }) =>
+  figure(ofLabel ? term(ofLabel, label) : label, h("bdi", { title: value }, value), ofNote ? term(ofNote, note) : note);
 
 // `options` are [value, text] pairs.
 export function select(options, chosen, onchange, attributes = {}) {

@@ -2,48 +2,41 @@
 
 import { bar, effectText, scaleOf } from "./bars.js";
 import { h } from "./dom.js";
-import { count, mean, share } from "./format.js";
+import { TERMS } from "./labels.js";
 import { badge, cardHead, cell, colourOf, swatch, term } from "./parts.js";
-import { TERMS } from "./terms.js";
 
-function weights(variants, at) {
-  const slice = ({ key, weight }, index) =>
+function weights(shares, keys, at) {
+  const slice = ([weight, text], index) =>
     h("i", {
-      title: `${key}: ${share(weight)}`,
+      title: `${keys[index]}: ${text}`,
       style: { "flex-grow": weight, background: colourOf(index) },
     });
-  return [
-    h(".shares", variants.map(slice)),
-    h("small", `${share(variants[at].weight)} to `, h("bdi", variants[at].key)),
-  ];
+  return [h(".shares", shares.map(slice)), h("small", `${shares[at][1]} to `, h("bdi", keys[at]))];
 }
 
-export function segments({ status, metric, focus, keys, experiment }) {
-  if (!status.segments.length) return null;
-  const at = keys.indexOf(focus.variant) || keys.indexOf(focus.baseline);
-  const resultOf = (segment) => segment.metrics.find(({ key }) => key === metric.key);
-  const title = [`${metric.key} by segment`, badge("plain", "Exploratory")];
-  // A very large experiment's status has one metric by segment, and the stream is yet to bring this one.
-  if (!resultOf(status.segments[0])) return cardHead(title, "Loading…");
-  const scale = scaleOf(status.segments.map((segment) => resultOf(segment).comparisons[at - 1]));
-  const { by } = experiment.policy;
+export function segments({ page, keys }) {
+  if (!page.segments) return null;
+  const { metric, variant: at, rows: groups, weights: shares } = page.segments;
+  const title = [`${metric} by segment`, badge("plain", "exploratory")];
+  const scale = scaleOf(groups.map(({ rows }) => rows[1].effect));
+  const by = shares.some(Boolean);
 
-  function row(segment) {
-    const { variants, comparisons } = resultOf(segment);
+  function row(segment, index) {
+    const { effect } = segment.rows[1];
     return h(
       "tr",
       h(
         "th.lead",
         { scope: "row" },
-        h("bdi", segment.value ?? "Other or none"),
-        segment.sample_ratio.alarm && badge("bad", "Uneven split"),
+        h("bdi", segment.value),
+        segment.badge && badge(...segment.badge),
         h("small", h("bdi", segment.attribute)),
       ),
-      cell("Subjects", count(segment.subjects)),
-      [0, at].map((index) => cell(keys[index], mean(metric, variants[index].mean))),
-      cell(term("lift", "Lift"), effectText(metric, comparisons[at - 1])),
-      h("td.bar", bar(comparisons[at - 1], scale, colourOf(at))),
-      by && cell("Traffic", segment.attribute === by && weights(segment.variants, at)),
+      cell("Subjects", segment.subjects),
+      segment.rows.map(({ key, mean }) => cell(key, mean)),
+      cell(term("lift"), effectText(effect)),
+      h("td.bar", bar(effect, scale, colourOf(at))),
+      by && cell(term("weight"), shares[index] && weights(shares[index], keys, at)),
     );
   }
 
@@ -58,12 +51,12 @@ export function segments({ status, metric, focus, keys, experiment }) {
           h("th", "Segment"),
           h("th.number", "Subjects"),
           [0, at].map((index) => h("th.number", swatch(colourOf(index), keys[index]))),
-          h("th.number", term("lift", "Lift")),
-          h("th.bar", term("interval", "Interval")),
-          by && h("th.number", term("weight", "Traffic")),
+          h("th.number", term("lift")),
+          h("th.bar", term("interval")),
+          by && h("th.number", term("weight")),
         ),
       ),
-      h("tbody", status.segments.map(row)),
+      h("tbody", groups.map(row)),
     ),
   ];
 }
