@@ -48,7 +48,7 @@ def learned_grace(run: Run, counts: Counts, names: Names, sums: Floats) -> dict[
         # Prompt events are known only from the metric's sums. A cap hides some, and a value metric knows
         # its buyers but not their orders. Either makes the grace longer, never shorter.
         cells = counts.metrics[metric.key]
-        known = cells.outcome.total if metric.type == "count" else cells.conversions
+        known = cells.conversions if metric.kind.adds_values else cells.outcome.total
         events = np.maximum(known.sum(axis=0), this_late_or_more[:, 0])
 
         too_many = (this_late_or_more * ONE_LATE_IN > events[:, None]) & (this_late_or_more >= FEWEST_LATE)
@@ -72,5 +72,5 @@ def uncounted(run: Run, names: Names, sums: Floats) -> dict[str, dict[str, int]]
             if events > 0 or reason in ALWAYS_LISTED
         }
         for number, metric in enumerate(run.experiment.metrics, 1)
-        if metric.type != "ratio"
+        if not metric.kind.has_parts
     }

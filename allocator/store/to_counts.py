@@ -61,8 +61,8 @@ def from_counters(
     for number, metric in enumerate(run.experiment.metrics, 1):
         own, sums = counters.totals(number)
         covered = table.number >= run.since.get(metric.key, 0)
-        paired = metric.type == "ratio" or bool(_look_up(own, sums[:, Sum.PAIR_N :], cells + number, 1).any())
-        width = len(Sum) if paired or metric.model == "lognormal" else 1 if metric.type == "conversion" else 3
+        paired = metric.kind.has_parts or bool(_look_up(own, sums[:, Sum.PAIR_N :], cells + number, 1).any())
+        width = len(Sum) if paired or metric.kind.keeps_logs else 1 if metric.kind.once else 3
         n = subjects if covered.all() else subjects * covered[:, None, None]
         metrics[metric.key] = _moments(metric, n, _look_up(own, sums, cells + number, width), paired)
         if metric.key in segment_metrics:
@@ -95,17 +95,17 @@ def _sample(n: Floats, total: Floats, squares: Floats) -> Sample:
 def _moments(metric: Metric, n: Floats, sums: Floats, paired: bool) -> Moments:
     # A slice is copied, or it would keep all of `sums` in memory.
     conversions = sums[Sum.CONVERSIONS, ..., 0].copy()
-    if metric.type == "conversion":
+    if metric.kind.once:
         outcome = Moments.of_rates(n[..., 0], conversions).outcome
     else:
         outcome = _sample(n, sums[Sum.Y], sums[Sum.YY])
     logs = pair = None
-    if metric.model == "lognormal":
+    if metric.kind.keeps_logs:
         logs = _sample(sums[Sum.LOG_N].copy(), sums[Sum.LOG], sums[Sum.LOG_LOG])
     if paired:
         # Every subject has a denominator, though those without events were never added.
-        both, y = n if metric.type == "ratio" else sums[Sum.PAIR_N].copy(), sums[Sum.PAIR_Y]
-        if metric.type == "ratio":
+        both, y = n if metric.kind.has_parts else sums[Sum.PAIR_N].copy(), sums[Sum.PAIR_Y]
+        if metric.kind.has_parts:
             y = sums[Sum.Y]
         x = _sample(both, sums[Sum.X], sums[Sum.XX])
         pair = Pair(x, y[..., 0].copy(), centred(both, sums[Sum.X], y, sums[Sum.XY]))

@@ -141,9 +141,9 @@ class ExperimentCache:
             if prepared.run.state == "archived":
                 continue
             for number, metric in enumerate(experiment.metrics, 1):
-                if metric.type != "ratio":
+                if not metric.kind.has_parts:
                     numbers, sums = listeners[metric.event_name].get(key, (b"", False))
                     listeners[metric.event_name][key] = Listener(
-                        numbers + bytes([number]), sums or metric.type != "conversion"
+                        numbers + bytes([number]), sums or not metric.kind.once
                     )
         self.listeners, self.layers = dict(listeners), dict(layers)

@@ -65,7 +65,7 @@ class CsvRows:
         self._metrics = [
             (number, metric, run.since.get(metric.key, 0))
             for number, metric in enumerate(run.experiment.metrics, 1)
-            if metric.type != "ratio"
+            if not metric.kind.has_parts
         ]
         self._place = lru_cache(CACHE_SIZE)(self._describe_place)
 
@@ -100,7 +100,7 @@ class CsvRows:
         for number, metric, since in self._metrics:
             total, cap = state.get(number, 0), metric.cap or inf
             own = [_number(max(-cap, min(cap, total)))]
-            if metric.type == "value":
+            if metric.kind.adds_values:
                 own.append("1" if number in state else "0")
             if metric.cap:
                 own.append(_number(total))
@@ -127,7 +127,7 @@ def _types(run: Run, columns: Columns) -> dict[str, str]:
     types |= dict.fromkeys(["subject", "variant", *columns.segments], "VARCHAR")
     types |= {"enrolled_at": "TIMESTAMPTZ", EXPORTED_AT: "TIMESTAMPTZ", "epoch": "INTEGER"}
     for key, names in columns.metrics.items():
-        if run.experiment.metric(key).type == "conversion":
+        if run.experiment.metric(key).kind.once:
             types[names.outcome] = "INTEGER"
         if names.converted:
             types[names.converted] = "INTEGER"
