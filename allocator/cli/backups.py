@@ -6,7 +6,7 @@ from contextlib import ExitStack, asynccontextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from allocator.cli.text import printable
+from allocator.cli.output import printable
 from allocator.client.local import data_dir_or_default, find_server, update_tokens
 from allocator.model.errors import NotFound, Unavailable
 from allocator.runtime.embedded_redis import embedded_redis

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from allocator.cli.text import json_option, print_json, printable, progress_bar
+from allocator.cli.output import json_option, print_json, printable, progress_bar
 
 CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
 

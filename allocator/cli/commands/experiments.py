@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from allocator.cli.output import printable
 from allocator.cli.remote import with_client
-from allocator.cli.text import printable
 
 if TYPE_CHECKING:
     from allocator import Client

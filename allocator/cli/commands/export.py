@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from allocator.cli.output import printable, progress_bar
 from allocator.cli.remote import with_client
-from allocator.cli.text import printable, progress_bar
 
 if TYPE_CHECKING:
     from allocator import Client

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from allocator.cli.output import json_option, printable
 from allocator.cli.remote import with_client
-from allocator.cli.text import json_option, printable
 
 if TYPE_CHECKING:
     from allocator import Client

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from allocator.cli.text import json_option, print_json, progress_bar
+from allocator.cli.output import json_option, print_json, progress_bar
 
 ANALYSIS = ("alpha", "mde", "sides", "planned_subjects")  # the options of `simulate` that are an analysis's
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from allocator.cli.output import json_option, print_json
 from allocator.cli.remote import with_client
-from allocator.cli.text import json_option, print_json
 from allocator.model.errors import Unavailable
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from allocator.cli.text import printable
+from allocator.cli.output import printable
 from allocator.present import numbers
 
 BAR_WIDTH = 12
