@@ -22,7 +22,7 @@ MONTH = 30 * 86_400
 CREDULOUS = (
     sys.executable,
     "-c",
-    "import allocator.store.clock, runpy; allocator.store.clock.JUMP_SECONDS = 2\n"
+    "import allocator.store.redis.clock as clock, runpy; clock.JUMP_SECONDS = 2\n"
     "runpy.run_module('allocator', run_name='__main__')",
 )
 

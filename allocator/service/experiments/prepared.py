@@ -73,9 +73,8 @@ class PreparedRun:
         self._served = [(variant.key, variant.payload) for variant in experiment.variants]
         self.salt = run.salt.encode()
         self.traffic = threshold(run.traffic)
-        self.earlier: dict[
-            int, tuple[Split, float] | None
-        ] = {}  # epochs that previews named, and when each closed
+        # Epochs that previews named, and when each closed.
+        self.earlier: dict[int, tuple[Split, float] | None] = {}
 
     @cached_property
     def codec(self) -> RunCodec:

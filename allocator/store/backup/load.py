@@ -23,8 +23,7 @@ END = Script("restore_end")
 RESTORE = Script("counters", "restore")
 WRITE_HASHES = Script("write_hashes")
 
-ANY_VERSION = 2**53
-FREED_A_CALL = 1024
+ANY_VERSION = 2**53  # higher than any shard's, so that none refuses it
 COUNTERS_A_CALL = 1000  # that the records of one call may move
 OVERTAKEN = "another restore has begun on this store, so this one has stopped"
 
@@ -64,16 +63,14 @@ class Loader:
             return
         for shard, template in enumerate(keys.LINKS):
             buckets = range(shard, keys.LINK_BUCKETS, keys.SHARDS)
-            for start in range(0, len(buckets), FREED_A_CALL):
-                await self._write("UNLINK", *(template % bucket for bucket in buckets[start:][:FREED_A_CALL]))
+            await self._store.shards.unlink([template % bucket for bucket in buckets])
 
-    async def define(self, run: Run, result_summary: bytes) -> None:
+    async def define(self, run: Run, summary: bytes) -> None:
         """Before the run's rows, so that the next attempt can find them if this one is cut short."""
         await self._write("HSET", keys.RUNS, run.key, json.encode(run))
-        await self._write(
-            "ZADD", keys.SERIALS, await self._write("HINCRBY", keys.STATE, "serial", 1), run.key
-        )
-        await self._write("HSET", keys.SUMMARIES, run.id, result_summary)
+        serial = await self._write("HINCRBY", keys.STATE, "serial", 1)
+        await self._write("ZADD", keys.SERIALS, serial, run.key)
+        await self._write("HSET", keys.SUMMARIES, run.id, summary)
 
     async def load(self, frame: Rows, codec: RunCodec | None) -> None:
         if await self._redis.call(keys.STATE, "HGET", keys.STATE, "restoring") != self._name.encode():
