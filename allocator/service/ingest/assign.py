@@ -13,6 +13,7 @@ from allocator.service.experiments.lifecycle import Lifecycle
 from allocator.service.experiments.prepared import Split
 from allocator.service.ingest.batcher import Batcher, Done
 from allocator.service.ingest.choice import Answer, AssignJob, Chooser, refusal, rivals_of
+from allocator.service.ingest.crawlers import is_crawler
 from allocator.service.ingest.links import Found, Identities
 from allocator.service.ingest.retry import Linked, RoundTrip, finish
 from allocator.service.ingest.segment_rows import SegmentRows
@@ -33,11 +34,12 @@ class Assigner:
 
     def assign(self, requests: list[AssignRequest], caller: Caller, done: Done[Answer]) -> None:
         from_backend = Right.ASSIGN_AS_BACKEND in caller.rights
+        from_crawler = is_crawler(caller.user_agent, from_backend)
         if len(requests) == 1 and requests[0].same_as is None:
-            self._batcher.add([AssignJob(requests[0], caller, from_backend)], done)
+            self._batcher.add([AssignJob(requests[0], caller, from_backend, from_crawler)], done)
         else:
             batch = object()
-            jobs = [AssignJob(request, caller, from_backend, batch) for request in requests]
+            jobs = [AssignJob(request, caller, from_backend, from_crawler, batch) for request in requests]
             self._batcher.add(jobs, done, lambda: self._prepare(requests, caller))
 
     async def _prepare(self, requests: list[AssignRequest], caller: Caller) -> None:
@@ -81,7 +83,7 @@ class Assigner:
         await finish(jobs, self._round_trip)
         answers = []
         for job in jobs:
-            answer = job.answer()
+            answer = job.outcome or job.choice.answer  # type: ignore[union-attr]
             if isinstance(answer, Assignment):
                 assignments_by_reason[answer.reason] += 1
             answers.append(job.discreet or answer)

@@ -15,7 +15,7 @@ from allocator.service.ingest.crawlers import is_crawler
 from allocator.service.ingest.segment_rows import SegmentRows
 from allocator.store.codec import RunCodec
 from allocator.store.operations import Enrolment
-from allocator.store.subjects import ABSENT, ENROLLED, TAKEN
+from allocator.store.subjects import ABSENT, TAKEN
 
 PREVIEW_SECONDS = 3600  # after an epoch has closed, for which a subject that previewed it keeps its variant
 
@@ -37,6 +37,7 @@ class AssignJob(Struct):
     request: AssignRequest
     caller: Caller
     from_backend: bool
+    from_crawler: bool  # by the header, which a request's own `user_agent` replaces
     batch: object = None  # the same for all the jobs that were sent together
     choice: Choice | None = None
     is_new: bool = False  # it wants a row, and was looked up and found to have no record
@@ -45,8 +46,6 @@ class AssignJob(Struct):
     discreet: Assignment | None = None  # said in place of an outcome that would tell too much
 
     def settle(self, reply: int) -> bool:
-        if reply == ENROLLED:
-            return True
         assert self.choice
         if reply != ABSENT:
             self._overrule(self.choice, reply)
@@ -76,21 +75,18 @@ class AssignJob(Struct):
     def fail(self, error: Unavailable) -> None:
         self.outcome = error
 
-    def answer(self) -> Answer:
-        return self.outcome or self.choice.answer  # type: ignore[union-attr]
-
 
 class Chooser:
     """Chooses for the jobs of one round trip, and notes what is missing for those that must wait."""
 
     def __init__(self, cache: ExperimentCache, rows: SegmentRows) -> None:
-        self._cache, self._rows = cache, rows
+        self._cache, self._installation, self._rows = cache, cache.installation, rows
         self.missing_epochs: set[tuple[PreparedRun, int]] = set()
         self.new_rows: dict[PreparedRun, list[SegmentValue]] = {}
 
     def choose(self, job: AssignJob) -> Choice | None:
         """None if the job must wait for one of `missing_epochs` or `new_rows`."""
-        request, cache = job.request, self._cache
+        request, cache, installation = job.request, self._cache, self._installation
         prepared = cache.runs.get(request.experiment)
         if prepared is None:
             return Choice(Assignment(request.experiment, None, None, "unknown_experiment", None))
@@ -99,14 +95,12 @@ class Chooser:
                 return Choice(error)
             if request.force is not None:
                 return Choice(prepared.answer("forced", prepared.variant_numbers[request.force]))
-        agent = request.user_agent
-        if is_crawler(job.caller.user_agent, job.from_backend) if agent is None else is_crawler(agent):
+        if job.from_crawler if request.user_agent is None else is_crawler(request.user_agent):
             return Choice(prepared.answer("bot", _shipped(prepared, request)))
         if is_missing(request.subject):
             return Choice(prepared.answer("anonymous", _shipped(prepared, request)))
 
         # Whoever is not to be enrolled is still looked up, because a record overrules all that follows.
-        installation = cache.installation
         # All of a subject's ids must agree on one handle for its draws and its record.
         handle = job.anchor or handle_of(installation.salt, request.subject)
         follow_links = installation.linked and not job.anchor
@@ -115,9 +109,9 @@ class Chooser:
         admitted = not (installation.holdout and cache.held_out(handle)) and (
             not prepared.screened or prepared.targets(request.attributes)
         )
-        if prepared.stopped and admitted:
-            return Choice(prepared.answer("stopped", _shipped(prepared, request)), prepared, enrolment)
         if not prepared.enrolling:
+            if prepared.stopped and admitted:
+                return Choice(prepared.answer("stopped", _shipped(prepared, request)), prepared, enrolment)
             return Choice(prepared.answer("excluded" if prepared.stopped else "paused"), prepared, enrolment)
         traffic_draw, variant_draw = draws(prepared.salt, handle)
         if (

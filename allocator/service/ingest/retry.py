@@ -13,7 +13,7 @@ from msgspec import Struct
 from allocator.model.errors import Unavailable
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.store.links import LinkedHandles, linked_handles
-from allocator.store.subjects import Op, Reply, Stale
+from allocator.store.subjects import ENROLLED, Op, Reply, Stale
 
 CALL_COUNTERS = 1000  # that one call may move: a few milliseconds of Redis
 
@@ -89,7 +89,8 @@ class RoundTrip(ABC, Generic[J, Op]):
         linked, stale = [], None
         for job, operation, reply in zip(jobs, operations, replies, strict=True):
             if isinstance(reply, int):
-                if not job.settle(reply):
+                # A subject that was enrolled already has the answer that was planned for it.
+                if reply != ENROLLED and not job.settle(reply):
                     again.append(job)
             elif isinstance(reply, Stale):
                 stale = reply
