@@ -10,7 +10,7 @@ from allocator.store import keys
 from allocator.store.codec import RunCodec
 from allocator.store.links import linked_handles
 from allocator.store.redis.connection import Argument, Connection
-from allocator.store.script_constants import Script
+from allocator.store.redis.scripts import Script
 from allocator.store.subjects import Stale
 
 LOOKUPS_A_CALL = 1000

@@ -37,7 +37,7 @@ from allocator.store.operations import (
 )
 from allocator.store.redis.clock import Clock
 from allocator.store.redis.connection import Connection, ScriptCall, is_full
-from allocator.store.script_constants import Script
+from allocator.store.redis.scripts import Script
 
 # Replies of assign.lua besides a cell, and of events.lua.
 ENROLLED, ABSENT, TAKEN = -1, -2, -3

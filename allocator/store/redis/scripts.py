@@ -1,5 +1,6 @@
 """Lua files, joined with the shared files they need."""
 
+from collections.abc import Mapping
 from hashlib import sha1
 from importlib.resources import files
 
@@ -18,9 +19,13 @@ COMMANDS = {
 class Script:
     """`flags` are Redis's. Without `allow-oom`, a full Redis refuses the script before it writes anything."""
 
-    def __init__(self, *names: str, flags: str = "", confirmed: bool = False) -> None:
+    def __init__(
+        self, *names: str, constants: Mapping[str, float] = {}, flags: str = "", confirmed: bool = False
+    ) -> None:
+        """The files are joined in this order, after a Lua local for each of `constants`."""
         folder = files("allocator.store") / "lua"
-        parts = [(folder / f"{name}.lua").read_text("utf-8") for name in names]
+        parts = [f"local {name} = {value!r}" for name, value in constants.items()]
+        parts += [(folder / f"{name}.lua").read_text("utf-8") for name in names]
         self.source = "\n".join([f"#!lua flags={flags}" if flags else "#!lua", *parts]).encode()
         self.sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
         # A read is `confirmed` by a replica like a write if a caller is promised what it finds.
