@@ -145,10 +145,12 @@ class RunCodec:
         )
 
     def record_key(self, number: int) -> bytes:
-        return self.keys.records[number % SHARDS] % (number % self.buckets)
+        bucket = number % self.buckets
+        return self.keys.records[bucket % SHARDS] % bucket
 
     def event_id_key(self, number: int) -> bytes:
-        return self.keys.event_ids[number % SHARDS] % (number % self.buckets)
+        bucket = number % self.buckets
+        return self.keys.event_ids[bucket % SHARDS] % bucket
 
     def places(self, epoch: int) -> list[bytes]:
         """The start of a place, for each variant."""

@@ -21,6 +21,7 @@ from allocator.store.operations import Enrolment
 from allocator.store.subjects import TAKEN, Reply
 
 REMEMBERED_EPOCHS = 5000
+_AS_BACKEND = Right.ASSIGN_AS_BACKEND  # an enum's members are slow to look up
 
 # What this process has answered since /metrics last took it.
 assignments_by_reason: dict[str, int] = dict.fromkeys(get_args(Reason), 0)
@@ -33,7 +34,7 @@ class Assigner:
         self._round_trip = partial(_AssignTrip, cache, identities, lifecycle, SegmentRows())
 
     def assign(self, requests: list[AssignRequest], caller: Caller, done: Done[Answer]) -> None:
-        from_backend = Right.ASSIGN_AS_BACKEND in caller.rights
+        from_backend = _AS_BACKEND in caller.rights
         from_crawler = is_crawler(caller.user_agent, from_backend)
         if len(requests) == 1 and requests[0].same_as is None:
             self._batcher.add([AssignJob(requests[0], caller, from_backend, from_crawler)], done)
@@ -44,7 +45,7 @@ class Assigner:
 
     async def _prepare(self, requests: list[AssignRequest], caller: Caller) -> None:
         """Refuse a batch whole before any of it is stored, and make its links."""
-        runs, from_backend = self._cache.runs, Right.ASSIGN_AS_BACKEND in caller.rights
+        runs, from_backend = self._cache.runs, _AS_BACKEND in caller.rights
         doubtful = [
             (index, request)
             for index, request in enumerate(requests)
@@ -66,7 +67,7 @@ class Assigner:
             await self._unless_shipped(self._identities.link_all(pairs), linking)
 
     async def _unless_shipped(self, step: Awaitable[None], requests: list[AssignRequest]) -> bool:
-        """Whether Redis let the step succeed. Its failure is raised, unless only winners are asked for."""
+        """Whether the step succeeded. Its failure is raised, unless all the experiments have stopped."""
         try:
             await step
         except Unavailable:

@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 Done = Callable[[list[Result] | Exception], None]
 
 CALL_SIZE = 500  # items
-LONGEST_QUEUE = 20_000
+LONGEST_QUEUE = 20_000  # items
 MOST_SLICED = 200_000  # items, in all the batches that are going through a slice at a time
 LANES = 2  # a second call starts only when a whole one is waiting, so that Python and Redis overlap
 
@@ -29,9 +29,10 @@ class Batcher(Generic[Item, Result]):
     ) -> None:
         """`without_redis` may answer a request that Redis has failed."""
         self._process, self._without_redis = process, without_redis
-        self._queue: deque[tuple[list[Item], Done[Result]]] = deque()
-        self._waiting = self._sliced = 0
-        self._lanes = 0
+        self._queue: deque[tuple[list[Item], Done[Result]]] = deque()  # each request's items and callback
+        self._waiting = 0  # items in the queue
+        self._sliced = 0  # items in the batches that are going through a slice at a time
+        self._lanes = 0  # calls in flight
         self._tasks: set[asyncio.Task[None]] = set()
 
     def add(
@@ -80,15 +81,16 @@ class Batcher(Generic[Item, Result]):
             self._sliced -= len(items)
 
     async def _drain(self) -> None:
+        """Make one call after another, each for as many requests as fit, until none is waiting."""
         queue = self._queue
         try:
             while queue:
                 taken = []
                 items: list[Item] = []
                 while queue and len(items) < CALL_SIZE:
-                    entry = queue.popleft()
-                    taken.append(entry)
-                    items += entry[0]
+                    own, _ = request = queue.popleft()
+                    taken.append(request)
+                    items += own
                 self._waiting -= len(items)
                 try:
                     results: Any = await self._process(items)

@@ -22,6 +22,7 @@ from allocator.store.subjects import COUNTED, DUPLICATE, UNMATCHED, Reply
 
 __all__ = ["COUNTED", "DUPLICATE", "UNMATCHED", "Recorder", "events_by_outcome"]
 
+_AS_BACKEND = Right.RECORD_AS_BACKEND  # an enum's members are slow to look up
 LONGEST_LEAD = 300  # seconds that a timestamp may be ahead
 _GUARDED_FIELDS = {
     "timestamp": Right.RECORD_AS_BACKEND,
@@ -82,7 +83,7 @@ class Recorder:
     def record(self, events: list[Event], caller: Caller, done: Done[int]) -> None:
         """`done` gets UNMATCHED, DUPLICATE or COUNTED for each event: the best it did in any run."""
         self.admit(events, caller)
-        trusted = Right.RECORD_AS_BACKEND in caller.rights
+        trusted = _AS_BACKEND in caller.rights
         jobs, pairs = [], []
         for event in events:
             jobs.append(EventJob(event, trusted))

@@ -43,6 +43,8 @@ def _first_record(cells: list[tuple[bytes, int | Unavailable]]) -> Found | Unava
 
 
 class Identities:
+    """Links, finds and erases subjects under all their ids."""
+
     def __init__(self, cache: ExperimentCache) -> None:
         self._cache, self._store = cache, cache.store
         self._fenced: dict[int, int] = {}  # by shard: the version that this worker last raised it to
@@ -120,9 +122,9 @@ class Identities:
             group, anchor = grown, oldest
 
     async def _start_following(self, *handles: bytes) -> None:
-        """Until the first link no script looks for one, so a worker must hear of it before it uses these ids.
+        """Make every worker follow links for these ids. Until the first link is made, none spends time on it.
 
-        Only their own shards need to refuse a worker that has not, so another cluster node may be away.
+        Their shards are told to refuse a worker that does not know yet. Any other cluster node may be away.
         """
         cache = self._cache
         if not cache.installation.linked:

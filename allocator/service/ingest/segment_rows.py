@@ -1,7 +1,7 @@
 """Which values of a segment get a row of their own, where the experiment lists none.
 
 Rows are few and are never given back, and anyone can send any value. So the fewer are left, the more votes a
-value needs before a caller without a token gets it one. A vote takes a new subject and a request of its own.
+value needs before a caller without a token can claim one. Each vote needs a new subject in a new request.
 """
 
 from collections import Counter
@@ -14,7 +14,7 @@ from allocator.model.segments import SegmentValue
 # For the first row, the second and so on. Most attributes have fewer than eight values, and never wait.
 VOTES_NEEDED = (1,) * 8 + (5,) * 4 + (25,) * 4 + (250,) * (MOST_SEGMENT_VALUES - 16)
 MOST_VOTERS = 20_000  # that one worker remembers
-KEPT_VALUES = 2000  # the leading ones, whose votes outlast their voters
+KEPT_VALUES = 2000  # when the voters are forgotten, so many of the leading values keep their votes
 
 
 class SegmentRows:
@@ -34,7 +34,7 @@ class SegmentRows:
         self._votes[run.id, value] += 1
 
     def earns_row(self, run: Run, value: SegmentValue, trusted: bool, promised: list[SegmentValue]) -> bool:
-        """`promised` are about to get theirs."""
+        """Whether the value is to get a row. `promised` are the values that are about to get theirs."""
         taken = len(run.segment_values.get(value.attribute, ()))
         taken += sum(one.attribute == value.attribute for one in promised)
         if value in promised or taken >= MOST_SEGMENT_VALUES:
