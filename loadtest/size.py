@@ -125,8 +125,8 @@ def _get(ours: Ours, route: str, watch: Callable[[], object] = lambda: None) -> 
 
 def _first_charts(ours: Ours) -> None:
     """What an open dashboard asks for, on another metric than the primary one."""
-    waiting, deadline = {'data: {"experiment"', "event: charts"}, monotonic() + PATIENCE
-    with ours.server.admin.stream("GET", f"{PATH}/stream?charts=true&metric=m1") as response:
+    waiting, deadline = {"event: page", "event: charts"}, monotonic() + PATIENCE
+    with ours.server.admin.stream("GET", f"{PATH}/stream?page=true&charts=true&metric=m1") as response:
         for line in response.iter_lines():
             waiting = {start for start in waiting if not line.startswith(start)}
             if not waiting:

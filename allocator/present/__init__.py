@@ -1,1 +1,1 @@
-"""Results as people read them: the status document, sentences, number formats, charts and the report."""
+"""Results as people read them: the status document, its one view, charts and the report."""

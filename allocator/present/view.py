@@ -69,7 +69,7 @@ class EffectView(Struct):
     lift_interval: Interval | None
 
 
-class Row(Struct):
+class VariantRow(Struct):
     """One variant on one metric, for everyone or in a segment."""
 
     key: str
@@ -81,7 +81,7 @@ class Row(Struct):
 
 
 class RankedRow(Struct):
-    row: Row
+    row: VariantRow
     chance_best: str
     expected_loss: str
     probability_best: float | None  # for drawing and sorting
@@ -102,7 +102,7 @@ class SegmentView(Struct):
     value: str
     subjects: str
     badge: Badge | None
-    rows: list[Row]
+    rows: list[VariantRow]
 
 
 class Check(Struct):
@@ -289,16 +289,18 @@ def foremost_rival(status: Status, baseline: str) -> str:
     return max(rivals, key=lambda one: (one.key == named, one.subjects > 0, one.probability_best or 0)).key
 
 
-def _rows(metric: MetricResult, variants: Sequence[Observed], effects: Sequence[Effect]) -> list[Row]:
+def _rows(metric: MetricResult, variants: Sequence[Observed], effects: Sequence[Effect]) -> list[VariantRow]:
     against_control = {one.variant: one for one in effects if one.baseline == metric.variants[0].key}
     kind = metric.kind
 
-    def row(seen: Observed) -> Row:
+    def row(seen: Observed) -> VariantRow:
         total = numbers.total(seen.total)
         labelled = f"{total} {kind.total_label.lower()}" if seen.subjects else ""
         effect = against_control.get(seen.key)
         shown = effect_view(metric, effect) if effect else None
-        return Row(seen.key, f"{seen.subjects:,}", numbers.mean(kind, seen.mean), total, labelled, shown)
+        return VariantRow(
+            seen.key, f"{seen.subjects:,}", numbers.mean(kind, seen.mean), total, labelled, shown
+        )
 
     return list(map(row, variants))
 
@@ -306,7 +308,7 @@ def _rows(metric: MetricResult, variants: Sequence[Observed], effects: Sequence[
 def metric_view(status: Status, metric: MetricResult, experiment: Experiment | None = None) -> MetricView:
     informed = _has_events(metric)
 
-    def ranked(row: Row, result: VariantResult) -> RankedRow:
+    def ranked(row: VariantRow, result: VariantResult) -> RankedRow:
         chance, loss = (result.probability_best, result.expected_loss) if informed else (None, None)
         return RankedRow(row, numbers.probability(chance), numbers.loss(metric.kind, loss), chance)
 

@@ -51,7 +51,7 @@ class Fractions(click.ParamType[list[float]]):
 @json_option
 def plan(as_json: bool, **question: Any) -> None:
     """Work out sample size, effect, alpha or power. Give the other three."""
-    from allocator.cli.views.plan import plan_view
+    from allocator.cli.views.planning import plan_view
     from allocator.cli.views.screen import console
     from allocator.offline import planning
 
@@ -90,8 +90,8 @@ def simulate(as_json: bool, policies: tuple[str, ...], **options: Any) -> None:
     """Compare policies on conversions lost, speed and error rate."""
     import msgspec
 
+    from allocator.cli.views.planning import simulation_view
     from allocator.cli.views.screen import console
-    from allocator.cli.views.simulation import simulation_view
     from allocator.offline.simulation import compare
     from allocator.offline.simulation.scenario import Scenario
 

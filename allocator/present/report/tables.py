@@ -9,7 +9,7 @@ from allocator.present import view
 from allocator.present.charts.drawing import MOST_DRAWN, colour
 from allocator.present.labels import HEADINGS, TERMS
 from allocator.present.report.markup import Html, badge, card_head, h, named, term
-from allocator.present.view import EffectView, MetricView, Row
+from allocator.present.view import EffectView, MetricView, VariantRow
 
 MOST_ROWS = 12
 MOST_SEGMENT_ROWS = 1000
@@ -18,7 +18,7 @@ WIDEST = 3  # times the usual interval: a wider one runs off the end, rather tha
 Scale = Callable[[float], float]
 
 
-def _scale(rows: Iterable[Row]) -> Scale:
+def _scale(rows: Iterable[VariantRow]) -> Scale:
     """From a lift to its place, in percent of a bar."""
     effects = [row.effect for row in rows if row.effect]
     ends = [one.lift_interval for one in effects if one.lift_interval]
@@ -38,7 +38,7 @@ def _bar(effect: EffectView | None, scale: Scale, at: int) -> Html:
     return h(".range", marks, style=f"{style}--colour:var({colour(at)})", aria_hidden="true")
 
 
-def _cells(metric: MetricView, at: int, row: Row, scale: Scale) -> list[Html]:
+def _cells(metric: MetricView, at: int, row: VariantRow, scale: Scale) -> list[Html]:
     if effect := row.effect:
         parts = h("strong", effect.size), effect.badge and badge(*effect.badge), h("small", effect.interval)
         lift = h("td.number.effect", parts, data_name=HEADINGS["lift"])
