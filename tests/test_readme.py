@@ -10,6 +10,7 @@ from tests.support.trial import Trial, ok
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parent.parent
+SOURCE = ROOT / "allocator"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -52,3 +53,22 @@ def test_links_between_pages_lead_somewhere():
                 titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
                 slugs = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
                 assert anchor in slugs, f"{page.name} links to {target}#{anchor}"
+
+
+def test_each_source_path_that_a_page_names_exists():
+    """A path is from the repository's root or from the package's."""
+    folders = "|".join(one.name for base in (ROOT, SOURCE) for one in base.glob("[a-z]*") if one.is_dir())
+    named = {
+        (page.name, path)
+        for page in PAGES
+        for path in re.findall(rf"`((?:{folders})/[\w./-]*|\w+/[\w/-]+\.(?:py|lua|js))`", page.read_text())
+    }
+    assert ("design.md", "store/lua/assign.lua") in named
+    assert not [one for one in named if not ((ROOT / one[1]).exists() or (SOURCE / one[1]).exists())]
+
+
+def test_each_class_and_constant_that_the_design_page_names_is_defined():
+    source = "\n".join(path.read_text("utf-8") for path in SOURCE.rglob("*.py"))
+    defined = set(re.findall(r"^(?:class )?([A-Z]\w+)", source, re.MULTILINE))
+    named = set(re.findall(r"`([A-Z]\w+)`", (ROOT / "docs/design.md").read_text("utf-8")))
+    assert named - defined == {"WAIT", "EXISTS", "HASH"}  # two commands of Redis, and a placeholder
