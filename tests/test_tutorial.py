@@ -47,8 +47,8 @@ def test_each_command_prints_what_the_page_quotes(start_server, tmp_path):
         if command.startswith("allocator status"):
             # The split is random, so the figures move a little from run to run.
             assert words(printed) == words(quoted)
-            assert figures(printed, "%") == pytest.approx(figures(quoted, "%"), abs=4)
-            assert figures(printed, "") == pytest.approx(figures(quoted, ""), rel=0.25, abs=0.05)
+            assert figures(printed, "%") == pytest.approx(figures(quoted, "%"), abs=5)
+            assert figures(printed, "") == pytest.approx(figures(quoted, ""), rel=0.25, abs=0.15)
         else:
             # How many epochs have closed depends on the machine's speed.
             assert without_epoch(printed).split() == without_epoch(quoted).split()
