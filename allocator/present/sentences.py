@@ -12,6 +12,7 @@ from allocator.present.labels import ADVICE
 from allocator.present.numbers import duration, rough_percent
 from allocator.present.view import is_over
 from allocator.results import forecast, health, proof
+from allocator.results.corrections import secondaries
 from allocator.results.evidence import Cohort, Evidence
 from allocator.results.verdict import Ruling, objection_to, open_margins, rule, served
 
@@ -196,7 +197,7 @@ def _no_improvement(evidence: Evidence) -> str:
 def _why_withdrawn(evidence: Evidence, variant: int) -> str:
     experiment, primary = evidence.experiment, evidence.primary
     keys, rows = experiment.variant_keys, evidence.matured_rows(primary)
-    for metric in [one for one in experiment.metrics if one.guardrail] + proof.secondaries(experiment):
+    for metric in experiment.guardrails + secondaries(experiment):
         if variant and proof.worse(evidence, metric)[variant - 1]:
             return f"it {_effect(evidence.open(metric), variant)}"
     if variant and not served(experiment)[variant - 1]:

@@ -17,7 +17,7 @@ from allocator.metrics.kinds import estimator
 from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
 from allocator.model.run_state import Action
-from allocator.results import corrections
+from allocator.results.corrections import harm_design
 from allocator.results.evidence import Cohort, Evidence, Looks, cached_by_metric
 from allocator.stats.arrays import Bools, Floats, quietly
 from allocator.stats.sequential import Contrast, Design
@@ -30,7 +30,6 @@ PROMISING = 0.25
 EVENTLESS_SUBJECTS = 300
 
 Test = Callable[[Cohort | Looks], Bools]
-secondaries = corrections.secondaries
 
 
 @quietly
@@ -82,7 +81,7 @@ def better(evidence: Evidence, rows: Bools) -> Bools:
 def worse(evidence: Evidence, metric: Metric) -> Bools:
     """Among all subjects, windows closed or not, because harm must show early."""
     cohort, analysis = evidence.open(metric), evidence.experiment.analysis
-    design = corrections.harm_design(evidence.experiment, metric, cohort.design(cohort.subjects))
+    design = harm_design(evidence.experiment, metric, cohort.design(cohort.subjects))
     behind = -lead(metric, cohort.contrast) > plain_bound(analysis.alpha)
     return _proven(evidence, metric, evidence.all_rows, _differs(metric, -1, lambda _: design), behind)
 
