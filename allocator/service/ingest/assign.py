@@ -39,9 +39,10 @@ class Assigner:
         if len(requests) == 1 and requests[0].same_as is None:
             self._batcher.add([AssignJob(requests[0], caller, from_backend, from_crawler)], done)
         else:
-            batch = object()
-            jobs = [AssignJob(request, caller, from_backend, from_crawler, batch) for request in requests]
-            self._batcher.add(jobs, done, lambda: self._prepare(requests, caller))
+            jobs, batch = [], object()
+            for request in requests:  # a comprehension's closure would slow a single request too
+                jobs.append(AssignJob(request, caller, from_backend, from_crawler, batch))
+            self._batcher.add(jobs, done, partial(self._prepare, requests, caller))
 
     async def _prepare(self, requests: list[AssignRequest], caller: Caller) -> None:
         """Refuse a batch whole before any of it is stored, and make its links."""
