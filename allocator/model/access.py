@@ -33,6 +33,8 @@ class Role(Enum):
     SERVER = "server"
     ADMIN = "admin"
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and every request looks up its rights
+
     def __bool__(self) -> NoReturn:
         raise TypeError("a role is neither true nor false: ask for a right")
 

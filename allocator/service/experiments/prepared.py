@@ -26,6 +26,11 @@ class Split:
 
     def __init__(self, run: Run, codec: RunCodec, epoch: Epoch) -> None:
         self.number = epoch.number
+        # The answer for a new subject, by variant. Nearly every request gets one, so they are made once.
+        self.assigned = [
+            Assignment(run.key, variant.key, variant.payload, "assigned", epoch.number)
+            for variant in run.experiment.variants
+        ]
         self._places = codec.places(epoch.number)
         self._bounds = _bounds(epoch.weights)
         self._group_bounds = {group: _bounds(weights) for group, weights in epoch.group_weights.items()}

@@ -141,7 +141,9 @@ class Chooser:
                 enrolment.covariates = prepared.codec.covariates(request.covariates)
         if prepared.screened:
             enrolment.rivals = rivals_of(cache, prepared)
-        answer = prepared.answer("assigned" if request.record else "preview", variant, split.number)
+        answer = (
+            split.assigned[variant] if request.record else prepared.answer("preview", variant, split.number)
+        )
         return Choice(answer, prepared, enrolment, wants_row)
 
     def _previewed(self, prepared: PreparedRun, number: int) -> Split | None:
