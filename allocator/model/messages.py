@@ -77,11 +77,6 @@ class Event(Document, gc=False):
     def is_refund(self) -> bool:
         return self.value is not None and self.value < 0
 
-    def require_subject(self) -> None:
-        """For an event that is all of its request, so that refusing it costs no other."""
-        if is_missing(self.subject) and is_missing(self.same_as):
-            raise no_id("subject")
-
 
 class Receipt(Struct, omit_defaults=True):
     """The totals are for callers with a token: they would tell a stranger who had bought."""

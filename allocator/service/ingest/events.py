@@ -9,7 +9,7 @@ from msgspec import Struct
 from allocator.model.access import Caller, Right
 from allocator.model.errors import Forbidden, Invalid, Unavailable
 from allocator.model.messages import Event
-from allocator.model.subject_ids import handle_of, is_missing, real_ids
+from allocator.model.subject_ids import handle_of, is_missing, no_id, real_ids
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.ingest.batcher import Batcher, Done
 from allocator.service.ingest.event_search import audience_of, locate
@@ -80,28 +80,38 @@ class Recorder:
     async def close(self) -> None:
         await self._misses.close()
 
-    def record(self, events: list[Event], caller: Caller, done: Done[int]) -> None:
-        """`done` gets UNMATCHED, DUPLICATE or COUNTED for each event: the best it did in any run."""
-        self.admit(events, caller)
-        trusted = _AS_BACKEND in caller.rights
-        jobs, pairs = [], []
-        for event in events:
-            jobs.append(EventJob(event, trusted))
-            if event.same_as is not None:
-                pairs.append((event.subject, event.same_as))
-        self._batcher.add(jobs, done, partial(self._identities.link_all, pairs) if pairs else None)
+    def record(self, event: Event, caller: Caller, done: Done[int]) -> None:
+        """`done` gets a list of one: UNMATCHED, DUPLICATE or COUNTED, the best that it did in any run."""
+        self.admit(event, caller)
+        link = None if event.same_as is None else partial(self._link, [event])
+        self._batcher.add([EventJob(event, _AS_BACKEND in caller.rights)], done, link)
 
-    def admit(self, events: list[Event], caller: Caller) -> None:
-        """Drop stand-in ids such as "undefined", and raise if an event is refused. It stores nothing."""
+    def record_batch(self, events: list[Event], caller: Caller, done: Done[int]) -> None:
+        """The same for each of many. If one is refused, none is stored."""
+        trusted = _AS_BACKEND in caller.rights
         for index, event in enumerate(events):
-            if event.same_as is not None:
-                event.subject, event.same_as = real_ids(event.subject, event.same_as)
-            if is_missing(event.subject):
-                event.subject = NOBODY
-            if event.id is not None and is_missing(event.id):
-                event.id = None
-            if event.timestamp is not None or event.same_as is not None or event.refund_of is not None:
-                self._check(event, caller, f" - at `$[{index}]`" if len(events) > 1 else "")
+            self.admit(event, caller, events, index)
+        linking = [event for event in events if event.same_as is not None]
+        jobs = [EventJob(event, trusted) for event in events]
+        self._batcher.add(jobs, done, partial(self._link, linking) if linking else None)
+
+    def admit(self, event: Event, caller: Caller, batch: Sequence[Event] = (), index: int = 0) -> None:
+        """Drop stand-in ids such as "undefined", and raise if the event is refused. It stores nothing."""
+        if event.same_as is not None:
+            event.subject, event.same_as = real_ids(event.subject, event.same_as)
+        if is_missing(event.subject):
+            if not batch:  # so refusing it costs no other event
+                raise no_id("subject")
+            event.subject = NOBODY
+        if event.id is not None and is_missing(event.id):
+            event.id = None
+        if event.timestamp is not None or event.same_as is not None or event.refund_of is not None:
+            self._check(event, caller, f" - at `$[{index}]`" if len(batch) > 1 else "")
+
+    async def _link(self, events: list[Event]) -> None:
+        await self._identities.link_all(
+            (one.subject, one.same_as) for one in events if one.same_as is not None
+        )
 
     def _check(self, event: Event, caller: Caller, where: str) -> None:
         for field, right in _GUARDED_FIELDS.items():

@@ -45,6 +45,7 @@ from allocator.web.routing import OPEN, parameters_of, spec
 COUNT_FIRST_BYTES = 2**21  # the items of a larger body are counted before any memory is spent on them
 JSON: Headers = ((b"content-type", b"application/json"),)
 
+_SEES_OUTCOMES = Right.RECORD_AS_BACKEND  # an enum's members are slow to look up
 _undecoded = json.Decoder(list[Raw])
 _encode = json.Encoder().encode
 
@@ -188,18 +189,18 @@ class RecordEvents(Handler):
     opt = spec(OPEN, body=Event | list[Event], answer=Receipt, summary="Record one event or many")
 
     def start(self, body: bytes) -> None:
-        events = self.items(body)
-        if isinstance(events, Event):
-            events.require_subject()
-            events = [events]
-        self.services.recorder.record(events, self.caller, self.done)
+        sent, recorder = self.items(body), self.services.recorder
+        if isinstance(sent, Event):
+            recorder.record(sent, self.caller, self.done)
+        else:
+            recorder.record_batch(sent, self.caller, self.done)
 
     def done(self, outcomes: list[int] | Exception) -> None:
         if not isinstance(outcomes, list):
             return self.fail(outcomes)
-        from_backend = Right.RECORD_AS_BACKEND in self.caller.rights
-        totals = map(outcomes.count, (COUNTED, DUPLICATE, UNMATCHED)) if from_backend else ()
-        return self.succeed(Receipt(len(outcomes), *totals))
+        if _SEES_OUTCOMES not in self.caller.rights:
+            return self.succeed(Receipt(len(outcomes)))
+        return self.succeed(Receipt(len(outcomes), *map(outcomes.count, (COUNTED, DUPLICATE, UNMATCHED))))
 
 
 ROUTES: dict[str, type[Handler]] = {

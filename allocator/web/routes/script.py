@@ -42,9 +42,8 @@ async def declarations(request: Request) -> Response[bytes]:
 async def beacon(request: Request, services: Wired) -> Response[bytes]:
     """Record assignments and then an event, for a page that may be gone before any answer."""
     sent, caller = await body_of(request, Beacon), caller_of(request)
-    # These come first, so that a refused beacon enrols nobody.
-    sent.event.require_subject()
-    services.recorder.admit([sent.event], caller)
+    # This comes first, so that a refused beacon enrols nobody.
+    services.recorder.admit(sent.event, caller)
 
     async def assign(one: AssignRequest) -> None:
         """On its own: a batch is refused whole, and one refusal must not cost the others or the event."""
@@ -52,7 +51,7 @@ async def beacon(request: Request, services: Wired) -> Response[bytes]:
             await answer_of(services.assigner.assign, [one], caller)
 
     await asyncio.gather(*map(assign, sent.assignments))
-    await answer_of(services.recorder.record, [sent.event], caller)
+    await answer_of(services.recorder.record, sent.event, caller)
     return json_response(Receipt(1))
 
 
