@@ -94,13 +94,13 @@ async def _age(ours: Ours, shape: Shape, epochs: int, size: int) -> None:
     for epoch in range(epochs):
         _enrol(ours, shape, range(epoch * size, (epoch + 1) * size), chance)
         await cache.refresh()
-        live = cache.require("large")
+        prepared = cache.require("large")
         weights = {}
-        for value in live.run.segment_codes():
+        for value in prepared.run.segment_codes():
             if value.attribute in ("", "a0"):
                 shares = [1 + chance.random() for _ in range(shape.variants)]
                 weights[value] = [share / sum(shares) for share in shares]
-        await Lifecycle(cache).write(live, live.run.next_epoch(weights, cache.now()))
+        await Lifecycle(cache).write(prepared, prepared.run.next_epoch(weights, cache.now()))
     await store.redis.close()
 
 

@@ -21,7 +21,7 @@ from allocator.client.steps import Steps, operation
 from allocator.client.wire import LONG_TIMEOUT, AssignResult, RemoteServer, encode, without_none
 from allocator.model.errors import Invalid, Unavailable
 from allocator.model.fields import Scalar
-from allocator.model.messages import Event
+from allocator.model.messages import LONGEST_USER_AGENT, Event
 from allocator.model.subject_ids import is_missing
 
 log = logging.getLogger("allocator")
@@ -98,7 +98,8 @@ class BackendMethods:
             record=None if record else False,
             epoch=epoch,
             same_as=same_as,
-            user_agent=user_agent and user_agent[:2000],  # a visitor writes it, and must not make us raise
+            # A visitor writes it, and must not make us raise.
+            user_agent=user_agent and user_agent[:LONGEST_USER_AGENT],
         )
         try:
             answer = yield from self._sharing.assign(request)

@@ -10,8 +10,8 @@ import msgspec
 
 from allocator.model import errors
 from allocator.model.errors import AllocatorError, Invalid, Unavailable
-from allocator.model.formats import decode_answer
 from allocator.model.messages import LARGEST_OPEN_BATCH
+from allocator.model.stored_formats import decode_answer
 from allocator.tls import tls_context
 
 T = TypeVar("T")

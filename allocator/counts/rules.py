@@ -2,8 +2,14 @@
 
 An event counts if its subject is enrolled, and it happened from CLOCK_SKEW seconds before the enrolment up to
 the end of the metric's window, both ends included. Of the events with one id, the first that counts is the
-only one. A refund counts whenever it comes, and takes back no more than is left of its order or, if it names
-none, of the subject's total. A cap applies to the total that remains.
+only one. A refund counts after the window too, and takes back no more than is left of its order or, if it
+names none, of the subject's total. A cap applies to the total that remains.
+
+A server knows more than a log does, so events.lua and refunds.lua also apply these:
+- Nothing counts that is dated after the stop (refunds aside), or toward a metric that is newer than its
+  subject, or without the token that its metric needs, or past the limit on a subject's event ids.
+- The backend's copy of an event corrects the value of a browser's copy with the same id.
+- A refund that overtakes its order waits for it. One that names no order takes only from orders before it.
 
 store/lua/events.lua and refunds.lua are given these constants, and offline/shaping imports them.
 tests/service/ingest/test_refunds.py sends the same events to both, and requires the same results.

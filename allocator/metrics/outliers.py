@@ -54,8 +54,9 @@ def _beside(metric: Metric, cells: Moments, left_out: Bools) -> Standouts:
     usual, usual_square = (divide(elsewhere(values), elsewhere(active)) for values in (total, squares))
     if not metric.kind.adds_values:  # an event adds 1, even when nobody else has had one
         usual, usual_square = np.maximum(usual, 1), np.maximum(usual_square, 1)
-    # What the cell has beyond its usual subjects is one large value if that leaves the rest their usual
-    # size. Otherwise there are several, and the ratio of the two excesses is about the largest.
+    # `excess` is the one value that would explain the cell's extra squares. It is right if taking it out
+    # leaves the other subjects their usual total. If not, several values are large, and the extra squares
+    # divided by the extra total give about the largest.
     excess = np.sqrt(np.maximum(squares - (active - 1) * usual_square, 0))
     alone = (total - excess) ** 2 <= 2 * usual_square * (active - 1) ** 2
     several = np.minimum(excess, divide(excess**2, np.maximum(total - (active - 1) * usual, excess)))

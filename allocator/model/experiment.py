@@ -51,6 +51,11 @@ class Variant(Document, omit_defaults=False):
     weight: Annotated[float, Meta(ge=0, le=1e9)] = 1.0
     payload: Any = None
 
+    @property
+    def retired(self) -> bool:
+        """A weight of 0 takes a variant out of the traffic and the verdict, under a bandit too."""
+        return self.weight == 0
+
     def __post_init__(self) -> None:
         require_printable("key", self.key)
         if _deeper_than(self.payload, DEEPEST_PAYLOAD):
@@ -65,6 +70,10 @@ class Policy(Document, omit_defaults=False):
     floor: Annotated[float, Meta(ge=0, le=0.5)] | None = None
     half_life: Duration | None = None
     by: Name | None = None
+
+    @property
+    def is_bandit(self) -> bool:
+        return self.type != "fixed"
 
     def __post_init__(self) -> None:
         options = {"fixed": (), "epsilon_greedy": ("epsilon", "half_life", "by")}
@@ -171,7 +180,7 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
     def starting_weights(self) -> list[float]:
         """A fixed split's weights; for a bandit, an equal split of the variants whose weight is not 0."""
         weights = [
-            variant.weight if self.policy.type == "fixed" else float(variant.weight > 0)
+            float(not variant.retired) if self.policy.is_bandit else variant.weight
             for variant in self.variants
         ]
         # Rounded, so that 1:2 and 0.1:0.2 are the same weights, and so one stratum.
@@ -213,5 +222,5 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
             raise Invalid(f"`policy.floor` times the {len(self.variants)} variants must be at most 1")
         if policy.by is not None and policy.by not in (segment.key for segment in self.declared_segments):
             raise Invalid(f"`policy.by` must be one of `segments`, and {policy.by!r} is not")
-        if self.analysis.planned_subjects and policy.type != "fixed":
+        if self.analysis.planned_subjects and policy.is_bandit:
             raise Invalid("`analysis.planned_subjects` needs the fixed policy, whose weights never change")

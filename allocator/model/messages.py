@@ -9,6 +9,7 @@ from allocator.model.errors import Invalid
 from allocator.model.fields import Document, Key, Name, Number, Share, require_printable
 from allocator.model.subject_ids import Id, OptionalId, is_missing, no_id
 
+LONGEST_USER_AGENT = 2000
 LARGEST_BATCH = 10_000
 LARGEST_OPEN_BATCH = 100  # without a token
 
@@ -35,7 +36,7 @@ class AssignRequest(Document, gc=False):
     epoch: Annotated[int, Meta(ge=0, le=2**24)] | None = None
     force: Name | None = None
     preview_key: Name | None = None
-    user_agent: Annotated[str, Meta(max_length=2000)] | None = None
+    user_agent: Annotated[str, Meta(max_length=LONGEST_USER_AGENT)] | None = None
     covariates: Annotated[dict[Key, Number | None], Meta(max_length=20)] | None = None
     same_as: OptionalId = None
 

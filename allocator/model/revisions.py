@@ -68,7 +68,7 @@ def describe(old: Experiment, new: Experiment) -> str:
     details = {"traffic": f"traffic to {100 * (new.traffic or 0):g}%", "state": f"state to {new.state}"}
     if old.policy.type != new.policy.type:
         details["policy"] = f"policy to {new.policy.type}"
-    elif new.policy.type == "fixed" and old.starting_weights() != new.starting_weights():
+    elif not new.policy.is_bandit and old.starting_weights() != new.starting_weights():
         details["variants"] = "weights to " + " / ".join(
             f"{100 * w:.3g}%" for w in new.starting_weights()[:8]
         )

@@ -8,6 +8,7 @@ from allocator.model.experiment import State
 from allocator.model.segments import SegmentValue
 
 Action = Literal["wait", "leading", "ship", "keep_control", "investigate"]
+VERDICTS = ("ship", "keep_control")  # the actions that end an experiment
 
 # The probability of each variant for the next new subject. `EVERYONE` is always there; under `policy.by`
 # so are the values of that attribute, and a value that is missing is served the weights of `EVERYONE`.

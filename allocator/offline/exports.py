@@ -12,9 +12,9 @@ from allocator.counts.tally import SubjectRows, tally
 from allocator.model.errors import Invalid
 from allocator.model.export import EXPORTED_AT, Columns, ExportedEpoch, Sidecar, escaped
 from allocator.model.fixed_horizon import Source
-from allocator.model.formats import convert_stored
 from allocator.model.run_state import RunState, Weights
 from allocator.model.segments import EVERYONE, SegmentValue
+from allocator.model.stored_formats import convert_stored
 from allocator.offline.files.numbers import numbers
 from allocator.offline.files.sources import opened
 from allocator.offline.files.table import Table, folded

@@ -38,7 +38,8 @@ def epoch_due(experiment: Experiment, counts: Counts, epoch: int, opened: float,
         too_old = age >= _stretched(longest, stretch, opened - counts.epochs.opened[0])
         return new >= epoch_size(experiment, before, fewest, stretch) or (new > 0 and bool(too_old))
 
-    return is_due(1) and is_due(_stretch(experiment, counts))  # the second costs more
+    # The stretch is slow to work out and only ever delays an epoch, so try without it first.
+    return is_due(1) and is_due(_stretch(experiment, counts))
 
 
 def epoch_size(

@@ -22,7 +22,7 @@ FORGOTTEN_AFTER = 40  # half-lives, by when an epoch counts for less than 1e-12 
 
 def next_weights(experiment: Experiment, counts: Counts, now: float) -> Weights:
     policy, metric = experiment.policy, experiment.metrics[0]
-    if policy.type == "fixed":
+    if not policy.is_bandit:
         return {EVERYONE: experiment.starting_weights()}
     strata, active = stratify(counts.epochs), _active(experiment)
     cells = _faded(experiment, counts, strata, now)
@@ -46,8 +46,7 @@ def likeliest_best(
 
 
 def _active(experiment: Experiment) -> list[int]:
-    """A weight of 0 retires a variant under a bandit too."""
-    return [at for at, variant in enumerate(experiment.variants) if variant.weight > 0]
+    return [at for at, variant in enumerate(experiment.variants) if not variant.retired]
 
 
 def _belief(metric: Metric, cells: Moments, active: list[int]) -> Belief:

@@ -14,7 +14,7 @@ from allocator.present.view import is_over
 from allocator.results import forecast, health, proof
 from allocator.results.corrections import secondaries
 from allocator.results.evidence import Cohort, Evidence
-from allocator.results.verdict import Ruling, objection_to, open_margins, rule, served
+from allocator.results.verdict import Ruling, objection_to, open_margins, rule, still_served
 
 
 class Words(NamedTuple):
@@ -114,7 +114,7 @@ def _words(evidence: Evidence, ruling: Ruling, sample_ratio: SampleRatio) -> Wor
                 )
         case "worse" if worst := _worst(evidence):
             advice, text = f"Keep {control}", f"the variant {worst.key} is worse, as it {worst.effect}"
-            if served(experiment).sum() > 1:
+            if still_served(experiment).sum() > 1:
                 text += ", and every other variant is worse too"
         case "worse" | "no_improvement":
             advice, text = f"Keep {control}", _no_improvement(evidence)
@@ -182,10 +182,10 @@ def _words(evidence: Evidence, ruling: Ruling, sample_ratio: SampleRatio) -> Wor
 
 
 def _no_improvement(evidence: Evidence) -> str:
-    experiment, live = evidence.experiment, served(evidence.experiment)
+    experiment, active = evidence.experiment, still_served(evidence.experiment)
     baseline = evidence.matured(evidence.primary).contrast.baseline
     lift = float(np.nanmax(proof.worthwhile(experiment, baseline)))
-    which = "no variant that is still served" if live.any() and not live.all() else "no variant"
+    which = "no variant that is still served" if active.any() and not active.all() else "no variant"
     text = f"{which} improves {evidence.primary.key} by as much as {rough_percent(lift)}"
     if lift < experiment.analysis.target_lift:
         text += f" ({rough_percent(experiment.analysis.target_lift)} of those who do not convert)"
@@ -200,7 +200,7 @@ def _why_withdrawn(evidence: Evidence, variant: int) -> str:
     for metric in experiment.guardrails + secondaries(experiment):
         if variant and proof.worse(evidence, metric)[variant - 1]:
             return f"it {_effect(evidence.open(metric), variant)}"
-    if variant and not served(experiment)[variant - 1]:
+    if variant and not still_served(experiment)[variant - 1]:
         return "its weight is 0"
     proven = variant and proof.better(evidence, rows)[variant - 1]
     objection = objection_to(evidence, variant) if proven else None
@@ -274,8 +274,8 @@ class Loser(NamedTuple):
 
 def _worst(evidence: Evidence) -> Loser | None:
     """The variant that is proven worst on the primary metric, and what it does. Served ones come first."""
-    primary, live = evidence.open(evidence.primary), served(evidence.experiment)
-    behind = proof.worse(evidence, evidence.primary) & (live | ~live.any())
+    primary, active = evidence.open(evidence.primary), still_served(evidence.experiment)
+    behind = proof.worse(evidence, evidence.primary) & (active | ~active.any())
     variant = 1 + int(np.where(behind, np.abs(primary.contrast.difference), 0).argmax())
     return (
         Loser(evidence.experiment.variant_keys[variant], _effect(primary, variant)) if behind.any() else None

@@ -50,7 +50,7 @@ def status(
         metrics=metrics,
         health=Health(split, outsized, run_state.split_links, sentences.warnings(evidence, split, outsized)),
         decision=sentences.decision(evidence, split),
-        bandit=None if experiment.policy.type == "fixed" else _gain(evidence),
+        bandit=_gain(evidence) if experiment.policy.is_bandit else None,
         segments=segment_results(evidence) if by_segment else [],
         enrolment_ended_at=run_state.enrolment_ended_at,
     )

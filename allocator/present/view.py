@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from allocator.model.experiment import Analysis, Experiment, State
 from allocator.model.fixed_horizon import Findings, TestedComparison
-from allocator.model.run_state import Action
+from allocator.model.run_state import VERDICTS, Action
 from allocator.model.status import (
     BanditGain,
     Effect,
@@ -153,7 +153,7 @@ def verdict(status: Status, experiment: Experiment | None = None) -> VerdictView
     if decision.action == "wait" and best and (best.probability_best or 0) >= CONVINCING:
         why = "A verdict needs more: proof that holds however often you look."
         best_guess = Phrase("", best.key, f" is the best guess so far. {why}")
-    if decision.action in ("ship", "keep_control") and from_server(status, experiment):
+    if decision.action in VERDICTS and from_server(status, experiment):
         basis = Phrase("A verdict goes by ", "closed windows", ". The tables have everyone so far.")
     figures = [
         Figure("Subjects", f"{status.subjects:,}", f"in {len(status.variants)} variants", "subjects"),

@@ -13,7 +13,7 @@ from allocator.model.metric import Metric
 from allocator.model.segments import EVERYONE
 from allocator.results import proof
 from allocator.results.evidence import Evidence, Looks
-from allocator.results.verdict import rule, served
+from allocator.results.verdict import rule, still_served
 from allocator.stats.arrays import Bools, Floats, quietly
 
 GROWTH = np.append(0, np.geomspace(0.01, 1e7, 180))[:, None]  # further subjects, over those so far
@@ -24,7 +24,7 @@ RECENT_SHARE = 0.3
 
 def subjects_to_decide(evidence: Evidence) -> int | None:
     """Until a variant is significantly better, or an improvement of `mde` is ruled out for all of them."""
-    primary, active = evidence.open(evidence.primary), served(evidence.experiment)
+    primary, active = evidence.open(evidence.primary), still_served(evidence.experiment)
     if primary.strata.conversions.sum() < FEW_EVENTS:
         return None
     if proof.futile(evidence, evidence.all_rows, active):

@@ -11,7 +11,7 @@ import numpy as np
 from allocator.metrics import kinds
 from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
-from allocator.model.run_state import Action
+from allocator.model.run_state import VERDICTS, Action
 from allocator.results import proof
 from allocator.results.corrections import one_tail, secondaries
 from allocator.results.evidence import Cohort, Evidence
@@ -30,15 +30,15 @@ Investigate = Literal[
 Ship = Literal["proven"]
 KeepControl = Literal["worse", "no_improvement"]
 Leading = Literal["windows_open", "margin_open", "possible_trade_off"]
-Wait = Literal["outclassed", "faded", "retired", "too_early", "no_subjects"]
-RulingReason = Literal[Investigate, Ship, KeepControl, Leading, Wait]
+Undecided = Literal["outclassed", "faded", "retired", "too_early", "no_subjects"]
+RulingReason = Literal[Investigate, Ship, KeepControl, Leading, Undecided]
 
 ACTIONS: dict[RulingReason, Action] = {
     **dict.fromkeys(get_args(Investigate), "investigate"),
     **dict.fromkeys(get_args(Ship), "ship"),
     **dict.fromkeys(get_args(KeepControl), "keep_control"),
     **dict.fromkeys(get_args(Leading), "leading"),
-    **dict.fromkeys(get_args(Wait), "wait"),
+    **dict.fromkeys(get_args(Undecided), "wait"),
 }
 
 
@@ -57,17 +57,17 @@ class Ruling(NamedTuple):
 
     @property
     def is_verdict(self) -> bool:
-        return self.action in ("ship", "keep_control")
+        return self.action in VERDICTS
 
 
 def rule(evidence: Evidence, uneven_split: bool | None = None) -> Ruling:
     """`uneven_split` replaces the sequential check of the split, for a caller that has made its own."""
     if sample_ratio(evidence.counts).alarm if uneven_split is None else uneven_split:
         return Ruling("sample_ratio")
-    found = _ruling(evidence)
+    found = _by_the_counts(evidence)
     if evidence.tamed and found.action != "investigate":
         # One subject must neither make a verdict nor hide what speaks against it.
-        without = _ruling(evidence.tamed)._replace(tamed=True)
+        without = _by_the_counts(evidence.tamed)._replace(tamed=True)
         if without.action == "investigate" or (found.is_verdict and not without.is_verdict):
             found = without
         elif found.is_verdict and without.variant != found.variant:
@@ -77,8 +77,8 @@ def rule(evidence: Evidence, uneven_split: bool | None = None) -> Ruling:
     return found
 
 
-def _ruling(evidence: Evidence) -> Ruling:
-    return next(iter(harms(evidence)), None) or _verdict(evidence) or _progress(evidence)
+def _by_the_counts(evidence: Evidence) -> Ruling:
+    return next(iter(harms(evidence)), None) or _from_matured(evidence) or _from_all_subjects(evidence)
 
 
 def last_announced(evidence: Evidence) -> int | None:
@@ -86,15 +86,17 @@ def last_announced(evidence: Evidence) -> int | None:
     return evidence.experiment.variant_keys.index(announced[-1].variant) if announced else None
 
 
-def served(experiment: Experiment) -> Bools:
+def still_served(experiment: Experiment) -> Bools:
     """The variants after the control, less any that a weight of 0 has retired."""
-    return np.array([variant.weight > 0 for variant in experiment.variants[1:]])
+    return np.array([not variant.retired for variant in experiment.variants[1:]])
 
 
 def harms(evidence: Evidence) -> list[Ruling]:
     """Each guardrail that a variant harms while it is still served: by its weight, or as the winner."""
     experiment = evidence.experiment
-    active = served(experiment) | [key == evidence.run_state.winner for key in experiment.variant_keys[1:]]
+    active = still_served(experiment) | [
+        key == evidence.run_state.winner for key in experiment.variant_keys[1:]
+    ]
     return [
         Ruling("guardrail_harm", variant, metric)
         for metric in experiment.guardrails
@@ -102,9 +104,9 @@ def harms(evidence: Evidence) -> list[Ruling]:
     ]
 
 
-def _verdict(evidence: Evidence) -> Ruling | None:
+def _from_matured(evidence: Evidence) -> Ruling | None:
     """What the matured cohorts show: a verdict, or what keeps the best proven variant from being one."""
-    rows, active = evidence.matured_rows(evidence.primary), served(evidence.experiment)
+    rows, active = evidence.matured_rows(evidence.primary), still_served(evidence.experiment)
     if not rows.any():
         return None
     proven = _likeliest_first(evidence.matured(evidence.primary), proof.better(evidence, rows) & active)
@@ -164,7 +166,7 @@ def open_margins(evidence: Evidence, variant: int) -> list[Metric]:
 
 
 def _clearly_ahead_of(evidence: Evidence, rows: Bools, variant: int) -> int | None:
-    rivals = np.setdiff1d(_positions(served(evidence.experiment)), variant).astype(np.intp)
+    rivals = np.setdiff1d(_positions(still_served(evidence.experiment)), variant).astype(np.intp)
     if not len(rivals):
         return None
     metric = evidence.primary
@@ -198,9 +200,9 @@ def _possible_trade_off(evidence: Evidence, variant: int) -> Ruling | None:
     return Ruling("possible_trade_off", variant, worst.metric)
 
 
-def _progress(evidence: Evidence) -> Ruling:
+def _from_all_subjects(evidence: Evidence) -> Ruling:
     """Without a verdict: whether a variant leads among all subjects, windows closed or not."""
-    primary, active = evidence.open(evidence.primary), served(evidence.experiment)
+    primary, active = evidence.open(evidence.primary), still_served(evidence.experiment)
     if ahead := _likeliest_first(primary, proof.better(evidence, evidence.all_rows) & active):
         effect = side_effect(evidence, ahead[0])
         if effect and effect.reason == "trade_off":
@@ -208,7 +210,7 @@ def _progress(evidence: Evidence) -> Ruling:
         return effect if effect and effect.action == "leading" else Ruling("windows_open", ahead[0])
     if not primary.subjects:
         return Ruling("no_subjects")
-    return Ruling("too_early" if active.any() and evidence.experiment.variants[0].weight else "retired")
+    return Ruling("too_early" if active.any() and not evidence.experiment.variants[0].retired else "retired")
 
 
 def _positions(chosen: Bools) -> list[int]:

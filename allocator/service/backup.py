@@ -13,8 +13,8 @@ from typing import BinaryIO, NamedTuple
 from msgspec import json, structs
 
 from allocator.model.errors import Conflict, Invalid, NotFound
-from allocator.model.formats import FORMAT, too_new
 from allocator.model.run import Run
+from allocator.model.stored_formats import FORMAT, too_new
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.startup import check_redis
 from allocator.store.backup import dump

@@ -12,9 +12,9 @@ import msgspec
 from msgspec import Struct, json, msgpack
 
 from allocator.model.errors import Unavailable
-from allocator.model.formats import FORMAT, convert_stored, too_new
 from allocator.model.listing import Change, ResultSummary
 from allocator.model.run import Epoch, Run
+from allocator.model.stored_formats import FORMAT, convert_stored, too_new
 from allocator.store import keys
 from allocator.store.keys import RunKeys
 from allocator.store.redis.clock import Checkpoint, Clock, uptime

@@ -29,7 +29,7 @@ def sharded(name: str) -> list[bytes]:
 STATE = meta("state")  # hash: the fields of `Installation`, the last run id and the last restore
 RUNS = meta("runs")  # hash: experiment key → run
 SERIALS = meta("serials")  # sorted set: experiment key, by the serial of its last write
-SUMMARIES = meta("outlooks")  # hash: run id → `ResultSummary`
+SUMMARIES = meta("outlooks")  # hash: run id → `ResultSummary`. The stored name is format 1's.
 GARBAGE = meta("garbage")  # hash: run id → buckets still to free
 OUTBOX = meta("outbox")  # hash: webhook id → message
 OUTBOX_DUE = meta("due")  # sorted set: webhook id, by the time of its next attempt

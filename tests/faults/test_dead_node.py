@@ -56,3 +56,12 @@ def test_a_dead_node_fails_nobody_who_does_not_need_it(start_cluster, start_serv
     for path, field, known in routes:
         bodies = [{"subject": name, field: value} for name in healthy for value in ("unknown", known)]
         assert set(statuses(server, path, bodies)[1::2]) == {200}
+
+
+def test_an_export_outlives_the_node_that_the_url_names(start_cluster, start_server):
+    cluster = start_cluster(replicas=1)
+    spare = cluster.replica_of(cluster.primaries()[0])
+    trial = Trial(start_server("--redis-url", spare.url))
+    trial.assign_all(people(50))
+    spare.kill()
+    assert len(trial.server.admin.get(f"{trial.path}/export").text.splitlines()) == 51

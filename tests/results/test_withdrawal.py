@@ -2,8 +2,8 @@
 
 import pytest
 
-from allocator.model.formats import FORMAT_1_SLACK
 from allocator.model.run_state import Verdict
+from allocator.model.stored_formats import FORMAT_1_SLACK
 from allocator.present.status import status
 from tests.support.builders import DAY, LATER, experiment, rates, run_state
 

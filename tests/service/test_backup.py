@@ -12,7 +12,7 @@ from redis import Redis
 
 from allocator.client.local import find_server
 from allocator.model.errors import Conflict, Invalid
-from allocator.model.formats import FORMAT
+from allocator.model.stored_formats import FORMAT
 from allocator.service import backup
 from allocator.store import keys
 from allocator.store.backup import dump
@@ -321,10 +321,10 @@ def test_a_store_in_use_is_kept_and_half_a_restore_is_never_served(source, targe
 
     load = Loader.load
 
-    async def cut_short(self, frame, layout):
+    async def cut_short(self, frame, codec):
         if frame.shard == 9:
             raise InterruptedError
-        await load(self, frame, layout)
+        await load(self, frame, codec)
 
     with monkeypatch.context() as patch, pytest.raises(InterruptedError):  # noqa: PT012
         patch.setattr(Loader, "load", cut_short)

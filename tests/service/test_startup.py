@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from allocator.model.errors import AllocatorError, Invalid
-from allocator.model.formats import FORMAT
+from allocator.model.stored_formats import FORMAT
 from allocator.runtime.settings import Settings
 from allocator.service.startup import check_redis, prepare
 from allocator.store import keys

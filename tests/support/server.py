@@ -69,6 +69,14 @@ class Server:
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True) if self._child.running else []
 
+    def running(self, word):
+        """Its descendants that have this in their command line. Any of them may end while we look."""
+        found = []
+        for process in self.descendants():
+            with suppress(psutil.Error):
+                found += [process] if word in " ".join(process.cmdline()) else []
+        return found
+
     def workers(self):
         return self._children(lambda child: any(c.status == "LISTEN" for c in child.net_connections("tcp")))
 

@@ -54,7 +54,7 @@ def test_head_of_a_stream_ends_and_frees_what_it_started(server):
     asking = [head(server, f"HEAD {trial.path}/{part} HTTP/1.1") for part in ("stream", "export", "log")]
     answers = answers_in(converse(server.port, asking), "HEAD")
     assert [answer.status for answer in answers] == [200] * 3
-    wait_for(lambda: not any("export.writer" in " ".join(one.cmdline()) for one in server.descendants()))
+    wait_for(lambda: not server.running("export.writer"))
 
 
 def test_a_staging_password_is_no_token_and_no_error(start_server, redis_url):

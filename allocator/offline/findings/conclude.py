@@ -39,7 +39,7 @@ def conclude(study: Study, method: Method, progress: OnProgress = silent) -> Ana
     strata = stratify(counts.epochs)
     filled = np.flatnonzero(counts.subjects.sum(axis=1))
     ended = study.run_state.state == "stopped" and not experiment.auto_stop
-    steady = ended and experiment.policy.type == "fixed" and len(set(strata.labels[filled])) == 1
+    steady = ended and not experiment.policy.is_bandit and len(set(strata.labels[filled])) == 1
 
     split = None
     if steady:

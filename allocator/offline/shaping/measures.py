@@ -57,9 +57,8 @@ class Measurer:
         subject, size = self.enrolment.subject[happened], len(self.dropped)
         totals = np.bincount(subject, amounts[happened], size).astype(np.float64)
         # 0.1 + 0.2 − 0.3 in a subject's rows is nothing, not a purchase of 5e-17.
-        totals[
-            np.abs(totals) < REFUND_TOLERANCE * np.bincount(subject, np.abs(amounts[happened]), size) / 2
-        ] = 0
+        taken_back = np.bincount(subject, np.abs(amounts[happened]), size) / 2  # if its rows cancel out
+        totals[np.abs(totals) < REFUND_TOLERANCE * taken_back] = 0
         if refunds.any():
             totals, in_vain = take_back(totals, self.enrolment, self._ids, amounts, happened, refunds)
             uncounted |= {"nothing_to_refund": in_vain} if in_vain else {}

@@ -128,7 +128,7 @@ class Batch:
 
     def _next_epoch(self) -> None:
         weights = self._weights[-1:].copy()
-        if self.experiment.policy.type != "fixed":
+        if self.experiment.policy.is_bandit:
             for run in range(self.runs):
                 chosen = next_weights(self.experiment, self.counts(run), self.now)
                 weights[0, run] = [

@@ -34,7 +34,7 @@ class Scenario(Document, kw_only=True, omit_defaults=False):
     def experiment(self, policy: Policy) -> Experiment:
         """Variants are named by their position. A plan applies to the fixed policy alone."""
         analysis = self.analysis
-        if policy.type != "fixed":
+        if policy.is_bandit:
             analysis = replace(analysis, planned_subjects=None)
         return Experiment(
             variants=[

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from allocator.model.experiment import Experiment
 from allocator.model.export import ExportedEpoch, GroupWeights, Sidecar
-from allocator.model.formats import FORMAT
 from allocator.model.history import Focus, choose
 from allocator.model.run_state import Weights
+from allocator.model.stored_formats import FORMAT
 from allocator.service.export.writer import exportable
 
 if TYPE_CHECKING:

@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from allocator.service.analysis.snapshots import SnapshotReader
 
 P = ParamSpec("P")
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 LONGEST_QUEUE = 256
 
-Job = Callable[..., Any]
+AnalystJob = Callable[..., Any]
 
 
 class ChildDied(Exception):
@@ -52,7 +52,7 @@ def _work(pipe: Connection, redis_url: str, niceness: int, addresses: dict[str, 
     with suppress(Unavailable):  # Read the clock now, since the first job may come just as it jumps.
         runner.run(reader.cache.refresh())
 
-    def answer(job: Job, arguments: Any, options: Any) -> tuple[Any, str | None]:
+    def answer(job: AnalystJob, arguments: Any, options: Any) -> tuple[Any, str | None]:
         # The loop stands still between jobs. One turn of it notices the connections that Redis has closed.
         runner.run(asyncio.sleep(0))
         try:
@@ -80,7 +80,7 @@ class AnalystProcess:
         with theirs:
             self.process.start()
 
-    def ask(self, job: Job, arguments: Any, options: Any) -> Any:
+    def ask(self, job: AnalystJob, arguments: Any, options: Any) -> Any:
         """Blocks until the child has answered or died."""
         try:
             self._pipe.send((job, arguments, options))
@@ -114,10 +114,10 @@ class Analyst:
 
     async def run(
         self,
-        job: Callable[Concatenate["SnapshotReader", P], Awaitable[Result]],
+        job: Callable[Concatenate["SnapshotReader", P], Awaitable[T]],
         *arguments: P.args,
         **options: P.kwargs,
-    ) -> Result:
+    ) -> T:
         if self._waiting >= LONGEST_QUEUE:
             raise Unavailable("the server is overloaded")
         self._waiting += 1
@@ -130,7 +130,7 @@ class Analyst:
         finally:
             self._waiting -= 1
 
-    async def _submit(self, job: Job, arguments: Any, options: Any) -> Any:
+    async def _submit(self, job: AnalystJob, arguments: Any, options: Any) -> Any:
         try:
             return await asyncio.wrap_future(
                 self._thread.submit(self._started().ask, job, arguments, options)

@@ -109,7 +109,7 @@ class CachedCounters:
     segment_metrics: tuple[str, ...]
     epochs: list[Epoch] = field(default_factory=list)
     counted: tuple[Run, Counts] | None = None  # until the counters or the run change
-    used: float = 0  # when
+    used: float = 0  # when it was last asked for, on the monotonic clock
     size: int = 0  # bytes, as last measured
 
     def measure(self) -> int:

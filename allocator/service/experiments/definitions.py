@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from allocator.model import layers
 from allocator.model.errors import Conflict, Invalid, Outdated
 from allocator.model.experiment import Experiment
-from allocator.model.formats import FORMAT
 from allocator.model.revisions import change_to_results, changed_fields, describe, frozen_change
 from allocator.model.run import Epoch, Run, Span
 from allocator.model.segments import EVERYONE
+from allocator.model.stored_formats import FORMAT
 from allocator.service.analysis import jobs
 from allocator.service.analysis.pool import Analyst
 from allocator.service.experiments.cache import ExperimentCache
@@ -180,7 +180,7 @@ class Definitions:
         if run.stopped_at is not None:
             return new
         weights = run.weights()
-        if after.policy.type == "fixed":
+        if not after.policy.is_bandit:
             weights = {EVERYONE: after.starting_weights()}
         elif (after.policy, after.starting_weights()) != (before.policy, before.starting_weights()):
             weights = await self._analyst.run(jobs.weights_under, run.key, after)

@@ -21,6 +21,8 @@ from allocator.model.export import EXPORTED_AT, ID_PREFIX, Columns, Format, esca
 from allocator.model.run import Epoch, Run
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.store.codec import Record, milliseconds
+from allocator.store.redis import topology
+from allocator.store.redis.url import Address
 from allocator.store.store import Store
 
 CACHE_SIZE = 65_536  # formatted pieces of a line, which many subjects share
@@ -30,6 +32,8 @@ class ExportOrder(Struct):
     redis_url: str
     key: str
     format: Format
+    # The node in the URL may have died, so the process starts from the nodes that its worker knows of.
+    known_addresses: dict[str, list[Address]]
 
 
 def exportable(run: Run) -> Run:
@@ -171,6 +175,7 @@ def _as_parquet(types: dict[str, str]) -> Iterator[BinaryIO]:
 
 
 async def _write(order: ExportOrder) -> None:
+    topology.known_addresses.update(order.known_addresses)
     cache = ExperimentCache(Store(order.redis_url))
     await cache.refresh()
     run = exportable(cache.require(order.key).run)

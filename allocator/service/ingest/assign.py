@@ -15,7 +15,7 @@ from allocator.service.ingest.batcher import Batcher, Done
 from allocator.service.ingest.choice import Answer, AssignJob, Chooser, refusal, rivals_of
 from allocator.service.ingest.crawlers import is_crawler
 from allocator.service.ingest.links import Found, Identities
-from allocator.service.ingest.retry import Linked, RoundTrip, finish
+from allocator.service.ingest.round_trip import Linked, RoundTrip, finish
 from allocator.service.ingest.segment_rows import SegmentRows
 from allocator.store.operations import Enrolment
 from allocator.store.subjects import TAKEN, Reply
@@ -96,7 +96,8 @@ class Assigner:
         if not self._all_stopped(job.request for job in jobs):
             return None
         choose = self._round_trip().chooser.choose
-        return [choice.answer for job in jobs if (choice := choose(job))]  # a stopped run makes none wait
+        # For a stopped run, `choose` never returns None.
+        return [choice.answer for job in jobs if (choice := choose(job))]
 
 
 class _AssignTrip(RoundTrip[AssignJob, Enrolment]):
@@ -140,7 +141,7 @@ class _AssignTrip(RoundTrip[AssignJob, Enrolment]):
                 again.append(job)
                 continue
             if not job.from_backend and self.cache.runs.get(prepared.run.key) is prepared:
-                # Without a record it would be drawn by its anchor, and a discreet answer must match that.
+                # Choose again by the anchor, so that a stranger can't tell that a record exists.
                 job.choice = Chooser(self.cache, self._rows).choose(job) or job.choice
             job.settle(reply)
         return again

@@ -12,8 +12,8 @@ from typing import Any, Generic, TypeVar
 from allocator.model.errors import Unavailable
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
-Done = Callable[[list[Result] | Exception], None]
+T = TypeVar("T")
+Done = Callable[[list[T] | Exception], None]
 
 CALL_SIZE = 500  # items
 LONGEST_QUEUE = 20_000  # items
@@ -21,22 +21,22 @@ MOST_SLICED = 200_000  # items, in all the batches that are going through a slic
 LANES = 2  # a second call starts only when a whole one is waiting, so that Python and Redis overlap
 
 
-class Batcher(Generic[Item, Result]):
+class Batcher(Generic[Item, T]):
     def __init__(
         self,
-        process: Callable[[list[Item]], Awaitable[Sequence[Result | Unavailable]]],
-        without_redis: Callable[[list[Item]], list[Result] | None] = lambda _: None,
+        process: Callable[[list[Item]], Awaitable[Sequence[T | Unavailable]]],
+        without_redis: Callable[[list[Item]], list[T] | None] = lambda _: None,
     ) -> None:
         """`without_redis` may answer a request that Redis has failed."""
         self._process, self._without_redis = process, without_redis
-        self._queue: deque[tuple[list[Item], Done[Result]]] = deque()  # each request's items and callback
+        self._queue: deque[tuple[list[Item], Done[T]]] = deque()  # each request's items and callback
         self._waiting = 0  # items in the queue
         self._sliced = 0  # items in the batches that are going through a slice at a time
         self._lanes = 0  # calls in flight
         self._tasks: set[asyncio.Task[None]] = set()
 
     def add(
-        self, items: list[Item], done: Done[Result], first: Callable[[], Awaitable[None]] | None = None
+        self, items: list[Item], done: Done[T], first: Callable[[], Awaitable[None]] | None = None
     ) -> None:
         """`done` gets a result for each item, or the failure. `first` runs before any of them."""
         sliced = first or len(items) > CALL_SIZE
@@ -48,7 +48,7 @@ class Batcher(Generic[Item, Result]):
         else:
             self._enqueue(items, done)
 
-    def _enqueue(self, items: list[Item], done: Done[Result]) -> None:
+    def _enqueue(self, items: list[Item], done: Done[T]) -> None:
         self._queue.append((items, done))
         self._waiting += len(items)
         if not self._lanes or (self._waiting >= CALL_SIZE and self._lanes < LANES):
@@ -61,13 +61,13 @@ class Batcher(Generic[Item, Result]):
         task.add_done_callback(self._tasks.discard)
 
     async def _add_in_slices(
-        self, items: list[Item], done: Done[Result], first: Callable[[], Awaitable[None]] | None
+        self, items: list[Item], done: Done[T], first: Callable[[], Awaitable[None]] | None
     ) -> None:
         """One slice at a time, in order, so that a large batch makes nobody else wait long.
 
         A batch that was let in is finished: under overload, dropping each halfway would finish none.
         """
-        results: list[Result] = []
+        results: list[T] = []
         try:
             if first:
                 await first()
@@ -111,7 +111,7 @@ class Batcher(Generic[Item, Result]):
         finally:
             self._lanes -= 1
 
-    def _fail(self, taken: list[tuple[list[Item], Done[Result]]], error: Exception) -> None:
+    def _fail(self, taken: list[tuple[list[Item], Done[T]]], error: Exception) -> None:
         if isinstance(error, Unavailable):
             # Those behind have waited as long, and would only wait out the same timeout again.
             taken += self._queue

@@ -17,7 +17,8 @@ from allocator.store.codec import RunCodec
 from allocator.store.operations import Enrolment
 from allocator.store.subjects import ABSENT, TAKEN
 
-PREVIEW_SECONDS = 3600  # after an epoch has closed, for which a subject that previewed it keeps its variant
+# A subject that previewed an epoch keeps that variant for this long after the epoch has closed.
+PREVIEW_SECONDS = 3600
 
 Answer = Assignment | AllocatorError
 

@@ -11,7 +11,7 @@ from allocator.model.errors import Unavailable
 from allocator.model.messages import Event
 from allocator.model.subject_ids import handle_of
 from allocator.service.experiments.cache import ExperimentCache
-from allocator.service.ingest.retry import retry_while_stale
+from allocator.service.ingest.round_trip import retry_while_stale
 from allocator.store.codec import stored_id
 from allocator.store.search import Hits, Search, Sought, search_all
 
@@ -123,7 +123,8 @@ class _Locator:
                 for at, metric in enumerate(metrics)
                 if metric.kind.adds_values and metric.event_name == audience.event
             }
-            # A stranger can make a balance in an open metric, and must not draw a refund from a guarded one.
+            # A refund goes to the linked id that has money to take back. A stranger can fake that in a metric
+            # that is open to browsers, so the metrics that need a token decide, if there are any.
             guarded = [at for at, one in values.items() if one.needs_token and sought == Sought.BALANCE]
             bits.append(sum(1 << at for at in guarded or values))
         return bits

@@ -15,12 +15,10 @@ from allocator.service.ingest.batcher import Batcher, Done
 from allocator.service.ingest.event_search import audience_of, locate
 from allocator.service.ingest.links import Identities
 from allocator.service.ingest.not_enrolled import NotEnrolled
-from allocator.service.ingest.retry import CALL_COUNTERS, Linked, RoundTrip, finish, refresh_for
+from allocator.service.ingest.round_trip import CALL_COUNTERS, Linked, RoundTrip, finish, refresh_for
 from allocator.store.codec import RunCodec, milliseconds, stored_id
 from allocator.store.operations import Occurrence
 from allocator.store.subjects import COUNTED, DUPLICATE, UNMATCHED, Reply
-
-__all__ = ["COUNTED", "DUPLICATE", "UNMATCHED", "Recorder", "events_by_outcome"]
 
 _AS_BACKEND = Right.RECORD_AS_BACKEND  # an enum's members are slow to look up
 LONGEST_LEAD = 300  # seconds that a timestamp may be ahead
@@ -100,7 +98,7 @@ class Recorder:
         if event.same_as is not None:
             event.subject, event.same_as = real_ids(event.subject, event.same_as)
         if is_missing(event.subject):
-            if not batch:  # so refusing it costs no other event
+            if not batch:  # a lone event is refused, but in a batch it is tallied as not enrolled
                 raise no_id("subject")
             event.subject = NOBODY
         if event.id is not None and is_missing(event.id):

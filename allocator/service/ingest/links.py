@@ -15,7 +15,7 @@ from allocator.model.errors import Conflict, Unavailable
 from allocator.model.subject_ids import handle_of
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.ingest.batcher import CALL_SIZE
-from allocator.service.ingest.retry import retry_while_stale
+from allocator.service.ingest.round_trip import retry_while_stale
 from allocator.store.codec import RunCodec
 from allocator.store.keys import shard_of
 from allocator.store.links import Anchor

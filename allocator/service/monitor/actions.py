@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from allocator.model.fields import seconds
 from allocator.model.listing import ResultSummary
 from allocator.model.run import Run
-from allocator.model.run_state import Verdict
+from allocator.model.run_state import VERDICTS, Verdict
 from allocator.model.status import Decision, Status
 from allocator.policies.epochs import epoch_due
 from allocator.policies.weights import likeliest_best, next_weights
@@ -23,7 +23,6 @@ from allocator.service.webhooks import announcement
 
 SEAL_SECONDS = 10  # after this, whoever sealed a run is taken to have died
 NOTABLE_SHIFT = 0.05
-VERDICTS = ("ship", "keep_control")
 
 
 @dataclass
@@ -48,10 +47,7 @@ def reweighted(snapshot: Snapshot) -> Run | None:
         return None
     if epoch_due(run.experiment, counts, run.epoch.number, run.epoch.opened, now):
         return run.next_epoch(next_weights(run.experiment, counts, now), now)
-    if (
-        run.experiment.policy.type == "fixed"
-        or counts.subjects[counts.epochs.number == run.epoch.number].any()
-    ):
+    if not run.experiment.policy.is_bandit or counts.subjects[counts.epochs.number == run.epoch.number].any():
         return None
     # Nobody is in this epoch, so replacing it costs the test nothing, and the next subjects gain from the
     # conversions that have come since it opened.
@@ -91,8 +87,8 @@ def review(snapshot: Snapshot, status: Status) -> Review:
     _withdraw_verdict(result)
     _announce_verdict(result)
     if result.notes and result.run.state == "running":
-        # What was just announced may rest on the open epoch. Closed, that stays a look of every replay,
-        # and the next subject cannot make it immature again.
+        # The test may have crossed its boundary inside the open epoch, and a replay looks only at the ends
+        # of epochs. So this one ends here, which also keeps a new subject from making it immature again.
         result.run = result.run.next_epoch(result.run.weights(), result.now)
     if result.run.stopped_at is None:
         _end(result, snapshot)
@@ -134,7 +130,7 @@ def _end(result: Review, snapshot: Snapshot) -> None:
         _stop(result, shipped, "auto_stop")
     elif now < run.ends_at:
         return
-    elif run.experiment.policy.type != "fixed":
+    elif run.experiment.policy.is_bandit:
         _stop(result, shipped or _safe_leader(snapshot, decision), "ends_after")
     elif run.enrolment_ended_at is None:
         result.run = replace(run, enrolment_ended_at=now)

@@ -16,7 +16,7 @@ from typing import BinaryIO, Literal
 from msgspec import DecodeError, Struct, msgpack, structs
 
 from allocator.model.errors import Conflict, Invalid
-from allocator.model.formats import FORMAT, too_new
+from allocator.model.stored_formats import FORMAT, too_new
 
 OPENING = re.compile(rb"allocator backup (\d{1,9})\n")
 LARGEST_FRAME = 2**28  # bytes

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from msgspec import json, msgpack
 
 from allocator.model.errors import Conflict
-from allocator.model.formats import FORMAT
 from allocator.model.run import Run
+from allocator.model.stored_formats import FORMAT
 from allocator.store import keys
 from allocator.store.backup.dump import scan
 from allocator.store.backup.file import Rows

@@ -28,7 +28,11 @@ while at <= #operations do
   if not place or follow or rivals > 0 then
     local record = redis.call('HGET', key, field)
     reply = record and struct.unpack('>I3', record) or link_key and redis.call('HGET', link_key, field)
-    reply = is_taken(field, rivals, not reply) and TAKEN or reply or not place and ABSENT
+    if is_taken(field, rivals, not reply) then
+      reply = TAKEN
+    elseif not reply and not place then
+      reply = ABSENT
+    end
   end
   if not reply then
     if not run.joined then

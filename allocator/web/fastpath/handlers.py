@@ -24,8 +24,8 @@ from allocator.model.messages import (
 )
 from allocator.model.subject_ids import no_id
 from allocator.service.ingest.choice import Answer
-from allocator.service.ingest.events import COUNTED, DUPLICATE, UNMATCHED
 from allocator.service.services import Services
+from allocator.store.subjects import COUNTED, DUPLICATE, UNMATCHED
 from allocator.web.access import AccessCheck, Headers, Sender
 from allocator.web.bodies import LARGEST_BATCH_BODY, LARGEST_OPEN_BODY, decode
 from allocator.web.ofrep_messages import (

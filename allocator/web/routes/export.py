@@ -14,6 +14,7 @@ from allocator.model.fields import Document
 from allocator.service.analysis.jobs import sidecar_json
 from allocator.service.export.stream import chunks
 from allocator.service.export.writer import ExportOrder, exportable
+from allocator.store.redis.topology import known_addresses
 from allocator.web.routing import Request, Wired, json_response, query_of, spec
 
 EXPORT = "/v1/experiments/{key:str}/export"
@@ -45,7 +46,7 @@ async def export(request: Request, services: Wired, key: FromPath[str]) -> Strea
     """One row a subject, as CSV or Parquet."""
     kind = query_of(request, Exporting).format
     exportable(await services.lifecycle.get(key))
-    rest = chunks(ExportOrder(services.settings.redis_url, key, kind))
+    rest = chunks(ExportOrder(services.settings.redis_url, key, kind, known_addresses))
     first = await anext(rest)  # until here, a failure still gets its own status
     headers = _attachment(f"{key}.{kind}") | {"link": '<export/sidecar>; rel="describedby"'}
     return Stream(_whole_or_broken(first, rest), media_type=MEDIA_TYPES[kind], headers=headers)

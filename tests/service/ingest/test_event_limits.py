@@ -72,10 +72,10 @@ def flooded(server, redis, size):
     trial = Trial(server, metrics=METRICS)
     trial.assign("one")
     send(server.backend, trial, ["first"], value=5)
-    live, (field, number) = stored_as(redis, trial)
-    bucket = live.codec.event_id_key(number)
+    prepared, (field, number) = stored_as(redis, trial)
+    bucket = prepared.codec.event_id_key(number)
     redis.client.hset(bucket, mapping={field + os.urandom(8): 1 for _ in range(size)})
-    return trial, live.run, bucket
+    return trial, prepared.run, bucket
 
 
 def test_an_oversized_bucket_is_erased_a_page_at_a_time(own):
@@ -148,7 +148,7 @@ def test_the_largest_record_keeps_its_bucket_compact(own):
     )
     trial.assign("one", covariates={f"m{n}": 0.1 for n in range(20)})
     send(server.backend, trial, ["order"], value=0.1)
-    live, (field, number) = stored_as(redis, trial)
-    bucket = live.codec.record_key(number)
+    prepared, (field, number) = stored_as(redis, trial)
+    bucket = prepared.codec.record_key(number)
     assert redis.client.hstrlen(bucket, field) > 400
     assert redis.client.object("encoding", bucket) == b"listpack"

@@ -2,9 +2,9 @@
 
 import pytest
 
-from allocator.model.formats import FORMAT
 from allocator.model.run import Epoch, Run
 from allocator.model.run_state import Verdict
+from allocator.model.stored_formats import FORMAT
 from allocator.service.analysis.snapshots import Snapshot
 from allocator.service.monitor.actions import review
 from tests.support.builders import DAY, LATER, experiment, rates, run_state

@@ -14,10 +14,10 @@ import pytest
 from msgspec.structs import replace
 
 import allocator
-from allocator.model.formats import FORMAT
 from allocator.model.run import Epoch, Run
 from allocator.model.run_state import RunState
 from allocator.model.segments import EVERYONE
+from allocator.model.stored_formats import FORMAT
 from allocator.service.analysis.snapshots import Snapshot
 from allocator.service.experiments.lifecycle import stopped
 from allocator.service.monitor.actions import review, reweighted

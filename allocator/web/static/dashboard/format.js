@@ -7,7 +7,7 @@ export const count = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).f
 export const UNITS = { day: 86_400, hour: 3600, minute: 60, second: 1 };
 
 export function duration(seconds) {
-  const [unit, length] = Object.entries(UNITS).find(([, length]) => seconds >= 2 * length) ?? ["second", 1];
+  const [unit, length] = Object.entries({ year: 365 * UNITS.day, ...UNITS }).find(([, length]) => seconds >= 2 * length) ?? ["second", 1];
   const amount = Math.max(1, Math.round(seconds / length));
   return `${count(amount)} ${unit}${amount === 1 ? "" : "s"}`;
 }

@@ -5,9 +5,9 @@ import pytest
 
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment
-from allocator.model.formats import FORMAT, convert_stored, decode_answer
 from allocator.model.run import Run
 from allocator.model.run_state import Verdict
+from allocator.model.stored_formats import FORMAT, convert_stored, decode_answer
 from allocator.stats.sequential import SIZE_WEIGHTS
 
 EXPERIMENT = {

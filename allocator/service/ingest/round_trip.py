@@ -15,7 +15,8 @@ from allocator.service.experiments.cache import ExperimentCache
 from allocator.store.links import LinkedHandles, linked_handles
 from allocator.store.subjects import ENROLLED, Op, Reply, Stale
 
-CALL_COUNTERS = 1000  # that one call may move: a few milliseconds of Redis
+# One call may move this many counters, which takes Redis a few milliseconds.
+CALL_COUNTERS = 1000
 
 
 class Job(Protocol):
@@ -45,7 +46,10 @@ class RoundTrip(ABC, Generic[J, Op]):
 
     @abstractmethod
     def plan(self, job: J) -> Sequence[Op]:
-        """The job's operations. They go in one call, so that all of them run or none does."""
+        """The job's operations. They go in one call, so that all of them run or none does.
+
+        The job keeps what was planned, since that is its answer unless the script's reply overrules it.
+        """
 
     @abstractmethod
     async def send(self, version: int, operations: list[Op]) -> list[Reply]: ...
@@ -78,7 +82,7 @@ class RoundTrip(ABC, Generic[J, Op]):
         again: list[J] = []
         if operations:
             again = await self._settle(sent, operations, await self.send(version, operations))
-        elif not await refresh_for(self.cache, unsent):  # no shard has vouched for the cache
+        elif not await refresh_for(self.cache, unsent):  # nothing was sent, so no script checked our version
             return []
         if unsent:
             again += await self.retry_unsent(unsent, version)
@@ -108,6 +112,7 @@ class RoundTrip(ABC, Generic[J, Op]):
 
 
 async def finish(jobs: list[J], round_trip: Callable[[], RoundTrip[J, Op]]) -> None:
+    """Returns once each job holds its answer."""
     while jobs:
         jobs = await round_trip().run(jobs)
 
