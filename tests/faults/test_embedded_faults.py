@@ -3,6 +3,8 @@ import pytest
 from loadtest.faults.single import Embedded
 from loadtest.report import Failed
 
+pytestmark = pytest.mark.extra  # a run of the fault ledger is slow
+
 
 def test_no_fault_of_the_embedded_redis_or_its_server_loses_or_doubles_anything(tmp_path):
     with Embedded(tmp_path) as rig:

@@ -1,4 +1,8 @@
+import pytest
+
 from loadtest.faults.clusters import Replicated
+
+pytestmark = pytest.mark.extra  # a run of the fault ledger is slow
 
 
 def test_no_failover_takes_back_what_was_acknowledged(tmp_path):

@@ -1,4 +1,8 @@
+import pytest
+
 from loadtest.faults.single import External
+
+pytestmark = pytest.mark.extra  # a run of the fault ledger is slow
 
 
 def test_two_servers_on_one_redis_lose_nothing_even_with_a_skewed_clock(tmp_path):

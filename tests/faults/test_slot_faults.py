@@ -1,4 +1,8 @@
+import pytest
+
 from loadtest.faults.clusters import Sharded
+
+pytestmark = pytest.mark.extra  # a run of the fault ledger is slow
 
 
 def test_moving_slots_under_load_loses_and_doubles_nothing(tmp_path):
