@@ -19,7 +19,7 @@ demo: redis
 test: .venv/dev-installed redis
 	$(PYTEST) -m "not extra" $(ARGS)
 
-# These need Chromium, Node, nginx and libfaketime.
+# These need Chromium, Node, nginx or libfaketime, or are slow.
 test-extra: .venv/dev-installed redis
 	$(PYTEST) -m extra $(ARGS)
 
