@@ -335,11 +335,15 @@ def test_a_broken_split_shows_its_shares_and_calls_nothing_better(server, visit)
 
 def test_a_bandit_that_lowers_a_metric_shows_its_gain_as_fewer(server, visit):
     trial = Trial(server, policy={"type": "thompson"}, metrics=[{"key": "cancel", "goal": "decrease"}])
-    for _ in range(2):
-        subjects = people(500)
+
+    def gained():
+        """Workers hear of new weights a moment after the status has them, so go on until they show."""
+        subjects = people(100)
         served = zip(subjects, trial.variants(subjects), strict=True)
         trial.track_all([one for one, got in served if got == "control"])
-        wait_for(lambda: trial.status()["variants"][1]["weight"] > 0.9)
+        return trial.status()["bandit"]["gain"] > 50
+
+    wait_for(gained)
     page = visit(server, f"experiments/{trial.key}")
     expect(page.locator(".figure", has_text="Against an equal split")).to_contain_text(
         re.compile(r"fewer\s*cancel, -")
