@@ -58,7 +58,9 @@ def _differs(metric: Metric, side: int, design: Callable[[Floats | float], Desig
 
 
 def _primary_design(evidence: Evidence, action: Action) -> Callable[[Floats | float], Design]:
-    slack = max((one.slack for one in evidence.run_state.announced if one.action == action), default=1)
+    # Once a verdict is withdrawn, it has to be reached again by today's test.
+    in_force = [one for one in evidence.run_state.announced if one.withdrawn_at is None]
+    slack = max((one.slack for one in in_force if one.action == action), default=1)
     design, alpha = evidence.open(evidence.primary).design, slack * evidence.experiment.analysis.alpha
     return lambda subjects: replace(design(subjects), alpha=alpha)
 

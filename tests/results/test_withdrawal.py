@@ -121,6 +121,8 @@ def test_a_verdict_of_format_1_is_not_withdrawn_for_the_change_of_boundary():
     counts, old = rates([50_000] * 2, m=[2500, 2714]), [Verdict("ship", "v1", 5.0, slack=FORMAT_1_SLACK)]
     assert decide(experiment(), counts).action == "wait"
     assert decide(experiment(), counts, announced=old).action == "ship"
+    withdrawn = [Verdict("ship", "v1", 5.0, withdrawn_at=6.0, slack=FORMAT_1_SLACK)]
+    assert decide(experiment(), counts, announced=withdrawn).action not in ("ship", "keep_control")
 
 
 def test_a_winner_is_heard_of_while_everyone_gets_it_whatever_its_weight():
