@@ -50,11 +50,21 @@ class Variant(Document, omit_defaults=False):
     key: Name
     weight: Annotated[float, Meta(ge=0, le=1e9)] = 1.0
     payload: Any = None
+    disabled: (
+        Annotated[
+            bool,
+            Meta(description="Only in an export's sidecar. It is set by `disable`, never by a definition."),
+        ]
+        | UnsetType
+    ) = UNSET
 
     @property
     def retired(self) -> bool:
-        """A weight of 0 takes a variant out of the traffic and the verdict, under a bandit too."""
-        return self.weight == 0
+        """A weight of 0 takes a variant out of the traffic and the verdict, under a bandit too.
+
+        So does disabling it.
+        """
+        return self.weight == 0 or self.disabled is True
 
     def __post_init__(self) -> None:
         require_printable("key", self.key)
@@ -178,11 +188,13 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
         return max(seconds(part.window) for part in self.parts(metric))
 
     def starting_weights(self) -> list[float]:
-        """A fixed split's weights; for a bandit, an equal split of the variants whose weight is not 0."""
+        """A fixed split's weights; for a bandit, an equal split of the variants that are not retired."""
         weights = [
-            float(not variant.retired) if self.policy.is_bandit else variant.weight
+            0.0 if variant.retired else 1.0 if self.policy.is_bandit else variant.weight
             for variant in self.variants
         ]
+        if not any(weights):  # all that had a weight are disabled, which the control cannot be
+            weights[0] = 1.0
         # Rounded, so that 1:2 and 0.1:0.2 are the same weights, and so one stratum.
         return [float(f"{weight / sum(weights):.14g}") for weight in weights]
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from allocator.model.experiment import Experiment
-from allocator.model.run_state import Verdict
+from allocator.model.run_state import Trials, Verdict
 from allocator.model.segments import SegmentValue
 
 Format = Literal["csv", "parquet"]
@@ -93,6 +93,7 @@ class Sidecar(Struct):
     epochs: list[ExportedEpoch]
     enrolment_ended_at: float | None = None
     delays: dict[str, float] = {}  # by metric: the seconds within which nearly all events were reported
+    trials: Trials = {}
 
 
 class Salt(Struct):

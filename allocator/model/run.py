@@ -3,12 +3,12 @@
 from hashlib import sha256
 from math import inf
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from allocator.model.experiment import MOST_SEGMENT_VALUES, Experiment, State
 from allocator.model.fields import seconds
-from allocator.model.run_state import Verdict, Weights
+from allocator.model.run_state import Trials, Verdict, Weights
 from allocator.model.segments import EVERYONE, SegmentValue
 
 Span = tuple[float, float]
@@ -20,6 +20,13 @@ class Epoch(Struct, frozen=True, omit_defaults=True):
     weights: list[float]
     by: str | None = None
     group_weights: dict[int, list[float]] = {}  # by segment code; any other value gets `weights`
+
+    def widened(self, variants: int) -> "Epoch":
+        """With a weight of 0 for each variant that was appended after it."""
+        if not (later := [0.0] * (variants - len(self.weights))):
+            return self
+        groups = {code: weights + later for code, weights in self.group_weights.items()}
+        return replace(self, weights=self.weights + later, group_weights=groups)
 
 
 class Run(Struct, kw_only=True, omit_defaults=True):
@@ -38,6 +45,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     revision: int = 1  # counts changes to what `document` gives
     first_epoch: int = 0  # earlier ones belong to a definition that enrolled nobody
     since: dict[str, int] = {}  # the first epoch of each appended metric
+    trials: Trials = {}
     segment_values: dict[str, list[str]] = {}  # discovered ones, in order
     layer_spans: list[Span] = []
     sealed_at: float | None = None  # enrols nobody while its definition is replaced
@@ -66,10 +74,16 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     def verdict_in_force(self) -> Verdict | None:
         return next((one for one in self.announced[-1:] if one.withdrawn_at is None), None)
 
-    def document(self) -> Experiment:
+    def definition(self) -> Experiment:
+        """With the fields that the run keeps for itself, and the marks of disabled variants."""
         return replace(
             self.experiment, key=self.key, state=self.state, winner=self.winner, traffic=self.traffic
         )
+
+    def document(self) -> Experiment:
+        """What an operator reads, and may write back. Disabling is no part of it, so no write undoes that."""
+        variants = [replace(variant, disabled=UNSET) for variant in self.experiment.variants]
+        return replace(self.definition(), variants=variants)
 
     def segment_codes(self) -> dict[SegmentValue, int]:
         """The byte that stands for each segment in records and counters, in the order of the segment axis."""

@@ -14,6 +14,10 @@ VERDICTS = ("ship", "keep_control")  # the actions that end an experiment
 # so are the values of that attribute, and a value that is missing is served the weights of `EVERYONE`.
 Weights = dict[SegmentValue, list[float]]
 
+# By variant: the first epoch of each of its trials, oldest first. A variant that was there from the start
+# and has had only one is left out. One that was appended begins above 0. See counts/trials.py.
+Trials = dict[str, list[int]]
+
 
 class Verdict(Struct, frozen=True, omit_defaults=True):
     """A `ship` or `keep_control` that was announced. Whether it still holds is for today's counts to say."""
@@ -40,3 +44,5 @@ class RunState(Struct, kw_only=True):
     delays: dict[str, float] = {}  # by metric: the seconds within which nearly all events were reported
     uncounted: dict[str, dict[str, int]] = {}  # metric, then reason: events that did not count
     split_links: int = 0  # linked pairs that were already in different variants
+    trials: Trials = {}
+    set_aside: dict[str, int] = {}  # by variant: the subjects of its earlier trials, who are in no counts

@@ -9,6 +9,7 @@ import numpy as np
 
 from allocator.counts.counts import Epochs
 from allocator.counts.tally import SubjectRows, tally
+from allocator.counts.trials import current_trials
 from allocator.model.errors import Invalid
 from allocator.model.export import EXPORTED_AT, Columns, ExportedEpoch, Sidecar, escaped
 from allocator.model.fixed_horizon import Source
@@ -68,6 +69,7 @@ def study_of_export(
 
     subjects = SubjectRows(row, variant, totals, covariates, list(segments.values()), enrolled)
     counts = tally(experiment, epochs, subjects, axis, sidecar.since, segment_metric)
+    counts, set_aside = current_trials(experiment, counts, sidecar.trials)
     source = Source("subjects", table.rows, weights_assumed=False)
     if sidecar.last_enrolment <= now and table.rows != sidecar.subjects:
         source.notes.append(
@@ -88,9 +90,12 @@ def study_of_export(
         delays=sidecar.delays,
         uncounted=sidecar.uncounted,
         split_links=sidecar.split_links,
+        trials=sidecar.trials,
+        set_aside=set_aside,
     )
-    # The tests that take rows would count a subject from before an appended metric as a zero.
-    return Study(experiment, counts, run_state, source, None if sidecar.since else subjects)
+    # The tests that take rows would count a subject from before an appended metric as a zero,
+    # and pool a variant's trials.
+    return Study(experiment, counts, run_state, source, None if sidecar.since or set_aside else subjects)
 
 
 def _positions(table: Table, column: str, names: dict[int, str | None]) -> Ints:

@@ -5,8 +5,8 @@ then, once there is any, its state: a MessagePack map from a metric's number to 
 minus that number to the covariate. Metrics are numbered from 1. Keys above 100 are the scripts' own: how
 many events wrote an id (event_ids.lua), and refunds that wait for an order (refunds.lua).
 
-A place is the cell (3 bytes: epoch × variants + variant) and, in a run with segments, the code of the
-group whose weights were used and one code for each declared attribute.
+A place is the cell (3 bytes, see `Cells`) and, in a run with segments, the code of the group whose weights
+were used and one code for each declared attribute.
 
 A counter's name is cell, group, segment and part. Part 0 holds the subjects and the last enrolment, and
 part m the sums of metric m, each as two doubles. Groups from DELAY_GROUP up mark tallies of events, which
@@ -62,6 +62,42 @@ class Record(NamedTuple):
     state: dict[int, float]
 
 
+class Block(NamedTuple):
+    """Epochs that have the same number of variants."""
+
+    first_cell: int
+    first_epoch: int
+    variants: int
+
+
+class Cells:
+    """Numbers each epoch's variants in turn: epoch × variants + variant, until a variant is appended.
+
+    Epochs are wider from then on, and the earlier cells keep their numbers, so no record is rewritten.
+    """
+
+    def __init__(self, run: Run) -> None:
+        joined = [run.trials.get(key, [0])[0] for key in run.experiment.variant_keys]
+        self.blocks = [  # the latest first
+            Block(sum(max(0, epoch - one) for one in joined), epoch, sum(one <= epoch for one in joined))
+            for epoch in sorted(set(joined), reverse=True)
+        ]
+
+    def of_epoch(self, epoch: int) -> range:
+        """A cell for each variant that the epoch has."""
+        block = next(block for block in self.blocks if block.first_epoch <= epoch)
+        first = block.first_cell + (epoch - block.first_epoch) * block.variants
+        return range(first, first + block.variants)
+
+    def split(self, cell: int) -> tuple[int, int]:
+        """The epoch and the variant."""
+        for first_cell, first_epoch, variants in self.blocks:
+            if cell >= first_cell:
+                epochs, variant = divmod(cell - first_cell, variants)
+                return first_epoch + epochs, variant
+        raise ValueError(f"{cell} is no cell")
+
+
 class ScriptMetric(Struct, omit_defaults=True):
     """A metric as the scripts see it. What is left out is nil there."""
 
@@ -83,7 +119,7 @@ class ScriptRun(Struct, omit_defaults=True):
     id: str
     created: int
     place_bytes: int
-    variants: int
+    blocks: list[tuple[int, int]]  # the first cell and the variants of each `Block`, the latest first
     first_epoch: int
     metrics: list[ScriptMetric]
     stopped: int | None = None
@@ -105,7 +141,7 @@ class RunCodec:
         self.experiment = run.key
         self.keys = RunKeys(run.id)
         self.buckets = run.buckets
-        self.variants = len(experiment.variants)
+        self.cells = Cells(run)
         self.metric_numbers = {metric.key: number for number, metric in enumerate(experiment.metrics, 1)}
         self.ratios = sum(metric.kind.has_parts for metric in experiment.metrics)
         self.refundable = {self.metric_numbers[one.key] for one in experiment.metrics if one.kind.adds_values}
@@ -118,7 +154,7 @@ class RunCodec:
             id=run.id,
             created=self._created,
             place_bytes=self._place_bytes,
-            variants=self.variants,
+            blocks=[(block.first_cell, block.variants) for block in self.cells.blocks],
             first_epoch=run.first_epoch,
             metrics=[self._describe(run, metric) for metric in experiment.metrics],
             stopped=None if run.stopped_at is None else milliseconds(run.stopped_at),
@@ -128,7 +164,7 @@ class RunCodec:
     def _describe(self, run: Run, metric: Metric) -> ScriptMetric:
         numbers = self.metric_numbers
         return ScriptMetric(
-            since=run.since.get(metric.key, 0) * self.variants,
+            since=self.cells.of_epoch(run.since.get(metric.key, 0)).start,
             window=milliseconds(seconds(metric.window)),
             moves=[
                 numbers[other.key]
@@ -154,7 +190,7 @@ class RunCodec:
 
     def places(self, epoch: int) -> list[bytes]:
         """The start of a place, for each variant."""
-        return [(epoch * self.variants + variant).to_bytes(3) for variant in range(self.variants)]
+        return [cell.to_bytes(3) for cell in self.cells.of_epoch(epoch)]
 
     def covariates(self, values: dict[str, float | None]) -> bytes:
         state = {-self.metric_numbers[key]: value for key, value in values.items() if value is not None}
@@ -162,7 +198,7 @@ class RunCodec:
 
     def read(self, bucket: int, field: bytes, record: bytes) -> Record:
         state_at = self.state_at
-        epoch, variant = divmod(int.from_bytes(record[:3]), self.variants)
+        epoch, variant = self.cells.split(int.from_bytes(record[:3]))
         codes = record[3 : self._place_bytes]
         enrolled = self._created + int.from_bytes(record[self._place_bytes : state_at], signed=True)
         state = msgpack.decode(record[state_at:]) if len(record) > state_at else {}

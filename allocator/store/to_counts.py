@@ -9,7 +9,7 @@ from allocator.counts.moments import Moments, Pair, Sample
 from allocator.model.metric import Metric
 from allocator.model.run import Epoch, Run
 from allocator.stats.arrays import Floats, Ints
-from allocator.store.codec import Sum
+from allocator.store.codec import Cells, Sum
 from allocator.store.counters import Counters
 from allocator.store.double_double import centred
 
@@ -28,7 +28,7 @@ def epoch_table(run: Run, epochs: Sequence[Epoch], numbers: Ints, groups: Ints) 
     """A row for each epoch and group that occurs, and the row of each entry."""
     found, rows = np.unique(numbers * 256 + groups, return_inverse=True)
     numbers, groups = np.divmod(found if len(found) else np.array([run.epoch.number * 256]), 256)
-    chosen = [epochs[number] for number in numbers.tolist()]
+    chosen = [epochs[number].widened(len(run.experiment.variants)) for number in numbers.tolist()]
     weights = [
         e.group_weights.get(group, e.weights) for e, group in zip(chosen, groups.tolist(), strict=True)
     ]
@@ -44,7 +44,7 @@ def from_counters(
     # A cell whose subjects were all erased keeps its counters, which may even be of a replaced definition.
     counted = np.flatnonzero(sums[:, :1, 0] > 0)
     names, sums = names[counted], sums[counted]
-    numbers, variant = np.divmod(names >> 24, len(run.experiment.variants))
+    numbers, variant = _split(Cells(run), names >> 24)
     table, row = epoch_table(run, epochs, numbers, names >> 16 & 255)
     segment = segment_axis(run)[names >> 8 & 255]
     everyone, apart = np.flatnonzero(segment == 0), np.flatnonzero(segment)
@@ -72,6 +72,14 @@ def from_counters(
             )
     segment_cells = SegmentCells(row[apart], segment[apart], variant[apart], in_segments[:, 0], by_segment)
     return Counts(table, subjects[..., 0], metrics, list(run.segment_codes()), segment_cells, counters.shards)
+
+
+def _split(layout: Cells, cells: Ints) -> tuple[Ints, Ints]:
+    """`Cells.split`, for many at once."""
+    first_cell, first_epoch, variants = np.array(layout.blocks[::-1]).T
+    block = np.searchsorted(first_cell, cells, "right") - 1
+    epochs, variant = np.divmod(cells - first_cell[block], variants[block])
+    return first_epoch[block] + epochs, variant
 
 
 def _look_up(names: Ints, sums: Floats, wanted: Ints, width: int) -> Floats:

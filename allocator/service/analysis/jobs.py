@@ -55,7 +55,7 @@ async def page_update(reader: "SnapshotReader", key: str, focus: Focus) -> Updat
     from allocator.results.evidence import Evidence
 
     snapshot = await reader.snapshot(key, by_segment=True, metric=focus.metric)
-    evidence = Evidence(snapshot.run.document(), snapshot.counts, snapshot.run_state)
+    evidence = Evidence(snapshot.run.definition(), snapshot.counts, snapshot.run_state)
     return Update(json.encode(experiment_page(evidence, snapshot.status(), focus)), evidence.next_maturity())
 
 
@@ -77,7 +77,7 @@ async def report_html(reader: "SnapshotReader", key: str, focus: Focus) -> bytes
     from allocator.results.evidence import Evidence
 
     snapshot = await reader.snapshot(key, by_segment=True, metric=focus.metric)
-    evidence = Evidence(snapshot.run.document(), snapshot.counts, snapshot.run_state)
+    evidence = Evidence(snapshot.run.definition(), snapshot.counts, snapshot.run_state)
     return report(evidence, snapshot.status(), focus).encode()
 
 
@@ -94,13 +94,13 @@ async def sidecar_json(reader: "SnapshotReader", key: str) -> bytes:
             epoch.by,
             [GroupWeights(values[code], weights) for code, weights in epoch.group_weights.items()],
         )
-        for epoch in snapshot.epochs[run.first_epoch :]
+        for epoch in (one.widened(len(run.epoch.weights)) for one in snapshot.epochs[run.first_epoch :])
     ]
     sidecar = Sidecar(
         format=FORMAT,
         exported_at=datetime.fromtimestamp(run_state.now, UTC),
-        experiment=replace(run.document(), webhook=None),  # its URL is a secret too
-        subjects=round(counts.subjects.sum()),
+        experiment=replace(run.definition(), webhook=None),  # its URL is a secret too
+        subjects=round(counts.subjects.sum()) + sum(run_state.set_aside.values()),
         last_enrolment=float(counts.epochs.last_enrolment.max()),
         stopped_at=run.stopped_at,
         announced=run.announced,
@@ -111,5 +111,6 @@ async def sidecar_json(reader: "SnapshotReader", key: str) -> bytes:
         epochs=epochs,
         enrolment_ended_at=run.enrolment_ended_at,
         delays=run_state.delays,
+        trials=run.trials,
     )
     return json.format(json.encode(sidecar)) + b"\n"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 
 from allocator.counts.counts import Counts
+from allocator.counts.trials import current_trials
 from allocator.model.errors import NotFound
 from allocator.model.run import Epoch, Run
 from allocator.model.run_state import RunState
@@ -82,6 +83,8 @@ class SnapshotReader:
             counted = run, from_counters(run, copy.epochs, copy.counters, copy.segment_metrics)
         copy.counted, counts, tallies = counted, counted[1], copy.counters.tallies()
         self._cached.make_room()
+        delays = learned_grace(run, counts, *tallies)
+        counts, set_aside = current_trials(run.experiment, counts, run.trials)
         run_state = RunState(
             key=key,
             now=run.archived_at or now,  # no event can come after that, so time stands still
@@ -92,7 +95,9 @@ class SnapshotReader:
             stopped_at=run.stopped_at,
             winner=run.winner,
             announced=run.announced,
-            delays=learned_grace(run, counts, *tallies),
+            delays=delays,
+            trials=run.trials,
+            set_aside=set_aside,
             uncounted=uncounted(run, *tallies),
             split_links=await self.store.experiments.split_links(run.id)
             if self.cache.installation.linked

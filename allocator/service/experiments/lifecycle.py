@@ -13,7 +13,7 @@ from allocator.model.segments import SegmentValue
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.experiments.prepared import PreparedRun
 from allocator.service.webhooks import announcement
-from allocator.store.codec import CELLS
+from allocator.store.codec import CELLS, Cells
 
 SWEEP_SECONDS = 1.0  # what a request frees itself; the monitor does the rest
 
@@ -102,7 +102,7 @@ class Lifecycle:
         messages: dict[str, str] | None = None,
     ) -> bool:
         """False if `old` is no longer current. With `fence`, no worker counts by `old` once this returns."""
-        if new and (new.epoch.number + 1) * len(new.experiment.variants) > CELLS:
+        if new and Cells(new).of_epoch(new.epoch.number).stop > CELLS:
             raise Conflict(
                 f"{new.key!r} has had all the epochs that it can hold: stop it, and start a new one"
             )

@@ -68,7 +68,7 @@ class AssignJob(Struct):
         elif prepared.stopped:
             return
         else:
-            epoch, variant = divmod(reply, prepared.codec.variants)
+            epoch, variant = prepared.codec.cells.split(reply)
             self.outcome = prepared.answer("returning", variant, epoch)
         if not self.from_backend and isinstance(choice.answer, Assignment):
             self.discreet = prepared.answer(choice.answer.reason, variant, choice.answer.epoch)

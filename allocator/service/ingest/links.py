@@ -148,7 +148,8 @@ class Identities:
                 raise record
             found.append(record)
         for prepared, one, other in zip(prepared_runs, found[::2], found[1::2], strict=True):
-            if one and other and (one.cell - other.cell) % prepared.codec.variants:
+            split = prepared.codec.cells.split
+            if one and other and split(one.cell)[1] != split(other.cell)[1]:
                 pair = sha256(b"".join(sorted((one.handle, other.handle)))).digest()[:8]
                 await self._store.experiments.add_split_link(prepared.run.id, pair)
 
