@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 from msgspec import UNSET, Meta, UnsetType, field, json
 
 from allocator.model.errors import Invalid
+from allocator.model.exclusions import MOST_EXCLUSIONS, Exclusion
 from allocator.model.fields import (
     Document,
     Duration,
@@ -161,6 +162,11 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
     archive_after: Duration | None = None
     webhook: Url | Webhook | None = None
     expected_subjects: Annotated[int, Meta(ge=1, le=2 * 10**9)] | None = None
+    exclude: Annotated[list[Exclusion], Meta(max_length=MOST_EXCLUSIONS)] | UnsetType = UNSET
+
+    @property
+    def exclusions(self) -> list[Exclusion]:
+        return self.exclude or []
 
     @property
     def variant_keys(self) -> list[str]:
