@@ -1,6 +1,6 @@
 """What differs between two definitions of an experiment, and whether stored counts survive it."""
 
-from msgspec import json
+from msgspec import json, to_builtins
 from msgspec.structs import replace
 
 from allocator.model.experiment import Analysis, Experiment
@@ -56,10 +56,11 @@ def change_to_results(old: Experiment, new: Experiment) -> str | None:
 
 def changed_fields(old: Experiment, new: Experiment) -> list[str]:
     """Compared as JSON, because in Python a payload of false equals one of 0."""
+    before, after = to_builtins(old), to_builtins(new)
     return [
         name
         for name in old.__struct_fields__
-        if json.encode(getattr(old, name)) != json.encode(getattr(new, name))
+        if json.encode(before.get(name)) != json.encode(after.get(name))
     ]
 
 
