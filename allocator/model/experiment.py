@@ -17,13 +17,15 @@ from allocator.model.fields import (
     require_printable,
     seconds,
 )
-from allocator.model.metric import Metric
+from allocator.model.metric import Metric, funnel
 from allocator.model.targeting import Rule
 
 MOST_SEGMENT_VALUES = 20
 LARGEST_PAYLOAD = 16_384
 DEEPEST_PAYLOAD = 32
 DEFAULT_MDE = 0.1
+DEFAULT_LOOKBACK = "P14D"
+NEW_OR_RETURNING = "new_or_returning"  # the segment that needs no attribute: the journal knows it
 
 State = Literal["running", "paused", "stopped", "archived"]
 PolicyType = Literal["fixed", "epsilon_greedy", "thompson", "top_two"]
@@ -102,6 +104,12 @@ class Analysis(Document, omit_defaults=False):
     sides: Literal[1, 2] = 2
     planned_subjects: Annotated[int, Meta(ge=2, le=10**12)] | None = None
     grace: Duration | UnsetType | None = UNSET
+    lookback: Duration | UnsetType | None = UNSET
+
+    @property
+    def lookback_seconds(self) -> float:
+        """How much of a subject's past its automatic covariates cover. 0 turns them off."""
+        return seconds(self.lookback or DEFAULT_LOOKBACK, "lookback", may_be_zero=True)
 
     @property
     def target_lift(self) -> float:
@@ -113,6 +121,10 @@ class Analysis(Document, omit_defaults=False):
             self.grace = UNSET
         if self.grace is not UNSET:
             seconds(self.grace, "grace", may_be_zero=True)
+        if self.lookback is None:
+            self.lookback = UNSET
+        if self.lookback is not UNSET:
+            seconds(self.lookback, "lookback", may_be_zero=True)
 
 
 class Layer(Document):
@@ -189,6 +201,10 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
             return [self.metric(metric.numerator), self.metric(metric.denominator)]
         return [metric]
 
+    def steps(self, metric: Metric) -> list[Metric]:
+        """The funnel that ends in this metric, from its first step. Without `after`, the metric alone."""
+        return funnel(metric, self.metrics)
+
     def window(self, metric: Metric) -> float:
         """Seconds from enrolment until a subject's value of the metric is final."""
         return max(seconds(part.window) for part in self.parts(metric))
@@ -233,6 +249,7 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
             for name in ("numerator", "denominator"):
                 if metric.kind.has_parts and getattr(metric, name) not in plain:
                     raise Invalid(f"the `{name}` of {metric.key!r} must be another metric here, and no ratio")
+            self.steps(metric)  # which refuses a cycle
 
     def _check_policy(self) -> None:
         policy = self.policy
@@ -240,5 +257,7 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
             raise Invalid(f"`policy.floor` times the {len(self.variants)} variants must be at most 1")
         if policy.by is not None and policy.by not in (segment.key for segment in self.declared_segments):
             raise Invalid(f"`policy.by` must be one of `segments`, and {policy.by!r} is not")
+        if policy.by == NEW_OR_RETURNING:
+            raise Invalid(f"`policy.by` cannot be {NEW_OR_RETURNING!r}, which is known only after the draw")
         if self.analysis.planned_subjects and policy.is_bandit:
             raise Invalid("`analysis.planned_subjects` needs the fixed policy, whose weights never change")

@@ -5,12 +5,14 @@ statistics are a second class, bound to this one in `metrics/kinds.py`, because 
 check definitions as they decode them, and must not load numpy to do so.
 """
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
-from msgspec import Meta, field
+from msgspec import UNSET, Meta, UnsetType, field
 
 from allocator.model.errors import Invalid
 from allocator.model.fields import Document, Duration, Key, Name, Number, Positive, require_printable, seconds
+from allocator.model.targeting import Rule
 
 MetricType = Literal["conversion", "count", "value", "ratio"]
 Goal = Literal["increase", "decrease", "none"]  # none: for information, so no direction is harm
@@ -50,6 +52,10 @@ class Metric(Document, omit_defaults=False):
     server_only: bool | None = None
     numerator: Key | None = None
     denominator: Key | None = None
+    where: Rule | UnsetType | None = UNSET  # on an event's properties
+    after: Name | UnsetType | None = UNSET  # another metric's key, or else an event's name
+    window_start: Duration | UnsetType | None = UNSET
+    scope: Literal["all", "experiment"] | UnsetType | None = UNSET
 
     @property
     def kind(self) -> "Kind":
@@ -64,6 +70,16 @@ class Metric(Document, omit_defaults=False):
         return self.kind.adds_values if self.server_only is None else self.server_only
 
     @property
+    def is_filtered(self) -> bool:
+        """Whether it leaves out some of the events in its window, which only a count of a log can do."""
+        return bool(self.where or self.after or self.window_start or self.scope)
+
+    @property
+    def opens_after(self) -> float:
+        """Seconds from enrolment until its window opens."""
+        return seconds(self.window_start, "window_start", may_be_zero=True) if self.window_start else 0
+
+    @property
     def sign(self) -> int:
         """+1 where more is better."""
         return -1 if self.goal == "decrease" else 1
@@ -71,6 +87,7 @@ class Metric(Document, omit_defaults=False):
     def __post_init__(self) -> None:
         seconds(self.window, "window")
         require_printable("event", self.event_name)
+        self._check_filters()
         if self.guardrail and self.goal in (None, "none"):
             raise Invalid("a guardrail must state its `goal`: increase or decrease")
         if self.margin is not None and not self.guardrail:
@@ -86,6 +103,23 @@ class Metric(Document, omit_defaults=False):
         self.kind.check(self)
         if self.prior and self.prior.alpha is not None and not self.kind.takes_shapes:
             raise Invalid(f"the `prior` of a {self.type} metric takes `mean` and `variance`")
+
+    def _check_filters(self) -> None:
+        # Each way to say "no filter" is stored as none, so that equal definitions are equal.
+        self.where, self.after = self.where or UNSET, self.after or UNSET
+        if self.window_start is None or (self.window_start != "" and not self.opens_after):
+            self.window_start = UNSET
+        if self.scope != "experiment":
+            self.scope = UNSET
+        if self.after:
+            require_printable("after", self.after)
+        if self.window_start is not UNSET and seconds(self.window_start, "window_start") >= seconds(
+            self.window
+        ):
+            raise Invalid(
+                f"`window_start` ({self.window_start}) must be before the end of `window` ({self.window}); "
+                "both count from the enrolment"
+            )
 
 
 class Kind:
@@ -162,6 +196,30 @@ class Ratio(Kind):
             raise Invalid("a ratio metric needs a `numerator` and a `denominator`, each another metric's key")
         if metric.event or metric.server_only is not None or metric.window != "P7D":
             raise Invalid("a ratio metric takes its `event`, `window` and `server_only` from its two metrics")
+        if metric.is_filtered:
+            raise Invalid(
+                "give `where`, `after`, `window_start` and `scope` to a ratio's two metrics instead"
+            )
+
+
+def funnel(metric: Metric, metrics: Sequence[Metric]) -> list[Metric]:
+    """The steps that lead to a metric, and then itself.
+
+    `after` names one of `metrics`, whose own filters and steps then apply. Any other name is an event's.
+    """
+    by_key, steps = {one.key: one for one in metrics}, [metric]
+    while name := steps[-1].after:
+        if name not in by_key:
+            # An event's name need not be a valid key, which only decoding checks.
+            steps.append(Metric(name, window=steps[-1].window))
+        elif by_key[name].kind.has_parts:
+            raise Invalid(f"the `after` of {steps[-1].key!r} names a ratio, {name!r}, which has no events")
+        elif by_key[name] in steps:
+            cycle = " after ".join([*(step.key for step in steps), name])
+            raise Invalid(f"`after` makes a cycle, so no step could come first: {cycle}")
+        else:
+            steps.append(by_key[name])
+    return steps[::-1]
 
 
 def _require_positive_mean(prior: Prior | None) -> None:

@@ -16,7 +16,9 @@ def _meaning(metric: Metric) -> tuple[object, ...]:
 
 
 def _test(analysis: Analysis) -> Analysis:
-    return replace(analysis, mde=analysis.target_lift, grace=None)
+    return replace(
+        analysis, mde=analysis.target_lift, grace=None, lookback=f"PT{analysis.lookback_seconds:f}S"
+    )
 
 
 def frozen_change(old: Experiment, new: Experiment) -> str | None:

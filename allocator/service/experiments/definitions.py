@@ -49,6 +49,8 @@ class Definitions:
         """The run, and whether it was created."""
         if document.key not in (None, key):
             raise Invalid(f"`key` is {document.key!r} in the body and {key!r} in the path")
+        if any(metric.is_filtered for metric in document.metrics):
+            raise Conflict("`where`, `after`, `window_start` and `scope` need a journal: give `--journal`")
         if document.exclusions:
             raise Conflict("`exclude` needs a journal: start the server with `--journal`")
         if any(variant.disabled is not UNSET for variant in document.variants):
