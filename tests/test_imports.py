@@ -10,7 +10,7 @@ import pytest
 
 def test_no_modules_import_each_other_in_a_circle():
     """grimp reads the source, so imports inside functions and under TYPE_CHECKING count too."""
-    graph = grimp.build_graph("allocator", cache_dir=None)
+    graph = grimp.build_graph("allocator", "allocator_client", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert "allocator.cli.serving" in imports["allocator.cli.commands.serve"]  # which is inside a function
     try:

@@ -23,9 +23,20 @@ def wheel(tmp_path_factory):
 
 
 def test_the_wheel_holds_every_file_of_the_package(wheel):
-    files = {path for path in (ROOT / "allocator").rglob("[!.]*") if path.is_file() and path.suffix != ".pyc"}
+    folders = {
+        "allocator": "allocator",
+        "clients/python/allocator_client": "allocator/_bundled/allocator_client",
+    }
+    files = {
+        f"{packed}/{path.relative_to(ROOT / source)}"
+        for source, packed in folders.items()
+        for path in (ROOT / source).rglob("[!.]*")
+        if path.is_file() and path.suffix != ".pyc"
+    }
     with zipfile.ZipFile(wheel) as archive:
-        assert {ROOT / name for name in archive.namelist() if ".dist-info/" not in name} == files
+        assert {name for name in archive.namelist() if ".dist-info/" not in name} == files | {
+            "ab_allocator.pth"
+        }
 
 
 def test_the_installed_wheel_serves_outside_the_checkout(wheel, tmp_path, start_server):

@@ -3,8 +3,8 @@ import re
 import subprocess
 from pathlib import Path
 
-from allocator.client.local import find_server
 from allocator.runtime.child_process import ChildProcess
+from allocator.runtime.local_server import find_server
 from tests.support.redis_servers import free_port
 from tests.support.trial import Trial, ok
 from tests.support.waiting import wait_for

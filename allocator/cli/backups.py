@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from allocator.cli.output import printable
-from allocator.client.local import data_dir_or_default, find_server, update_tokens
 from allocator.model.errors import NotFound, Unavailable
 from allocator.runtime.embedded_redis import embedded_redis
+from allocator.runtime.local_server import data_dir_or_default, find_server, update_tokens
 from allocator.service import backup
 from allocator.store.store import Store, open_store
 

@@ -16,13 +16,13 @@ from rich.text import Text
 from allocator import Client
 from allocator.cli.views.screen import console, display, plain, share_bar, table
 from allocator.cli.views.status import action
-from allocator.client.backend import AssignArguments
-from allocator.client.clients import sign_in_link
 from allocator.model.errors import NotFound, Unavailable
 from allocator.model.experiment import Analysis, Experiment, Policy, Segment, Variant
 from allocator.model.metric import Metric
 from allocator.model.status import Status
 from allocator.present import numbers
+from allocator_client.backend import AssignArguments
+from allocator_client.clients import sign_in_link
 
 TICK = 0.25  # seconds
 # Visitors a tick: a trickle, which swells slowly enough to see the weights move, and is back after a minute.

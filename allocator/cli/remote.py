@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def connect(url: str | None, data_dir: Path | None) -> "Client":
     """A client with the admin token. The local server's token goes to no address but its own."""
     from allocator import Client
-    from allocator.client.local import data_dir_or_default, find_server
+    from allocator.runtime.local_server import data_dir_or_default, find_server
 
     token = os.environ.get("ALLOCATOR_ADMIN_TOKEN")
     if url and token:

@@ -17,11 +17,11 @@ from typing import NoReturn
 import click
 import msgspec
 
-from allocator.client.local import LocalServer, announce, data_dir_or_default, find_server
 from allocator.model.access import LINK_SECONDS, SignInLink
 from allocator.model.errors import Unavailable
 from allocator.model.messages import Probe
 from allocator.runtime.embedded_redis import embedded_redis
+from allocator.runtime.local_server import LocalServer, announce, data_dir_or_default, find_server
 from allocator.runtime.settings import ServeOptions, Settings
 from allocator.runtime.sockets import listen, local_url
 from allocator.runtime.supervisor import STOP_SIGNALS, Supervisor

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from allocator.client.local import find_server
+from allocator.runtime.local_server import find_server
 from tests.support.redis_servers import free_port
 from tests.support.server import ALLOCATOR, has_ended
 

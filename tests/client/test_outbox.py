@@ -8,8 +8,8 @@ import pytest
 import time_machine
 
 from allocator import Client
-from allocator.client import outbox
 from allocator.model.errors import Invalid, Unauthorized
+from allocator_client import outbox
 
 
 def test_events_go_in_batches_that_a_stranger_may_send(relay, backend, shop, totals, wait_for):
@@ -169,10 +169,10 @@ def test_forks_and_exits_deliver_everything_without_close(server, shop, totals):
 
 POOL = """
 import multiprocessing, sys
-import allocator.client.outbox
+import allocator_client.outbox
 
 url, token, key, method, kind, patience = sys.argv[1:]
-allocator.client.outbox.EXIT_PATIENCE = float(patience)
+allocator_client.outbox.EXIT_PATIENCE = float(patience)
 client = getattr(allocator, kind)(url, token)
 
 def work(number):
@@ -206,7 +206,7 @@ def test_a_pool_in_an_outage_goes_on_and_says_what_is_at_risk(server, relay, sho
 def test_an_outage_does_not_keep_a_process_from_exiting(relay):
     relay.mode = 503
     code = (
-        "import allocator.client.outbox; allocator.client.outbox.EXIT_PATIENCE = 0.1\n"
+        "import allocator_client.outbox; allocator_client.outbox.EXIT_PATIENCE = 0.1\n"
         f"allocator.Client({relay.url!r}).track('ann', 'purchase')"
     )
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from allocator import AsyncClient, Client
-from allocator.client import shared_requests
 from allocator.model.errors import Invalid
+from allocator_client import shared_requests
 
 
 @pytest.fixture

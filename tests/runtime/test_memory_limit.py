@@ -6,8 +6,8 @@ import pytest
 import redis
 import yaml
 
-from allocator.client.local import find_server
 from allocator.runtime.embedded_redis import MIB, SERVER_BYTES
+from allocator.runtime.local_server import find_server
 from tests.support.trial import Trial, ok, people, refused
 from tests.support.waiting import wait_for
 

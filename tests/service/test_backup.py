@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from redis import Redis
 
-from allocator.client.local import find_server
 from allocator.model.errors import Conflict, Invalid
 from allocator.model.stored_formats import FORMAT
+from allocator.runtime.local_server import find_server
 from allocator.service import backup
 from allocator.store import keys
 from allocator.store.backup import dump

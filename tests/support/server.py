@@ -7,8 +7,8 @@ from contextlib import suppress
 import httpx
 import psutil
 
-from allocator.client.local import find_server
 from allocator.runtime.child_process import ChildProcess
+from allocator.runtime.local_server import find_server
 from tests.support.waiting import wait_for
 
 ALLOCATOR = (sys.executable, "-m", "allocator")

@@ -6,8 +6,8 @@ import uuid
 import pytest
 
 from allocator import Client
-from allocator.client.outbox import Outbox
 from allocator.model.subject_ids import is_missing
+from allocator_client.outbox import Outbox
 from tests.support.trial import Trial, ok, people, refused
 
 STAND_INS = [

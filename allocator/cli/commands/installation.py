@@ -36,7 +36,7 @@ def tokens(client: Client, as_json: bool) -> None:
 @with_client
 def dashboard(client: Client, launch: bool) -> None:
     """Print a sign-in link to the dashboard. It works once, within 15 minutes."""
-    from allocator.client.clients import sign_in_link
+    from allocator_client.clients import sign_in_link
 
     link = sign_in_link(client)
     click.echo(link)

@@ -3,10 +3,10 @@
 import asyncio
 from typing import Self
 
-from allocator.client.admin import AdminMethods
-from allocator.client.pools import AsyncConnectionPool, ConnectionPool
-from allocator.client.wire import read_answer
 from allocator.model.access import SignInLink
+from allocator_client.admin import AdminMethods
+from allocator_client.pools import AsyncConnectionPool, ConnectionPool
+from allocator_client.wire import read_answer
 
 
 class Client(AdminMethods):

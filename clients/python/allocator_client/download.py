@@ -7,9 +7,9 @@ from tempfile import TemporaryDirectory
 
 import httpx
 
-from allocator.client.wire import RemoteServer, require_success
 from allocator.model.errors import Invalid, Unavailable
 from allocator.model.export import Format
+from allocator_client.wire import RemoteServer, require_success
 
 LONGEST_SILENCE = 300.0  # seconds; a report is slow to make, and Parquet comes a row group at a time
 

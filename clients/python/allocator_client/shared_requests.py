@@ -11,9 +11,9 @@ from typing import Any
 
 from msgspec import Raw
 
-from allocator.client.steps import Shielded, Steps, Wait
-from allocator.client.wire import AssignResult, RemoteServer, encode, read_answer
 from allocator.model.errors import AllocatorError, Unavailable
+from allocator_client.steps import Shielded, Steps, Wait
+from allocator_client.wire import AssignResult, RemoteServer, encode, read_answer
 
 # The most of its timeout that a call waits for the request ahead, which may be slow or on a dead connection.
 WAITING_SHARE = 0.05

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import httpx
 
-from allocator.client.wire import RemoteServer, require_success
+from allocator_client.wire import RemoteServer, require_success
 
 T = TypeVar("T")
 

@@ -14,15 +14,15 @@ from uuid import UUID
 
 import msgspec
 
-from allocator.client.outbox import Outbox
-from allocator.client.pools import AsyncConnectionPool, ConnectionPool
-from allocator.client.shared_requests import RequestSharing, post_assignments
-from allocator.client.steps import Steps, operation
-from allocator.client.wire import LONG_TIMEOUT, AssignResult, RemoteServer, encode, without_none
 from allocator.model.errors import Invalid, Unavailable
 from allocator.model.fields import Scalar
 from allocator.model.messages import LONGEST_USER_AGENT, Event
 from allocator.model.subject_ids import is_missing
+from allocator_client.outbox import Outbox
+from allocator_client.pools import AsyncConnectionPool, ConnectionPool
+from allocator_client.shared_requests import RequestSharing, post_assignments
+from allocator_client.steps import Steps, operation
+from allocator_client.wire import LONG_TIMEOUT, AssignResult, RemoteServer, encode, without_none
 
 log = logging.getLogger("allocator")
 

@@ -9,10 +9,6 @@ from urllib.parse import urlencode
 import msgspec
 from httpx import Response
 
-from allocator.client.backend import BackendMethods, Subject
-from allocator.client.download import LONGEST_SILENCE, save_export
-from allocator.client.steps import Blocking, Steps, operation
-from allocator.client.wire import read_answer, without_none
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment, State
 from allocator.model.export import Format, Salt
@@ -20,6 +16,10 @@ from allocator.model.fields import Key
 from allocator.model.listing import Page, Summary
 from allocator.model.messages import Holdout, Tokens
 from allocator.model.status import Status
+from allocator_client.backend import BackendMethods, Subject
+from allocator_client.download import LONGEST_SILENCE, save_export
+from allocator_client.steps import Blocking, Steps, operation
+from allocator_client.wire import read_answer, without_none
 
 T = TypeVar("T")
 

@@ -12,8 +12,8 @@ from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, T
 
 import httpx
 
-from allocator.client.pools import AsyncConnectionPool, ConnectionPool
 from allocator.model.errors import AllocatorError
+from allocator_client.pools import AsyncConnectionPool, ConnectionPool
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from allocator.client.pools import ConnectionPool
-from allocator.client.wire import RemoteServer, RetryLater, read_answer
 from allocator.model.errors import AllocatorError, Unauthorized, Unavailable
 from allocator.model.messages import Event, Probe, Receipt
+from allocator_client.pools import ConnectionPool
+from allocator_client.wire import RemoteServer, RetryLater, read_answer
 
 log = logging.getLogger("allocator")
 

@@ -1,1 +1,0 @@
-"""The Python client. `allocator.Client` and `allocator.AsyncClient` are the way in."""
