@@ -6,8 +6,10 @@ from math import inf
 from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
-from allocator.model.experiment import MOST_SEGMENT_VALUES, Experiment, State
+from allocator.model.exclusions import Exclusion
+from allocator.model.experiment import MOST_SEGMENT_VALUES, Experiment, Segment, State
 from allocator.model.fields import seconds
+from allocator.model.metric import Metric
 from allocator.model.run_state import Trials, Verdict, Weights
 from allocator.model.segments import EVERYONE, SegmentValue
 
@@ -29,6 +31,20 @@ class Epoch(Struct, frozen=True, omit_defaults=True):
         return replace(self, weights=self.weights + later, group_weights=groups)
 
 
+class Counting(Struct, frozen=True):
+    """What records and counters were set up for. A metric's place in the list is its number there."""
+
+    metrics: list[Metric]
+    segments: list[Segment]
+
+
+class Rules(Struct, frozen=True):
+    """What a verdict goes by, of all that an edit can change. See changed_rules.py."""
+
+    metrics: list[Metric]
+    exclusions: list[Exclusion]
+
+
 class Run(Struct, kw_only=True, omit_defaults=True):
     """Times are Unix seconds on Redis's clock."""
 
@@ -45,6 +61,8 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     revision: int = 1  # counts changes to what `document` gives
     first_epoch: int = 0  # earlier ones belong to a definition that enrolled nobody
     since: dict[str, int] = {}  # the first epoch of each appended metric
+    counting: Counting | None = None  # once an edit has made it differ from the definition
+    first_rules: Rules | None = None  # once an edit has come after the first subject
     trials: Trials = {}
     segment_values: dict[str, list[str]] = {}  # discovered ones, in order
     layer_spans: list[Span] = []
@@ -74,6 +92,14 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     def verdict_in_force(self) -> Verdict | None:
         return next((one for one in self.announced[-1:] if one.withdrawn_at is None), None)
 
+    @property
+    def counted_metrics(self) -> list[Metric]:
+        return self.counting.metrics if self.counting else self.experiment.metrics
+
+    @property
+    def counted_segments(self) -> list[Segment]:
+        return self.counting.segments if self.counting else self.experiment.declared_segments
+
     def definition(self) -> Experiment:
         """With the fields that the run keeps for itself, and the marks of disabled variants."""
         return replace(
@@ -88,7 +114,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     def segment_codes(self) -> dict[SegmentValue, int]:
         """The byte that stands for each segment in records and counters, in the order of the segment axis."""
         codes = {EVERYONE: 0}
-        for position, segment in enumerate(self.experiment.declared_segments):
+        for position, segment in enumerate(self.counted_segments):
             other = 1 + position * (MOST_SEGMENT_VALUES + 1)
             values = segment.values or self.segment_values.get(segment.key, [])
             codes |= {SegmentValue(segment.key, value): other + 1 + i for i, value in enumerate(values)}

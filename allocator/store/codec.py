@@ -137,17 +137,17 @@ class RunCodec:
     """One run's keys, how its records are read, and its description for the scripts."""
 
     def __init__(self, run: Run) -> None:
-        experiment = run.experiment
+        metrics, segments = run.counted_metrics, run.counted_segments
         self.experiment = run.key
         self.keys = RunKeys(run.id)
         self.buckets = run.buckets
         self.cells = Cells(run)
-        self.metric_numbers = {metric.key: number for number, metric in enumerate(experiment.metrics, 1)}
-        self.ratios = sum(metric.kind.has_parts for metric in experiment.metrics)
-        self.refundable = {self.metric_numbers[one.key] for one in experiment.metrics if one.kind.adds_values}
+        self.metric_numbers = {metric.key: number for number, metric in enumerate(metrics, 1)}
+        self.ratios = sum(metric.kind.has_parts for metric in metrics)
+        self.refundable = {self.metric_numbers[one.key] for one in metrics if one.kind.adds_values}
         # The most counters that adding or removing one subject can move.
-        self.counters = (1 + len(experiment.segments)) * (1 + len(experiment.metrics))
-        self._place_bytes = 4 + len(experiment.segments) if experiment.segments else 3
+        self.counters = (1 + len(segments)) * (1 + len(metrics))
+        self._place_bytes = 4 + len(segments) if segments else 3
         self.state_at = self._place_bytes + TIME_BYTES
         self._created = milliseconds(run.created_at)
         described = ScriptRun(
@@ -156,7 +156,7 @@ class RunCodec:
             place_bytes=self._place_bytes,
             blocks=[(block.first_cell, block.variants) for block in self.cells.blocks],
             first_epoch=run.first_epoch,
-            metrics=[self._describe(run, metric) for metric in experiment.metrics],
+            metrics=[self._describe(run, metric) for metric in metrics],
             stopped=None if run.stopped_at is None else milliseconds(run.stopped_at),
         )
         self.described = Raw(msgpack.encode(described))
@@ -168,7 +168,7 @@ class RunCodec:
             window=milliseconds(seconds(metric.window)),
             moves=[
                 numbers[other.key]
-                for other in run.experiment.metrics
+                for other in run.counted_metrics
                 if metric.key in (other.key, other.numerator, other.denominator)
             ],
             once=metric.kind.once,
@@ -193,7 +193,10 @@ class RunCodec:
         return [cell.to_bytes(3) for cell in self.cells.of_epoch(epoch)]
 
     def covariates(self, values: dict[str, float | None]) -> bytes:
-        state = {-self.metric_numbers[key]: value for key, value in values.items() if value is not None}
+        numbers = self.metric_numbers
+        state = {
+            -numbers[key]: value for key, value in values.items() if value is not None and key in numbers
+        }
         return msgpack.encode(state) if state else b""
 
     def read(self, bucket: int, field: bytes, record: bytes) -> Record:

@@ -40,7 +40,7 @@ def learned_grace(run: Run, counts: Counts, names: Names, sums: Floats) -> dict[
 
     grace = {}
     for number in np.unique(part[is_delay]).tolist():
-        metric, rows = run.experiment.metrics[number - 1], is_delay & (part == number)
+        metric, rows = run.counted_metrics[number - 1], is_delay & (part == number)
         histogram = np.zeros((variants, CLASSES // CLASSES_A_COUNTER, CLASSES_A_COUNTER))
         histogram[segment[rows], group[rows] - DELAY_GROUP] = sums[rows, :CLASSES_A_COUNTER, 0]
         this_late_or_more = histogram.reshape(variants, CLASSES)[:, ::-1].cumsum(axis=1)[:, ::-1]
@@ -71,6 +71,6 @@ def uncounted(run: Run, names: Names, sums: Floats) -> dict[str, dict[str, int]]
             for reason, events in zip(MISSED_REASONS, tallies.get(number, none), strict=True)
             if events > 0 or reason in ALWAYS_LISTED
         }
-        for number, metric in enumerate(run.experiment.metrics, 1)
+        for number, metric in enumerate(run.counted_metrics, 1)
         if not metric.kind.has_parts
     }

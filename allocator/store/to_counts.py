@@ -58,7 +58,7 @@ def from_counters(
     (in_segments,) = _look_up(names, sums, names[apart], 1)
 
     metrics, by_segment = {}, {}
-    for number, metric in enumerate(run.experiment.metrics, 1):
+    for number, metric in enumerate(run.counted_metrics, 1):
         own, sums = counters.totals(number)
         covered = table.number >= run.since.get(metric.key, 0)
         paired = metric.kind.has_parts or bool(_look_up(own, sums[:, Sum.PAIR_N :], cells + number, 1).any())

@@ -140,7 +140,7 @@ class CountersCache:
         if name in self._copies and segment_metrics not in ((), self._copies[name].segment_metrics):
             self.size -= self._copies.pop(name).size
         if name not in self._copies:
-            numbers = [n for n, one in enumerate(run.experiment.metrics, 1) if one.key in segment_metrics]
+            numbers = [n for n, one in enumerate(run.counted_metrics, 1) if one.key in segment_metrics]
             parts = [0, *numbers] if numbers else []
             self._copies[name] = CachedCounters(Counters(self._redis, run.id, parts), segment_metrics)
         self._copies.move_to_end(name)

@@ -140,7 +140,7 @@ class ExperimentCache:
                 layers[experiment.layer.key].append(key)
             if prepared.run.state == "archived":
                 continue
-            for number, metric in enumerate(experiment.metrics, 1):
+            for number, metric in enumerate(prepared.run.counted_metrics, 1):
                 if not metric.kind.has_parts:
                     numbers, sums = listeners[metric.event_name].get(key, (b"", False))
                     listeners[metric.event_name][key] = Listener(

@@ -34,7 +34,7 @@ class Split:
         self._places = codec.places(epoch.number)
         self._bounds = _bounds(epoch.weights)
         self._group_bounds = {group: _bounds(weights) for group, weights in epoch.group_weights.items()}
-        attributes = [segment.key for segment in run.experiment.declared_segments]
+        attributes = [segment.key for segment in run.counted_segments]
         self._by = attributes.index(epoch.by) if epoch.by in attributes else None
         self._other = run.segment_codes().get(SegmentValue(epoch.by, None), 0) if epoch.by else 0
 
@@ -70,9 +70,9 @@ class PreparedRun:
         self.enrolling = run.state == "running" and run.sealed_at is None and not run.enrolment_ended_at
         self.server_only = experiment.server_only
         self.screened = bool(experiment.targeting or experiment.layer)
-        self.segments = experiment.declared_segments
+        self.segments = run.counted_segments
         self.cells = 1 + len(self.segments)  # the counters that a subject is in, for each metric
-        self.counters = self.cells * len(experiment.metrics)
+        self.counters = self.cells * len(run.counted_metrics)
         self.variant_numbers = {key: number for number, key in enumerate(experiment.variant_keys)}
         self._key, self._epoch = run.key, run.epoch.number
         self._served = [(variant.key, variant.payload) for variant in experiment.variants]
@@ -84,6 +84,12 @@ class PreparedRun:
     @cached_property
     def codec(self) -> RunCodec:
         return RunCodec(self.run)
+
+    @cached_property
+    def covariate_keys(self) -> set[str]:
+        """With those of metrics that were removed, for which a backend may still send one."""
+        metrics = (*self.run.experiment.metrics, *self.run.counted_metrics)
+        return {metric.key for metric in metrics if not metric.kind.has_parts}
 
     @cached_property
     def split(self) -> Split:

@@ -197,7 +197,7 @@ def refusal(prepared: PreparedRun | None, request: AssignRequest, caller: Caller
                 f"`force` must be a variant of {request.experiment!r}, and {request.force!r} is not"
             )
     for key in request.covariates or ():
-        if key not in prepared.codec.metric_numbers or prepared.run.experiment.metric(key).kind.has_parts:
+        if key not in prepared.covariate_keys:
             return Invalid(
                 f"`covariates` must name metrics of {request.experiment!r} that are no ratios, not {key!r}"
             )

@@ -117,7 +117,7 @@ class _Locator:
             return []
         bits = []
         for key in self._experiments[audience]:
-            metrics = self._runs[key].run.experiment.metrics
+            metrics = self._runs[key].run.counted_metrics
             values = {
                 at: metric
                 for at, metric in enumerate(metrics)
