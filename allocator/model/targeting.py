@@ -56,6 +56,12 @@ class Rule(Document, dict=True):
         if self._size() > MOST_RULES:
             raise Invalid(f"`targeting` may have at most {MOST_RULES} rules in all")
 
+    @property
+    def attributes(self) -> list[str]:
+        """The names that it tests."""
+        inner = (name for rule in self._inner() for name in rule.attributes)
+        return [self.attribute] if self.attribute else list(dict.fromkeys(inner))
+
     def _inner(self) -> "list[Rule]":
         return self.all_of or self.any_of or ([self.negated] if self.negated else [])
 

@@ -37,6 +37,7 @@ def analyze(
     refund_of: str | None = None,
     trials: str | None = None,
     window: str | None = None,
+    lookback: str | None = None,
     weights: str | Mapping[str, float] | None = None,
     covariate: str | Sequence[str] = (),
     segment: str | Sequence[str] = (),
@@ -70,7 +71,8 @@ def analyze(
     choices = checked({"compare": compare, "empty": empty, "decimal": decimal}, Choices, "options")
     settings = {"correction": correction, "resamples": resamples, "seed": seed, "replacement": replacement}
     method = checked(settings | {"compare_all": choices.compare == "all"}, Method, "options")
-    design = {"alpha": alpha, "mde": mde, "sides": sides, "planned_subjects": planned_subjects}
+    design: dict[str, object] = {"alpha": alpha, "mde": mde, "sides": sides}
+    design |= {"planned_subjects": planned_subjects, "lookback": lookback}
     design = {name: given for name, given in design.items() if given is not None}
     roles = {"subject": subject, "time": time, "event": event, "value": value, "trials": trials}
     roles |= {"id": id, "refund_of": refund_of, "pair": pair, "factor": factor}

@@ -47,6 +47,11 @@ UNCOUNTED = {
     "needs_server_token": "Sent without the server token",
     "nothing_to_refund": "A refund of an order that did not count, or was already refunded",
     "too_many_events": "The subject had reached its limit of event ids",
+    "filtered": "Its properties did not pass the metric's `where`",
+    "out_of_scope": "It did not name this experiment",
+    "before_window": "Before the metric's window had opened",
+    "step_missing": "Not after the funnel's previous step",
+    "excluded": "Left out by one of the experiment's exclusions",
 }
 
 TESTS = {

@@ -35,6 +35,7 @@ CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
 @click.option("--refund-of", metavar="COL", help="The id of the order that a negative value takes back.")
 @click.option("--trials", metavar="COL", help="Read a table of totals, with this many subjects a row.")
 @click.option("--window", metavar="DURATION", help="Count events for this long after enrolment, such as P7D.")
+@click.option("--lookback", metavar="DURATION", help="Of a log's automatic covariates.  [default: P14D]")
 @click.option("--weights", metavar="A=1,B=2", help="The intended split.  [default: equal]")
 @click.option("--covariate", metavar="[METRIC=]COL", multiple=True, help="A pre-experiment value, for CUPED.")
 @click.option("--segment", metavar="COL", multiple=True, help="Also give results by this attribute.")

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocator.counts.rules import CLOCK_SKEW
-from allocator.stats.arrays import Bools, Floats, Ints
+from allocator.stats.arrays import Floats, Ints
 
 
 class Enrolments(NamedTuple):
@@ -16,21 +15,6 @@ class Enrolments(NamedTuple):
     def in_two_variants(self, variant: Ints) -> int:
         strays = (variant >= 0) & (variant != variant[self.first][self.subject])
         return int(np.count_nonzero(np.bincount(self.subject[strays])))
-
-    def in_order(self, chosen: Bools) -> Ints:
-        """The numbers of these rows: by time, and then by row."""
-        rows = np.flatnonzero(chosen)
-        return rows if self.times is None else rows[np.argsort(self.times[rows], kind="stable")]
-
-    def missed(self, window: float | None) -> dict[str, Bools]:
-        """The rows on which an event does not count, by the reason that the server would give."""
-        reasons = {"not_enrolled": self.subject < 0}
-        if self.times is not None:
-            age = np.where(self.subject < 0, 0, self.times - self.times[self.first][self.subject])
-            reasons["before_enrolment"] = age < -CLOCK_SKEW
-            if window is not None:
-                reasons["window_closed"] = age > window
-        return reasons
 
 
 def enrol(ids: Ints, variant: Ints, times: Floats | None) -> Enrolments:

@@ -1,12 +1,11 @@
-"""The ids in a log of events: which rows repeat an earlier one, and which order a refund names."""
+"""The ids in a log of events: each row's own, and the order that a refund names."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from allocator.offline.files.table import Table
-from allocator.offline.shaping.enrolment import Enrolments
-from allocator.stats.arrays import Bools, Ints
+from allocator.stats.arrays import Ints
 
 NO_ID = r"(?i)null|nan|na|n/a|none|undefined|\\N"
 ROUNDED_ID = r"(?i)\d([.,]\d+)?e\+\d+"
@@ -41,14 +40,3 @@ def event_ids(table: Table, own: str | None, order: str | None) -> EventIds:
         ).fetchnumpy()
         numbered[found["side"], found["line"]] = found["number"]
     return EventIds(*numbered)
-
-
-def repeats(enrolment: Enrolments, ids: Ints, happened: Bools, counts: Bools) -> Bools:
-    """Of the rows that `happened`, those after one of the same subject and id that `counts`."""
-    rows = enrolment.in_order(happened & (ids >= 0) & (enrolment.subject >= 0))
-    pairs, pair = np.unique(ids[rows] * len(enrolment.first) + enrolment.subject[rows], return_inverse=True)
-    first, position = np.full(len(pairs), len(rows)), np.arange(len(rows))
-    np.minimum.at(first, pair[counts[rows]], position[counts[rows]])
-    repeated = np.zeros(len(ids), dtype=bool)
-    repeated[rows] = position > first[pair]
-    return repeated

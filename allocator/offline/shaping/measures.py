@@ -6,18 +6,19 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from allocator.counts.log import EventLog, Source
 from allocator.counts.moments import Moments, Sample
-from allocator.counts.rules import REFUND_TOLERANCE
+from allocator.counts.queries import Queries
+from allocator.counts.rules import CLOCK_SKEW
 from allocator.model.errors import Invalid
-from allocator.model.fields import seconds
 from allocator.model.metric import Metric
+from allocator.model.targeting import Rule
 from allocator.offline.files.numbers import numbers
 from allocator.offline.files.table import Labels, Table, listed
 from allocator.offline.shaping.enrolment import Enrolments
-from allocator.offline.shaping.event_ids import EventIds, event_ids, repeats
-from allocator.offline.shaping.refunds import take_back
+from allocator.offline.shaping.event_ids import EventIds, event_ids
 from allocator.offline.shaping.table_spec import TableSpec, WantedMetric
-from allocator.stats.arrays import Bools, Floats
+from allocator.stats.arrays import Bools, Floats, Ints
 
 UNCLEAR = "may mean zero or unknown; give --empty zero, or --empty drop to leave such subjects out"
 
@@ -26,44 +27,89 @@ class Measure(NamedTuple):
     metric: Metric
     totals: Floats  # NaN without an event
     uncounted: dict[str, int]
+    past: Floats | None  # each subject's value in the look-back, if anyone has one
 
 
-class Measurer:
-    """Adds up each subject's net total of a metric."""
+class Measurer(Source):
+    """Reads each metric's events from the table, and has counts/log.py add them up."""
 
-    def __init__(self, table: Table, spec: TableSpec, enrolment: Enrolments) -> None:
-        self.table, self.spec, self.enrolment = table, spec, enrolment
+    in_memory = True
+
+    def __init__(self, table: Table, spec: TableSpec, enrolment: Enrolments, variant: Ints) -> None:
+        self.table, self.spec, self.enrolment, self._variant = table, spec, enrolment, variant
+        self.subjects = len(enrolment.first)
+        self.occurrences = "1" if spec.event else "value"
         self.notes: list[str] = []
-        self.dropped: Bools = np.zeros(len(enrolment.first), dtype=bool)
+        self.dropped: Bools = np.zeros(self.subjects, dtype=bool)
+        self._queries = Queries(table.database)
+        self._sent: dict[str, str] = {}  # by metric or step
+        self._has_past: set[str] = set()
 
-    def measure(self, wanted: WantedMetric) -> Measure:
-        read = self._from_log if self.spec.event else self._from_column
-        metric, amounts, happened = read(wanted)
-        missed = self.enrolment.missed(seconds(metric.window) if wanted.windowed else None)
-        refunds = np.zeros(self.table.rows, dtype=bool)
-        if self.spec.event and metric.kind.adds_values:
-            refunds = happened & (amounts < 0) & ~missed["not_enrolled"]
-        if self.spec.id and not metric.kind.once:
-            counts = refunds | ~np.any(list(missed.values()), axis=0)
-            happened = happened & ~repeats(self.enrolment, self._ids.own, happened, counts)
-            refunds &= happened
+    def measure(self) -> dict[str, Measure]:
+        spec, measures = self.spec, {}
+        metrics = [self._read(wanted) for wanted in spec.measured]
+        self.log = EventLog(self._queries, self, metrics)
+        past = EventLog(self._queries, self, metrics, spec.analysis.lookback_seconds)
+        for wanted, metric in zip(spec.measured, metrics, strict=True):
+            looks_back = spec.looks_back and not wanted.covariate and metric.key in self._has_past
+            covariate = past.covariate(metric) if looks_back else None
+            measures[metric.key] = Measure(metric, *self.log.totals(metric), covariate)
+        return measures
 
-        # Neither end of the window applies to a refund: it counts if its order did.
-        uncounted, happened = {}, happened & ~refunds
-        for reason, rows in missed.items():
-            if count := int((happened & rows).sum()):
-                uncounted[reason] = count
-                happened = happened & ~rows
-        subject, size = self.enrolment.subject[happened], len(self.dropped)
-        totals = np.bincount(subject, amounts[happened], size).astype(np.float64)
-        # 0.1 + 0.2 − 0.3 in a subject's rows is nothing, not a purchase of 5e-17.
-        taken_back = np.bincount(subject, np.abs(amounts[happened]), size) / 2  # if its rows cancel out
-        totals[np.abs(totals) < REFUND_TOLERANCE * taken_back] = 0
-        if refunds.any():
-            totals, in_vain = take_back(totals, self.enrolment, self._ids, amounts, happened, refunds)
-            uncounted |= {"nothing_to_refund": in_vain} if in_vain else {}
-        totals[np.bincount(subject, minlength=size) == 0] = np.nan
-        return Measure(metric, totals, uncounted)
+    def sent(self, metric: Metric) -> str:
+        if metric.key not in self._sent:  # a funnel's step that is no metric
+            self._read(WantedMetric(metric, metric.key, True, False, None, None))
+        return self._sent[metric.key]
+
+    def placed(self, sent: str) -> str:
+        return (
+            "(SELECT *, nullif(sender, -1) AS subject, sender AS person, row(time, line) AS arrival, "
+            "true AS trusted, true AS dated, false AS after_stop, false AS excluded, false AS withheld "
+            f"FROM {sent})"
+        )
+
+    def senders_alike(self, senders: str) -> str:
+        return f"FROM {senders}"
+
+    def passes(self, rule: Rule, sent: str) -> str:
+        texts = {name: self.table.fields[name] for name in rule.attributes}
+        admitted = f"(SELECT rowid FROM cells WHERE {self._queries.passes(rule, 'cells', texts, str)})"
+        if not self._queries.scalar(f"SELECT count(*) FROM {admitted}"):
+            name = rule.attributes[0]
+            found = self._queries.rows(f"SELECT DISTINCT {texts[name]} FROM cells ORDER BY 1 LIMIT 21")
+            values = listed([text for (text,) in found if text])
+            raise Invalid(f"no row passes a metric's `where`; column {name!r} has {values or 'no values'}")
+        return f"(line IN {admitted})"
+
+    def window(self, metric: Metric) -> float:
+        windowed = any(one.windowed and one.metric.key == metric.key for one in self.spec.metrics)
+        return super().window(metric) if windowed else np.inf
+
+    def _read(self, wanted: WantedMetric) -> Metric:
+        """Keep the metric's events for `sent`. Its type may turn out to be another than was wanted."""
+        metric, amounts, happened = (self._from_log if self.spec.event else self._from_column)(wanted)
+        rows, times = np.flatnonzero(happened), self.enrolment.times
+        sender = self.enrolment.subject[rows]
+        columns: dict[str, Ints | Floats | Bools] = {"line": rows, "sender": sender, "value": amounts[rows]}
+        derived = {
+            "is_refund": "value < 0" if self.spec.event else "false",
+            **dict.fromkeys(("time", "age"), "0.0"),
+            **dict.fromkeys(("id", "refund_of"), "NULL::BIGINT"),
+            "in_scope": "true",
+        }
+        if times is not None:
+            columns["time"] = time = times[rows]
+            columns["age"] = age = time - times[self.enrolment.first][sender]
+            if ((age < -CLOCK_SKEW) & (sender >= 0)).any():
+                self._has_past.add(metric.key)
+        if self.spec.id:
+            columns |= {"own": self._ids.own[rows] + 1, "named": self._ids.order[rows] + 1}
+            derived |= {"id": "nullif(own, 0)", "refund_of": "nullif(named, 0)"}
+        if metric.scope:
+            columns["in_scope"] = self._variant[rows] >= 0
+        added = ", ".join(f"{value} AS {name}" for name, value in derived.items() if name not in columns)
+        self._sent[metric.key] = f"(SELECT *, {added} FROM {self._queries.register(**columns)})"
+        return metric
 
     def _from_column(self, wanted: WantedMetric) -> tuple[Metric, Floats, Bools]:
         metric, column = wanted.metric, wanted.source

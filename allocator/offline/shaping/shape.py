@@ -37,8 +37,8 @@ def shape(table: Table, spec: TableSpec, name: str, progress: OnProgress) -> Stu
     enrolment = enrol(ids, variant, row_times)
 
     progress("Adding up the metrics", 0.5)
-    measurer = Measurer(table, spec, enrolment)
-    measures = {one.metric.key: measurer.measure(one) for one in spec.measured}
+    measurer = Measurer(table, spec, enrolment, variant)
+    measures = measurer.measure()
     metrics = [measures.get(one.metric.key, one).metric for one in spec.metrics]
     experiment = _experiment(spec, variants, metrics)
     kept = ~measurer.dropped
@@ -55,8 +55,9 @@ def shape(table: Table, spec: TableSpec, name: str, progress: OnProgress) -> Stu
         for one in spec.measured
         if one.covariate
     }
+    pasts = {key: measure.past[kept] for key, measure in measures.items() if measure.past is not None}
     totals = {key: measure.totals[kept] for key, measure in measures.items()}
-    subjects = SubjectRows(epoch, variant[rows], totals, covariates, places, enrolled)
+    subjects = SubjectRows(epoch, variant[rows], totals, covariates | pasts, places, enrolled)
     epochs = _epochs(experiment, int(epoch.max()) + 1, enrolled.min())
     counts = tally(experiment, epochs, subjects, axis, segment_metric=spec.segment_metric)
 
@@ -68,6 +69,11 @@ def shape(table: Table, spec: TableSpec, name: str, progress: OnProgress) -> Stu
         **{f"Subjects without a covariate for {key}": np.isnan(x).sum() for key, x in covariates.items()},
     }
     notes = [*(f"{what}: {count:,}." for what, count in tallies.items() if count), *measurer.notes]
+    if pasts:
+        notes.append(
+            f"Each subject's own events before its enrolment are the covariate of {', '.join(pasts)}. "
+            "--lookback PT0S turns that off."
+        )
     if spec.event and not spec.subject:
         notes.append("Each row counts as a subject. If one may have several rows, give --subject.")
     source = Source(

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Analysis
 from allocator.model.fields import require_distinct
-from allocator.model.metric import KINDS, Metric, MetricType
+from allocator.model.metric import KINDS, Metric, MetricType, funnel
 
 T = TypeVar("T")
 
@@ -19,7 +19,8 @@ MOST_METRICS, MOST_SEGMENTS = 20, 5
 # An experiment's metric always has a window. This one has closed for everyone when the table ends.
 NO_WINDOW = "PT0.001S"
 METRIC_OPTION = re.compile(
-    rf"(?P<key>.+?)(?::(?P<type>{'|'.join(get_args(MetricType))}))?(?P<fields>(?:,\s*[a-z_.]+=[^,]*)*)"
+    rf"(?P<key>.+?)(?::(?P<type>{'|'.join(get_args(MetricType))}))?"
+    r"(?P<fields>(?:,\s*(?:[a-z_.]+|where\.[^=,]+)=[^,]*)*)"
 )
 TYPES_WITH_PARTS = [name for (name, _), kind in KINDS.items() if kind.has_parts]
 
@@ -63,11 +64,18 @@ class TableSpec:
         return [one for one in self.metrics if not one.metric.kind.has_parts]
 
     @property
+    def looks_back(self) -> bool:
+        """Whether a metric without a covariate gets one from the events before each enrolment."""
+        is_log = self.event and self.subject and self.time
+        return bool(is_log and self.analysis.lookback_seconds and not self.pair)
+
+    @property
     def columns(self) -> list[str]:
         named = [self.variant, self.subject, self.time, self.event, self.value, self.trials, self.pair]
         named += [self.id, self.refund_of]
         for one in self.measured:
             named += [None if self.event else one.source, one.covariate, one.sd]
+            named += one.metric.where.attributes if one.metric.where else []
         return [name for name in (*named, self.factor, *self.segments) if name is not None]
 
     def __post_init__(self) -> None:
@@ -83,6 +91,13 @@ class TableSpec:
             "--refund-of needs --id and --value": self.refund_of and not (self.id and self.value),
             "--window needs --time, and a row for each subject or event": windowed
             and (self.trials or not self.time),
+            "`after`, `scope` and --lookback need a log of events: give --event and --subject": (
+                self.analysis.lookback or any(one.metric.after or one.metric.scope for one in self.metrics)
+            )
+            and not (self.event and self.subject),
+            "--lookback needs --time": self.analysis.lookback and not self.time,
+            "`where` needs a row for each subject or event, not --trials": self.trials
+            and any(one.metric.where for one in self.metrics),
             "--trials cannot go with --subject, --event or --pair": self.trials and per_subject,
             "`sd` needs --trials": not self.trials and any(one.sd for one in self.metrics),
             "--pair cannot go with a covariate, a ratio or --factor": self.pair
@@ -94,6 +109,8 @@ class TableSpec:
         for message, broken in rules.items():
             if broken:
                 raise Invalid(message)
+        for one in self.metrics:
+            funnel(one.metric, [each.metric for each in self.metrics])  # which refuses a cycle
 
 
 def checked(fields: Any, kind: type[T], name: str) -> T:
@@ -157,11 +174,19 @@ def wanted_metrics(
 
 
 def _fields(spec: str | Mapping[str, Any]) -> dict[str, Any]:
+    if isinstance(spec, str) and spec.lstrip().startswith('{"'):
+        try:
+            spec = msgspec.json.decode(spec)
+        except msgspec.DecodeError as error:
+            raise Invalid(f"--metric starts like JSON, but: {error}") from None
     if isinstance(spec, str) and (found := METRIC_OPTION.fullmatch(spec.strip())):
         fields: dict[str, Any] = {"key": found["key"]} | ({"type": found["type"]} if found["type"] else {})
         for name, value in assignments(found["fields"], "--metric").items():
             if name.startswith("prior."):
                 fields.setdefault("prior", {})[name.removeprefix("prior.")] = value
+            elif name.startswith("where."):
+                test = {"attribute": name.removeprefix("where."), "equals": value}
+                fields["where"] = {"all": [fields["where"], test]} if "where" in fields else test
             else:
                 fields[name] = value
     elif isinstance(spec, Mapping) and isinstance(spec.get("key"), str):
@@ -176,6 +201,8 @@ def _fields(spec: str | Mapping[str, Any]) -> dict[str, Any]:
 def _wanted(fields: dict[str, Any], window: str | None, covariate: str | None) -> WantedMetric:
     key, sd = fields["key"], fields.pop("sd", None)
     source, window = str(fields.pop("event", key)), fields.get("window", window)
+    if fields.get("window_start") and not window:
+        raise Invalid(f"metric {key!r}: `window_start` needs a `window`, or --window, that ends after it")
     names = {name: fields[name] for name in ("key", "numerator", "denominator") if name in fields}
     ratio = fields.get("type") in TYPES_WITH_PARTS
     # A column's name need not be a valid key, so the definition is checked with a stand-in.

@@ -1,0 +1,306 @@
+"""The one count of a log of events, for the journal and for `analyze`. rules.py states the rules.
+
+Most events can be judged alone, and are summed as they are read. The others are entangled: the copies of one
+id, and refunds with the orders that they may take from. Those are put in a table, and settled there.
+"""
+
+from abc import ABC, abstractmethod
+from array import array
+from collections.abc import Callable, Mapping, Sequence
+from enum import IntEnum, auto
+from itertools import groupby
+from math import inf
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from allocator.counts import refunds
+from allocator.counts.queries import Queries
+from allocator.counts.rules import CLOCK_SKEW, REFUND_TOLERANCE
+from allocator.counts.tally import outcomes
+from allocator.model.fields import seconds
+from allocator.model.metric import Metric, funnel
+from allocator.model.targeting import Rule
+from allocator.stats.arrays import Floats
+
+IDS_AT_ONCE = 16_000_000  # that are sorted to find the repeated ones, at 8 bytes each
+
+
+class Reason(IntEnum):
+    """Why an event did not count. In a query it is its number, and in a status its name in lower case."""
+
+    FILTERED = auto()
+    OUT_OF_SCOPE = auto()
+    NOT_ENROLLED = auto()
+    EXCLUDED = auto()
+    NEEDS_SERVER_TOKEN = auto()
+    AFTER_STOP = auto()
+    BEFORE_ENROLMENT = auto()
+    BEFORE_WINDOW = auto()
+    WINDOW_CLOSED = auto()
+    STEP_MISSING = auto()
+    NOTHING_TO_REFUND = auto()
+    DUPLICATE = auto()  # which is no loss, and so is in no tally
+
+
+class Totals(NamedTuple):
+    totals: Floats  # by subject: the net total before the cap; NaN without an event
+    uncounted: dict[str, int]
+
+
+class Source(ABC):
+    """Where a log's events come from, and whose they are. Relations are SQL that can follow FROM."""
+
+    subjects: int
+    withholds = False  # whether any of its events may be `withheld`
+    occurrences = "1"  # how many events a row stands for
+    in_memory = False  # its events are few enough to be fetched as arrays, which is quicker than grouping
+
+    @abstractmethod
+    def sent(self, metric: Metric) -> str:
+        """The events that the metric listens to, with at least these columns:
+
+        sender         the id that it was sent under
+        value          NULL if it has none
+        is_refund
+        id, refund_of  numbers other than 0, or NULL
+        """
+
+    @abstractmethod
+    def placed(self, sent: str) -> str:
+        """Some of the rows of `sent`, with these columns added:
+
+        subject     from 0, or NULL where there is none for the event to count toward
+        person      the same for subjects that turned out to be one person
+        time, age   `age` is the seconds since the subject's enrolment, and `time` may have any unit
+        arrival     anything that orders a person's events as they came
+        trusted, dated, in_scope, after_stop
+        excluded    as if it had never been sent
+        withheld    it does not count, but a later copy of it is still a duplicate
+        """
+
+    @abstractmethod
+    def senders_alike(self, senders: str) -> str:
+        """A query for all the ids of the persons who have these."""
+
+    @abstractmethod
+    def passes(self, rule: Rule, sent: str) -> str:
+        """A condition on a row of `sent`: that the rule admits its properties."""
+
+    def window(self, metric: Metric) -> float:
+        return seconds(metric.window)
+
+
+class _Judged(NamedTuple):
+    alone: str  # the relation of the events that are judged alone
+    entangled: str | None  # the table of the others
+    net: dict[str, Any] | None  # `subject` and `total`: what refunds leave of the entangled orders
+
+
+class EventLog:
+    """With a `lookback`, in seconds, it counts that time before each enrolment in place of the window."""
+
+    def __init__(
+        self, queries: Queries, source: Source, metrics: Sequence[Metric], lookback: float | None = None
+    ) -> None:
+        self.queries, self._source, self._metrics, self._lookback = queries, source, metrics, lookback
+        self._earliest = -(lookback or CLOCK_SKEW)
+        self._judged: dict[tuple[str, str], _Judged] = {}
+
+    def judged(self, metric: Metric) -> str:
+        """A relation of the metric's events: the source's columns, and `reason`, NULL where it counted."""
+        alone, entangled, _ = self._judge(metric)
+        return f"(FROM {alone} UNION ALL BY NAME FROM {entangled})" if entangled else alone
+
+    def counted(self, metric: Metric) -> str:
+        """A relation of the events that counted. It has no refunds, and values are before any."""
+        return f"(FROM {self.judged(metric)} WHERE reason IS NULL AND NOT is_refund)"
+
+    def totals(self, metric: Metric) -> Totals:
+        # An event goes to the slot of the reason why it did not count, or else to its subject's, after those.
+        first = len(Reason) + 1
+        size = first + self._source.subjects
+        amount = "coalesce(value, 0)" if metric.kind.adds_values else self._source.occurrences
+        slot = f"coalesce(reason, subject + {first})::INTEGER AS slot"
+        each = f"{slot}, if(reason IS NULL, {amount}, 1)::DOUBLE AS amount"
+        alone, entangled, net = self._judge(metric)
+        query = f"SELECT {each} FROM {alone}"
+        if entangled:
+            replaced = (
+                f"AND subject NOT IN (SELECT subject FROM {self.queries.register(**net)})" if net else ""
+            )
+            query += f" UNION ALL SELECT {each} FROM {entangled} WHERE reason > 0 OR NOT is_refund {replaced}"
+        if not self._source.in_memory:
+            query = f"SELECT slot, sum(amount) AS amount FROM ({query}) GROUP BY slot"
+        slots, amounts = self.queries.columns(query).values()
+
+        sums = np.bincount(slots, amounts, size).astype(np.float64)
+        if amounts.min(initial=0) < 0:  # 0.1 + 0.2 − 0.3 in a column is nothing, not a purchase of 5e-17
+            sums[np.abs(sums) < REFUND_TOLERANCE * np.bincount(slots, np.abs(amounts), size) / 2] = 0
+        happened = np.zeros(size, dtype=bool)
+        happened[slots] = True
+        if net:
+            sums[first + net["subject"]] += net["total"]
+            happened[first + net["subject"]] = True
+        tallied = (why for why in Reason if sums[why] and why != Reason.DUPLICATE)
+        uncounted = {why.name.lower(): int(sums[why]) for why in tallied}
+        return Totals(np.where(happened, sums, np.nan)[first:], uncounted)
+
+    def covariate(self, metric: Metric) -> Floats | None:
+        """For a log with a look-back: each subject's value of the metric in it. None if all are 0."""
+        values = outcomes(metric, self.totals(metric).totals)
+        return values if values.any() else None
+
+    def _judge(self, metric: Metric) -> _Judged:
+        name = metric.key, metric.event_name
+        if name not in self._judged:
+            self._judged[name] = self._untangle(metric)
+        return self._judged[name]
+
+    def _untangle(self, metric: Metric) -> _Judged:
+        sent = self._source.sent(metric)
+        if not metric.kind.adds_values:
+            sent = f"(FROM {sent} WHERE NOT is_refund)"
+        screen, narrow = self._screening(metric, sent), self._narrowing(metric)
+        conditions = self._entanglements(metric, sent)
+        if not conditions:
+            return _Judged(narrow(screen(sent)), None, None)
+        entangled = f"coalesce({' OR '.join(conditions)}, false)"
+        alone = narrow(screen(f"(FROM {sent} WHERE NOT {entangled})"))
+        once_each = _once_each(metric, screen(f"(FROM {sent} WHERE {entangled})"))
+        table = self.queries.store(f"FROM {narrow(once_each)}")
+        return _Judged(alone, table, self._take_back(table) if metric.kind.adds_values else None)
+
+    def _screening(self, metric: Metric, sent: str) -> Callable[[str], str]:
+        """A function that gives rows of `sent` the `reason` that each has by itself, and `mistimed`."""
+        closes = inf if self._lookback else self._source.window(metric)
+        timing: dict[Reason | None, object] = {
+            Reason.AFTER_STOP: "after_stop",
+            Reason.BEFORE_ENROLMENT: f"age < {self._earliest:.17e}",
+            Reason.WINDOW_CLOSED: closes < inf and f"age > {closes:.17e}",
+        }
+        # A refund that names its order follows the order, whatever its own properties and scope.
+        unnamed = "refund_of IS NULL AND"
+        rules = {
+            Reason.FILTERED: metric.where and f"{unnamed} NOT {self._source.passes(metric.where, sent)}",
+            Reason.OUT_OF_SCOPE: metric.scope and f"{unnamed} NOT in_scope",
+            Reason.EXCLUDED: "excluded",
+            Reason.NOT_ENROLLED: "subject IS NULL",
+            Reason.NEEDS_SERVER_TOKEN: "NOT trusted" + ("" if metric.needs_token else " AND is_refund"),
+            None: "is_refund",  # no time applies to a refund: it counts if its order did
+            **timing,
+        }
+        before = f"WHERE age < {-CLOCK_SKEW}" if self._lookback else ""
+        return lambda rows: (
+            f"(SELECT *, {_first_of(rules)} AS reason, {_first_of(timing)} AS mistimed "
+            f"FROM {self._source.placed(rows)} {before})"
+        )
+
+    def _narrowing(self, metric: Metric) -> Callable[[str], str]:
+        """A function that adds the reasons which come after duplicates are known.
+
+        A retry comes later than its first copy, and must not pass for a later step or a return visit.
+        """
+        opens = 0 if self._lookback else metric.opens_after
+        join = ""
+        if steps := funnel(metric, self._metrics)[:-1]:
+            firsts = (
+                f"SELECT subject, min(row(age, arrival)) AS step FROM {self.counted(steps[-1])} GROUP BY 1"
+            )
+            join = f"LEFT JOIN {self.queries.store(firsts)} USING (subject)"
+        rules = {
+            Reason.EXCLUDED: "withheld",
+            None: "is_refund",
+            Reason.BEFORE_WINDOW: opens and f"age < {opens:.17e}",
+            Reason.STEP_MISSING: join and "step IS NULL OR row(age, arrival) <= step",
+        }
+        return lambda rows: (
+            f"(SELECT events.* EXCLUDE (mistimed) REPLACE (coalesce(reason, {_first_of(rules)}) AS reason) "
+            f"FROM {rows} AS events {join})"
+        )
+
+    def _entanglements(self, metric: Metric, sent: str) -> list[str]:
+        """Conditions on a row of `sent`, of which any makes it entangled."""
+        queries, conditions = self.queries, []
+        copies_matter = not metric.kind.once or metric.after or metric.window_start or self._source.withholds
+        ids = self._repeated_ids(sent) if copies_matter else []
+        if metric.kind.adds_values:
+            found = queries.store(f"SELECT sender, refund_of FROM {sent} WHERE is_refund")
+            named, unnamed = queries.rows(
+                f"SELECT count(refund_of), count(*) - count(refund_of) FROM {found}"
+            )[0]
+            if named:
+                ids.append(f"SELECT refund_of FROM {found} WHERE refund_of IS NOT NULL")
+                conditions.append("is_refund")
+            if unnamed:
+                senders = self._source.senders_alike(f"(SELECT sender FROM {found} WHERE refund_of IS NULL)")
+                conditions.append(f"sender IN (FROM {queries.store(senders)})")
+        return [*conditions, f"id IN ({' UNION ALL '.join(ids)})"] if ids else conditions
+
+    def _repeated_ids(self, sent: str) -> list[str]:
+        """Queries for the ids that occur twice. Sorting them is ten times as quick as grouping by them."""
+        parts = -(-self.queries.scalar(f"SELECT count(id) FROM {sent}") // IDS_AT_ONCE)
+        found = []
+        for part in range(parts):
+            ids = self.queries.columns(f"SELECT id FROM {sent} WHERE id % {parts} = {part}")["id"]
+            ids.sort()
+            if len(repeated := ids[1:][ids[1:] == ids[:-1]]):
+                found.append(f"FROM {self.queries.register(id=repeated)}")
+        return found
+
+    def _take_back(self, table: str) -> dict[str, Any] | None:
+        """Mark the refunds that found nothing, and give the totals of the subjects whom refunds concern."""
+        entries = self.queries.pages(
+            f"SELECT person, rowid, subject, coalesce(value, 0), coalesce(id, {refunds.NO_ID}), "
+            f"coalesce(refund_of, {refunds.NO_ID}), time, age < {self._earliest:.17e} FROM {table} "
+            f"WHERE reason IS NULL AND person IN (SELECT person FROM {table} WHERE is_refund) "
+            "ORDER BY person, arrival"
+        )
+        subjects, totals, in_vain = array("q"), array("d"), array("q")
+        for _, rows in groupby(entries, itemgetter(0)):
+            for subject, account in refunds.settle(refunds.Entry(*row[1:]) for row in rows).items():
+                in_vain.extend(account.in_vain)
+                if account.worth:
+                    subjects.append(subject)
+                    totals.append(account.total)
+        if in_vain:
+            marked = self.queries.register(row=np.array(in_vain))
+            self.queries.rows(
+                f"UPDATE {table} SET reason = {Reason.NOTHING_TO_REFUND} WHERE rowid IN (FROM {marked})"
+            )
+        return {"subject": np.array(subjects), "total": np.array(totals)} if subjects else None
+
+
+def _first_of(rules: Mapping[Any, object]) -> str:
+    """The first reason whose condition holds. A rule without a condition does not apply to this metric."""
+    cases = " ".join(f"WHEN {holds} THEN {why or 'NULL'}" for why, holds in rules.items() if holds)
+    return f"CASE {cases} END::INTEGER"
+
+
+def _once_each(metric: Metric, rows: str) -> str:
+    """Of a subject's events with one id, those after the first that counts are duplicates."""
+    earlier = "OVER (copies ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
+    # A stranger cannot use up the id of a refund.
+    repeats = (
+        f"id IS NOT NULL AND subject IS NOT NULL AND if(is_refund, "
+        f"bool_or(reason IS NULL AND trusted) {earlier}, bool_or(reason IS NULL) {earlier})"
+    )
+    changes = {"reason": "reason"}
+    if metric.kind.adds_values and not metric.needs_token:
+        # The backend's first copy with a value corrects a browser's, and its timestamp replaces the time.
+        def corrected(expression: str, own: str) -> str:
+            backends = "trusted AND NOT is_refund AND value IS NOT NULL"
+            later = "OVER (copies ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING)"
+            found = f"first({expression}) FILTER ({backends}) {later}"
+            return f"if(trusted OR id IS NULL OR reason > 0, {own}, coalesce({found}, {own}))"
+
+        changes = {"value": corrected("value", "value")}
+        for column, given in {"time": "time", "age": "age", "reason": "mistimed"}.items():
+            changes[column] = corrected(f"CASE WHEN dated THEN {given} END", column)
+    changes["reason"] = f"if({repeats}, {Reason.DUPLICATE}, {changes['reason']})"
+    replaced = ", ".join(f"{expression} AS {column}" for column, expression in changes.items())
+    return (
+        f"(SELECT * REPLACE ({replaced}) FROM {rows} "
+        "WINDOW copies AS (PARTITION BY subject, id ORDER BY arrival))"
+    )

@@ -1,0 +1,74 @@
+"""A DuckDB connection, with the few things that counting a log asks of it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from allocator.model.targeting import Rule
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+PAGE = 100_000  # rows that are Python objects at one time
+
+_numbers = count()
+
+
+class Queries:
+    """What it makes is temporary, and goes with the connection."""
+
+    def __init__(self, database: "DuckDBPyConnection") -> None:
+        self._database = database
+
+    def bind(self, value: Any) -> str:
+        """An expression for the value. Queries are put together from parts, so it cannot be a parameter."""
+        name = f"value_{next(_numbers)}"
+        self._database.execute(f"SET VARIABLE {name} = ?", [value])
+        return f"getvariable('{name}')"
+
+    def register(self, **columns: Any) -> str:
+        """The name of a relation that reads these arrays where they are. NaN is NULL there."""
+        name = f"arrays_{next(_numbers)}"
+        self._database.register(name, columns)
+        return name
+
+    def store(self, query: str) -> str:
+        """The name of a table with the query's rows, numbered in their order by `rowid`."""
+        name = f"table_{next(_numbers)}"
+        self._database.execute(f"CREATE TEMP TABLE {name} AS {query}")
+        return name
+
+    def rows(self, query: str) -> list[tuple[Any, ...]]:
+        return self._database.execute(query).fetchall()
+
+    def scalar(self, query: str) -> Any:
+        return self.rows(query)[0][0]
+
+    def pages(self, query: str) -> Iterator[tuple[Any, ...]]:
+        """No other query may run until the last row has been read."""
+        result = self._database.execute(query)
+        while page := result.fetchmany(PAGE):
+            yield from page
+
+    def columns(self, query: str) -> dict[str, Any]:
+        """As arrays. No column may hold NULL."""
+        return dict(self._database.execute(query).fetchnumpy())
+
+    def passes(self, rule: Rule, relation: str, texts: Mapping[str, str], read: Callable[[str], Any]) -> str:
+        """A condition that holds on those rows of the relation that the rule admits.
+
+        `texts` has an expression for each attribute that the rule tests, and `read` makes a value of its
+        text. The rule itself judges each distinct row, so that its language has no second meaning in SQL.
+        """
+        cells = [f"coalesce({text}, '')" for text in texts.values()]
+        key = cells[0] if len(cells) == 1 else f"[{', '.join(cells)}]"
+        distinct = self.store(f"SELECT DISTINCT {key} AS key FROM {relation}")
+        admitted = []
+        for row, found in self.pages(f"SELECT rowid, key FROM {distinct}"):
+            named = zip(texts, [found] if len(cells) == 1 else found, strict=True)
+            if rule.admits({name: read(text) for name, text in named if text}):
+                admitted.append(row)
+        chosen = self.register(row=np.array(admitted, np.int64))
+        return f"({key} IN (SELECT key FROM {distinct} WHERE rowid IN (SELECT row FROM {chosen})))"

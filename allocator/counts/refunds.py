@@ -1,0 +1,86 @@
+"""What refunds take back from subjects' totals, by the rule that rules.py states.
+
+Each refund depends on all that came before it, so this is a loop and no query. Few subjects need it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from allocator.counts.rules import remainder
+
+NO_ID = 0
+
+
+class Entry(NamedTuple):
+    """An order that counted, or a refund, whose `amount` is negative."""
+
+    row: int
+    subject: int
+    amount: float
+    id: int
+    refund_of: int
+    time: float
+    too_early: bool  # it is dated before anything of its subject could count
+
+
+@dataclass(slots=True)
+class Account:
+    """One subject's orders, and the refunds that went to it."""
+
+    total: float = 0.0
+    worth: dict[int, float] = field(default_factory=dict)  # by order
+    refunded: dict[int, float] = field(default_factory=dict)  # by order, even one that has not come
+    waiting: list[Entry] = field(default_factory=list)  # refunds that found too little, with what is left
+    in_vain: dict[int, int] = field(default_factory=dict)  # refunds that took nothing: from row to order
+
+    def add(self, order: Entry) -> None:
+        amount = self.worth[order.id] = order.amount
+        if amount > 0 and order.id in self.refunded:
+            amount = remainder(amount, self.refunded[order.id])
+            self.in_vain = {row: named for row, named in self.in_vain.items() if named != order.id}
+        waiting, self.waiting = self.waiting, []
+        for refund in waiting:
+            if order.time < refund.time and amount > 0:
+                self.in_vain.pop(refund.row, None)
+                amount, left = remainder(amount, -refund.amount), remainder(-refund.amount, amount)
+                refund = refund._replace(amount=-left)
+            if refund.amount:
+                self.waiting.append(refund)
+        self.total += amount
+
+    def take_back(self, refund: Entry) -> None:
+        amount, order = -refund.amount, refund.refund_of
+        taken = min(amount, self.total)
+        if order != NO_ID:
+            before = self.refunded.get(order, 0.0)
+            taken = min(taken, remainder(self.worth.get(order, 0.0), before))
+            self.refunded[order] = before + amount
+        elif refund.too_early:
+            taken = 0.0
+        elif remainder(amount, taken) > 0:
+            self.waiting.append(refund._replace(amount=taken - amount))
+        self.total = remainder(self.total, taken)
+        if not taken:
+            self.in_vain[refund.row] = order
+
+    def can_give(self, refund: Entry) -> bool:
+        return self.total > 0 if refund.refund_of == NO_ID else refund.refund_of in self.worth
+
+
+def settle(entries: Iterable[Entry]) -> dict[int, Account]:
+    """One person's accounts by subject, from its entries in the order in which they arrived.
+
+    A person is several subjects if it was enrolled under several ids before they were linked.
+    """
+    accounts = defaultdict[int, Account](Account)
+    for entry in entries:
+        own = accounts[entry.subject]
+        if entry.amount >= 0:
+            own.add(entry)
+        elif len(accounts) == 1 or own.can_give(entry):
+            own.take_back(entry)
+        else:
+            next((one for one in accounts.values() if one.can_give(entry)), own).take_back(entry)
+    return accounts
