@@ -1,5 +1,7 @@
 """An experiment as an operator writes it."""
 
+from datetime import datetime
+from math import inf
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
@@ -18,6 +20,7 @@ from allocator.model.fields import (
     seconds,
 )
 from allocator.model.metric import Metric, funnel
+from allocator.model.ramp import MOST_STEPS, RampStep, check_ramp
 from allocator.model.targeting import Rule
 
 MOST_SEGMENT_VALUES = 20
@@ -27,7 +30,7 @@ DEFAULT_MDE = 0.1
 DEFAULT_LOOKBACK = "P14D"
 NEW_OR_RETURNING = "new_or_returning"  # the segment that needs no attribute: the journal knows it
 
-State = Literal["running", "paused", "stopped", "archived"]
+State = Literal["draft", "running", "paused", "stopped", "archived"]
 PolicyType = Literal["fixed", "epsilon_greedy", "thompson", "top_two"]
 Url = Annotated[str, Meta(pattern=r"^https?://[^\s/?#]+\S*$(?!\n)", max_length=2000)]
 
@@ -51,7 +54,7 @@ def _check_url(url: str) -> None:
 
 class Variant(Document, omit_defaults=False):
     key: Name
-    weight: Annotated[float, Meta(ge=0, le=1e9)] = 1.0
+    weight: Annotated[float, Meta(ge=0, le=1e9)] | UnsetType = UNSET  # left out, it keeps its value
     payload: Any = None
     disabled: (
         Annotated[
@@ -60,6 +63,11 @@ class Variant(Document, omit_defaults=False):
         ]
         | UnsetType
     ) = UNSET
+
+    @property
+    def share(self) -> float:
+        """The weight, which is 1 until one is given."""
+        return 1.0 if self.weight is UNSET else self.weight
 
     @property
     def retired(self) -> bool:
@@ -172,6 +180,13 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
     auto_stop: bool = False
     ends_after: Duration | None = None
     archive_after: Duration | None = None
+    retire_after: Duration | UnsetType | None = UNSET
+    starts_at: Annotated[datetime, Meta(tz=True)] | UnsetType | None = UNSET
+    ramp: Annotated[list[RampStep], Meta(min_length=2, max_length=MOST_STEPS)] | UnsetType | None = UNSET
+    ramp_step: (
+        Annotated[int, Meta(description="Set by the server: the step that the ramp has reached")] | UnsetType
+    ) = UNSET
+    auto_rollback: bool | UnsetType | None = UNSET
     webhook: Url | Webhook | None = None
     expected_subjects: Annotated[int, Meta(ge=1, le=2 * 10**9)] | None = None
     exclude: Annotated[list[Exclusion], Meta(max_length=MOST_EXCLUSIONS)] | UnsetType = UNSET
@@ -183,6 +198,24 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
     @property
     def variant_keys(self) -> list[str]:
         return [variant.key for variant in self.variants]
+
+    @property
+    def disabled(self) -> list[str]:
+        return [variant.key for variant in self.variants if variant.disabled]
+
+    @property
+    def start(self) -> float:
+        """When a draft starts by itself, in Unix seconds."""
+        return self.starts_at.timestamp() if self.starts_at else inf
+
+    @property
+    def ramp_steps(self) -> list[RampStep]:
+        return self.ramp or []
+
+    @property
+    def rolls_back(self) -> bool:
+        """Whoever lets an experiment go on unwatched wants harm stopped unwatched too."""
+        return bool(self.auto_stop or self.ramp if self.auto_rollback is UNSET else self.auto_rollback)
 
     @property
     def declared_segments(self) -> list[Segment]:
@@ -212,7 +245,7 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
     def starting_weights(self) -> list[float]:
         """A fixed split's weights; for a bandit, an equal split of the variants that are not retired."""
         weights = [
-            0.0 if variant.retired else 1.0 if self.policy.is_bandit else variant.weight
+            0.0 if variant.retired else 1.0 if self.policy.is_bandit else variant.share
             for variant in self.variants
         ]
         if not any(weights):  # all that had a weight are disabled, which the control cannot be
@@ -224,11 +257,16 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
         require_distinct("variants", self.variant_keys)
         require_distinct("metrics", (metric.key for metric in self.metrics))
         require_distinct("segments", (segment.key for segment in self.declared_segments))
-        if not any(variant.weight for variant in self.variants):
+        if not any(variant.share for variant in self.variants):
             raise Invalid("at least one of the `variants` needs a `weight` above zero")
-        for name in ("ends_after", "archive_after"):
-            if getattr(self, name) is not None:
+        for name in ("retire_after", "starts_at", "ramp", "auto_rollback"):
+            if getattr(self, name) is None:
+                setattr(self, name, UNSET)
+        for name in ("ends_after", "archive_after", "retire_after"):
+            if getattr(self, name) not in (None, UNSET):
                 seconds(getattr(self, name), name)
+        if self.ramp:
+            check_ramp(self.ramp)
         if self.webhook:
             _check_url(self.webhook if isinstance(self.webhook, str) else self.webhook.url)
         self._check_metrics()

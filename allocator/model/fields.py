@@ -23,6 +23,7 @@ Duration = Annotated[str, Meta(max_length=32, description="An ISO 8601 duration"
 Share = Annotated[float, Meta(ge=0, le=1)]
 Number = Annotated[float, Meta(ge=-LARGEST_VALUE, le=LARGEST_VALUE)]
 Positive = Annotated[float, Meta(gt=0, le=LARGEST_VALUE)]
+Phase = Annotated[int, Meta(ge=1, description="Counted from 1. Without it, the current one.")]
 Scalar = str | int | float | bool
 
 

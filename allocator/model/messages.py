@@ -20,6 +20,7 @@ Reason = Literal[
     "excluded",
     "paused",
     "stopped",
+    "disabled",
     "forced",
     "bot",
     "anonymous",
@@ -104,6 +105,7 @@ class Erasure(Document):
 
 class Stop(Document):
     winner: Name | None = None
+    traffic: Share | None = None  # the share that gets the winner: at first, everyone
 
 
 class Holdout(Document):

@@ -23,9 +23,9 @@ def _test(analysis: Analysis) -> Analysis:
 
 def frozen_change(old: Experiment, new: Experiment) -> str | None:
     """The first change that would make stored counts or tests mean something else."""
-    if old.variant_keys != new.variant_keys:
+    if old.variant_keys != new.variant_keys[: len(old.variants)]:
         return (
-            "`variants` cannot be added, removed, renamed or reordered (to retire one, set its weight to 0)"
+            "`variants` cannot be removed, renamed or reordered (one may be appended, or given a weight of 0)"
         )
     if list(map(_meaning, old.metrics)) != list(map(_meaning, new.metrics[: len(old.metrics)])):
         return "`metrics` cannot be changed, removed or reordered (a new one may be appended)"
@@ -75,4 +75,6 @@ def describe(old: Experiment, new: Experiment) -> str:
         details["variants"] = "weights to " + " / ".join(
             f"{100 * w:.3g}%" for w in new.starting_weights()[:8]
         )
-    return "Changed " + ", ".join(details.get(name, name) for name in changed_fields(old, new))
+    return "Changed " + ", ".join(
+        details.get(name, name) for name in changed_fields(old, new) if name != "ramp_step"
+    )

@@ -1,4 +1,4 @@
-"""A run: one life of an experiment's key, from its creation to its deletion, as it is stored."""
+"""A run: one phase of an experiment, from its creation or restart to the next, as it is stored."""
 
 from hashlib import sha256
 from math import inf
@@ -10,10 +10,16 @@ from allocator.model.exclusions import Exclusion
 from allocator.model.experiment import MOST_SEGMENT_VALUES, Experiment, Segment, State
 from allocator.model.fields import seconds
 from allocator.model.metric import Metric
+from allocator.model.ramp import RampProgress
 from allocator.model.run_state import Trials, Verdict, Weights
 from allocator.model.segments import EVERYONE, SegmentValue
 
 Span = tuple[float, float]
+
+
+def phase_name(key: str, phase: int) -> str:
+    """What an earlier phase is stored under. No experiment's key has this character."""
+    return f"{key}#{phase}"
 
 
 class Epoch(Struct, frozen=True, omit_defaults=True):
@@ -74,6 +80,31 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     winner: str | None = None
     announced: list[Verdict] = []  # oldest first
     alarms: list[str] = []  # already announced
+    phase: int = 1
+    first_salt: str | None = None  # of phase 1, so that preview links outlast a restart
+    superseded_at: float | None = None  # by the next phase
+    unserved: bool = False  # nobody can have been enrolled yet, so its payloads are not public
+    ramp: RampProgress | None = None
+    stated_traffic: float | None = None  # by the last file, which a ramp or a rollout may have left behind
+    rollout: float = 1.0  # the share that gets the winner
+    holdout_era: int = 0  # how often the holdout had been changed when the winner was shipped
+    retired_at: float | None = None  # from OpenFeature's bulk answer
+    reinstated: bool = False  # by hand, so `retire_after` no longer applies
+
+    @property
+    def name(self) -> str:
+        """What it is stored under."""
+        return self.key if self.superseded_at is None else phase_name(self.key, self.phase)
+
+    @property
+    def shipped(self) -> int:
+        """The position of what a stop serves: the winner unless it is disabled, else the control."""
+        served = self.winner and self.winner not in self.experiment.disabled
+        return self.experiment.variant_keys.index(self.winner) if self.winner and served else 0
+
+    @property
+    def is_ramping(self) -> bool:
+        return bool(self.ramp and not self.ramp.ended and self.ramp.step < len(self.experiment.ramp_steps))
 
     @property
     def etag(self) -> str:
@@ -81,7 +112,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def preview_key(self) -> str:
-        return sha256(f"preview{self.salt}".encode()).hexdigest()[:24]
+        return sha256(f"preview{self.first_salt or self.salt}".encode()).hexdigest()[:24]
 
     @property
     def ends_at(self) -> float:
@@ -103,7 +134,12 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     def definition(self) -> Experiment:
         """With the fields that the run keeps for itself, and the marks of disabled variants."""
         return replace(
-            self.experiment, key=self.key, state=self.state, winner=self.winner, traffic=self.traffic
+            self.experiment,
+            key=self.key,
+            state=self.state,
+            winner=self.winner,
+            traffic=self.traffic if self.stopped_at is None else self.rollout,
+            ramp_step=self.ramp.step if self.ramp else UNSET,
         )
 
     def document(self) -> Experiment:

@@ -50,7 +50,7 @@ def contents_of(file: BinaryIO) -> Contents:
 
 async def _runs(cache: ExperimentCache) -> list[Run]:
     await cache.refresh()
-    return [prepared.run for prepared in cache.runs.values()]
+    return [prepared.run for prepared in cache.stored.values()]
 
 
 async def _save(store: Store, write: Callable[[Frame], None]) -> None:

@@ -79,7 +79,7 @@ class WebhookSender:
 
     async def _post(self, name: str, message: Message) -> str | None:
         # A retry goes where the experiment points now, so that mending a wrong URL mends the delivery.
-        prepared = self._cache.runs.get(message.experiment)
+        prepared = self._cache.experiments.get(message.experiment)
         webhook = (prepared and prepared.run.experiment.webhook) or message.webhook
         webhook = Webhook(webhook) if isinstance(webhook, str) else webhook
         key = b64decode((webhook.secret or self._cache.installation.webhook_secret).removeprefix("whsec_"))

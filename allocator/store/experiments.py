@@ -43,6 +43,8 @@ class Installation(Struct, frozen=True):
     version: int  # rises with each change to how things are counted
     serial: int = 0  # rises with each write of a run
     holdout: float = 0.0
+    # For the winners of each earlier era, which a change of the holdout ends: the least share since then.
+    earlier_holdouts: str = "[]"
     linked: bool = False  # until the first link, no script needs to look for one
     restoring: str = ""  # set while a restore is under way, and after one was cut short
 
@@ -55,20 +57,49 @@ class RunPage(NamedTuple):
     runs: list[tuple[int, Run]]  # with their serials
 
 
-class RunWrite(Struct, omit_defaults=True):
-    """What write_run.lua takes. Without a `run`, it deletes."""
+class Replacement(NamedTuple):
+    """Without an `old` run it creates, and without a `new` one it deletes."""
 
-    key: str
+    old: Run | None
+    new: Run | None
+    serial: int  # of what is stored under its name now, or 0
+
+
+class RunWrite(Struct, omit_defaults=True):
+    name: str
     id: str
     serial: int
     buckets: int
-    version: int | None = None
     run: str | None = None
     epoch: str | None = None
-    log: str | None = None
     garbage: str | None = None
+    passes_log_on: bool = False
+
+
+class Writes(Struct, omit_defaults=True):
+    """What write_run.lua takes."""
+
+    runs: list[RunWrite]
+    version: int | None = None
+    log: str | None = None
     messages: dict[str, str] | None = None
     fence: bool = False
+
+
+def _run_write(old: Run | None, new: Run | None, serial: int) -> RunWrite:
+    run = new or old
+    assert run
+    write = RunWrite(run.name, run.id, serial, run.buckets)
+    if new is None:
+        write.garbage = f"{run.id}:all"
+        return write
+    write.run = json.encode(new).decode()
+    if old is None or (old.id, old.epoch.number) != (new.id, new.epoch.number):
+        write.epoch = json.encode(new.epoch).decode()
+    if old and new.state == "archived" != old.state:
+        write.garbage = f"{run.id}:subjects"
+    write.passes_log_on = bool(old and old.name != new.name)
+    return write
 
 
 def decode_run(stored: bytes) -> Run:
@@ -130,34 +161,32 @@ class ExperimentStore:
 
     async def write(
         self,
-        old: Run | None,
-        new: Run | None,
-        serial: int,
+        replacements: Sequence[Replacement],
         *,
         fence: bool,
         version: int | None = None,
         log: Change | None = None,
         messages: dict[str, str] | None = None,
     ) -> int | None:
-        """Replace `old`, read at `serial`. Returns the version, or None if someone else got there first.
+        """Replace an experiment's current run, and with it any of its earlier phases.
 
-        With `version`, the write also fails if any experiment was changed since.
+        Returns the version, or None if someone else got there first. With `version`, the write also fails if
+        any experiment was changed since.
         """
-        run = new or old
-        assert run
-        write = RunWrite(run.key, run.id, serial, run.buckets, version, messages=messages, fence=fence)
-        if new is None:
-            write.garbage = f"{run.id}:all"
-        else:
-            write.run, write.log = json.encode(new).decode(), json.encode(log).decode() if log else None
-            if old is None or old.epoch.number != new.epoch.number:
-                write.epoch = json.encode(new.epoch).decode()
-            if old and new.state == "archived" != old.state:
-                write.garbage = f"{run.id}:subjects"
-        own = RunKeys(run.id)
-        names = [keys.STATE, keys.RUNS, keys.SERIALS, keys.GARBAGE, keys.OUTBOX, keys.OUTBOX_DUE]
-        names += (keys.SUMMARIES, own.epochs, own.log, own.split_links)
-        reply: int | None = await self._redis.run(WRITE, names, msgpack.encode(write))
+        runs = [_run_write(*one) for one in replacements]
+        names = [
+            keys.STATE,
+            keys.RUNS,
+            keys.SERIALS,
+            keys.GARBAGE,
+            keys.OUTBOX,
+            keys.OUTBOX_DUE,
+            keys.SUMMARIES,
+        ]
+        for own in (RunKeys(run.id) for run in runs):
+            names += (own.epochs, own.log, own.split_links)
+        writes = Writes(runs, version, json.encode(log).decode() if log else None, messages, fence)
+        reply: int | None = await self._redis.run(WRITE, names, msgpack.encode(writes))
         return reply
 
     async def epochs(self, run_id: str, first: int, last: int = -1) -> list[Epoch]:

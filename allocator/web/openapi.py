@@ -12,7 +12,7 @@ from litestar import Litestar
 from litestar.routes import HTTPRoute
 
 from allocator.model.access import Role, roles_with
-from allocator.model.fields import Key
+from allocator.model.fields import Key, Name
 from allocator.web.fastpath.handlers import ROUTES
 from allocator.web.problems import MEDIA_TYPE, Problem
 
@@ -34,7 +34,7 @@ def _specs(app: Litestar) -> dict[tuple[str, str], dict[str, Any]]:
 def document(app: Litestar) -> dict[str, Any]:
     specs = _specs(app)
     used = [spec.get(part) for spec in specs.values() for part in ("body", "query", "answer", "error")]
-    types = list(dict.fromkeys([Key, Problem, *filter(None, used)]))
+    types = list(dict.fromkeys([Key, Name, Problem, *filter(None, used)]))
     found, components = msgspec.json.schema_components(types, ref_template=REFERENCE)
     schemas = dict(zip(types, found, strict=True))
 
@@ -51,8 +51,9 @@ def document(app: Litestar) -> dict[str, Any]:
             failure["content"] |= content(spec["error"])["content"]
         fields = components[spec["query"].__name__]["properties"] if spec["query"] else {}
         parameters = [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]
-        if "{key}" in path:
-            parameters.insert(0, {"name": "key", "in": "path", "required": True, "schema": schemas[Key]})
+        for name, kind in (("variant", Name), ("key", Key)):
+            if f"{{{name}}}" in path:
+                parameters.insert(0, {"name": name, "in": "path", "required": True, "schema": schemas[kind]})
         operation = paths.setdefault(path, {})[method] = {
             "summary": spec["summary"],
             "security": [

@@ -113,7 +113,7 @@ class PrometheusMeter:
                 answers.add_metric([value], numbers[name, value])
             yield answers
 
-        states = Counter(prepared.run.state for prepared in self._cache.runs.values())
+        states = Counter(prepared.run.state for prepared in self._cache.experiments.values())
         experiments = GaugeMetricFamily(
             "allocator_experiments", "Experiments, which all servers on one Redis share.", labels=["state"]
         )

@@ -24,6 +24,9 @@ RULES = {
         POST /v1/experiments/{key}/pause  POST /v1/experiments/{key}/resume
         POST /v1/experiments/{key}/stop  POST /v1/experiments/{key}/archive
         GET /v1/experiments/{key}/status  GET /v1/experiments/{key}/history  GET /v1/experiments/{key}/stream
+        POST /v1/experiments/{key}/variants/{variant}/disable  POST /v1/experiments/{key}/restart
+        POST /v1/experiments/{key}/variants/{variant}/enable  POST /v1/dry-run
+        POST /v1/experiments/{key}/retire  POST /v1/experiments/{key}/reinstate
         GET /v1/experiments/{key}/log  GET /v1/experiments/{key}/preview
         GET /v1/experiments/{key}/export  GET /v1/experiments/{key}/export/sidecar
         GET /v1/experiments/{key}/report  GET /v1/experiments/{key}/page

@@ -56,7 +56,7 @@ class SnapshotReader:
         """
         await self.cache.refresh()
         while True:
-            before, now = self.cache.require(key).run, self.cache.now()
+            before, now = self.cache.readable(key).run, self.cache.now()
             wanted = (
                 segment_metrics(before.experiment, list(before.segment_codes()), metric) if by_segment else ()
             )
@@ -66,7 +66,7 @@ class SnapshotReader:
                 counted = None
                 # The counters may name an epoch or a segment value that the run did not have a moment ago.
                 await self.cache.refresh()
-            run = self.cache.require(key).run
+            run = self.cache.readable(key).run
             if (run.id, run.first_epoch) == (before.id, before.first_epoch):
                 break
 
@@ -86,8 +86,9 @@ class SnapshotReader:
         delays = learned_grace(run, counts, *tallies)
         counts, set_aside = current_trials(run.experiment, counts, run.trials)
         run_state = RunState(
-            key=key,
-            now=run.archived_at or now,  # no event can come after that, so time stands still
+            key=run.key,
+            # No event can come after either, so time stands still.
+            now=run.superseded_at or run.archived_at or now,
             weights=run.weights(),
             state=run.state,
             epoch=run.epoch.number,

@@ -10,7 +10,10 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
+from msgspec import json
+
 from allocator.model.errors import NotFound, Unavailable
+from allocator.model.run import Run, phase_name
 from allocator.model.subject_ids import draws, threshold
 from allocator.service.experiments.prepared import PreparedRun
 from allocator.store.experiments import PAGE, Installation
@@ -27,10 +30,19 @@ class Listener(NamedTuple):
     sums: bool  # whether any of them adds events up, and so needs their ids
 
 
+def _found(runs: dict[str, PreparedRun], name: str) -> PreparedRun:
+    if name not in runs:
+        raise NotFound(f"there is no `experiment` {name!r}")
+    return runs[name]
+
+
 class ExperimentCache:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.runs: dict[str, PreparedRun] = {}
+        self.stored: dict[str, PreparedRun] = {}  # every run, by its name
+        self.experiments: dict[str, PreparedRun] = {}  # without the earlier phases
+        self.runs: dict[str, PreparedRun] = {}  # without the drafts either: all that a visitor may know of
+        self.holdouts: list[float] = []  # the share that is held out of the winners of each era
         self.listeners: dict[str, dict[str, Listener]] = {}  # by event name, then experiment
         self.layers: dict[str, list[str]] = {}
         self._indexed: tuple[str, int] = ("", 0)  # the salt and version that those two were made for
@@ -50,12 +62,20 @@ class ExperimentCache:
         return self.store.clock.now()
 
     def require(self, key: str) -> PreparedRun:
-        if key not in self.runs:
-            raise NotFound(f"there is no `experiment` {key!r}")
-        return self.runs[key]
+        return _found(self.experiments, key)
 
-    def held_out(self, handle: bytes) -> bool:
-        return draws(b"holdout", handle)[0] < threshold(self.installation.holdout)
+    def readable(self, name: str) -> PreparedRun:
+        """An experiment, or an earlier phase of one."""
+        return _found(self.stored, name)
+
+    def earlier_phases(self, run: Run) -> list[PreparedRun]:
+        names = (phase_name(run.key, phase) for phase in range(1, run.phase))
+        return [self.stored[name] for name in names if name in self.stored]
+
+    def held_out(self, handle: bytes, run: Run) -> bool:
+        """A holdout takes nobody off a winner that was shipped before it began, or before it grew."""
+        share = self.holdouts[-1 if run.stopped_at is None else min(run.holdout_era, len(self.holdouts) - 1)]
+        return draws(b"holdout", handle)[0] < threshold(share)
 
     async def refresh(self) -> None:
         """Take in every change that returned before this call. Concurrent callers share one read."""
@@ -92,7 +112,7 @@ class ExperimentCache:
     async def _read(self) -> None:
         """Read the runs written since the last time, and begin again if the store is no longer the same."""
         redis = self.store.redis
-        runs, serial, salt, replication_id = self.runs, self._serial, self._indexed[0], self._replication_id
+        runs, serial, salt, replication_id = self.stored, self._serial, self._indexed[0], self._replication_id
         while True:
             page = await self.store.experiments.written_after(serial)
             installation = page.installation
@@ -107,7 +127,7 @@ class ExperimentCache:
                 continue
             salt, replication_id = installation.salt, redis.replication_id(STATE)
             if page.runs:
-                runs = runs | {run.key: PreparedRun(run, written) for written, run in page.runs}
+                runs = runs | {run.name: PreparedRun(run, written) for written, run in page.runs}
             if len(page.runs) == PAGE:
                 serial = page.runs[-1][0]
                 continue
@@ -126,12 +146,16 @@ class ExperimentCache:
                 serial = 0
 
         # No await from here on: the runs must be those of the version.
-        self.installation, self.runs, self._serial = installation, runs, serial
+        if runs is not self.stored:
+            self.experiments = {name: one for name, one in runs.items() if one.run.superseded_at is None}
+            self.runs = {key: one for key, one in self.experiments.items() if one.run.state != "draft"}
+        self.installation, self.stored, self._serial = installation, runs, serial
         if (self._indexed, self._replication_id) != ((salt, installation.version), replication_id):
             self._index()
             self._indexed, self._replication_id = (salt, installation.version), replication_id
 
     def _index(self) -> None:
+        self.holdouts = [*json.decode(self.installation.earlier_holdouts), self.installation.holdout]
         listeners: dict[str, dict[str, Listener]] = defaultdict(dict)
         layers = defaultdict(list)
         for key, prepared in self.runs.items():

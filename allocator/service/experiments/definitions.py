@@ -1,30 +1,23 @@
-"""Creating and replacing experiments."""
+"""Creating, replacing and restarting experiments. `revising.py` has the rules."""
 
-import secrets
+from collections.abc import Iterable, Iterator
 
-from msgspec import UNSET
 from msgspec.structs import replace
 
-from allocator.model import layers
+from allocator.model.differences import differences
+from allocator.model.dry_run import Outcome
 from allocator.model.errors import Conflict, Invalid, Outdated
 from allocator.model.experiment import Experiment
-from allocator.model.revisions import change_to_results, changed_fields, describe, frozen_change
-from allocator.model.run import Epoch, Run, Span
-from allocator.model.segments import EVERYONE
-from allocator.model.stored_formats import FORMAT
+from allocator.model.fields import require_distinct
+from allocator.model.revisions import changed_fields, describe
+from allocator.model.run import Epoch, Run
 from allocator.service.analysis import jobs
 from allocator.service.analysis.pool import Analyst
 from allocator.service.experiments.cache import ExperimentCache
-from allocator.service.experiments.lifecycle import Lifecycle, with_state
+from allocator.service.experiments.lifecycle import Lifecycle
 from allocator.service.experiments.prepared import PreparedRun
-from allocator.store.keys import buckets_for
-
-MOST_EXPERIMENTS = 5000  # that are not archived
-
-
-def _bare(document: Experiment) -> Experiment:
-    """Without the fields that a run keeps for itself."""
-    return replace(document, key=None, state=None, winner=None, traffic=None)
+from allocator.service.experiments.revising import Revision, created, layer_spans, revised
+from allocator.service.experiments.transitions import next_phase
 
 
 def _check_tags(old: PreparedRun | None, if_match: str | None, if_none_match: str | None) -> None:
@@ -43,153 +36,149 @@ class Definitions:
     def __init__(self, cache: ExperimentCache, lifecycle: Lifecycle, analyst: Analyst) -> None:
         self._cache, self._lifecycle, self._analyst = cache, lifecycle, analyst
 
-    async def put(
-        self, key: str, document: Experiment, if_match: str | None = None, if_none_match: str | None = None
-    ) -> tuple[Run, bool]:
-        """The run, and whether it was created."""
+    def _runs(self) -> Iterator[Run]:
+        return (prepared.run for prepared in self._cache.experiments.values())
+
+    def _accepted(self, key: str, document: Experiment) -> Experiment:
+        """The checks that depend on no run."""
         if document.key not in (None, key):
             raise Invalid(f"`key` is {document.key!r} in the body and {key!r} in the path")
         if any(metric.is_filtered for metric in document.metrics):
             raise Conflict("`where`, `after`, `window_start` and `scope` need a journal: give `--journal`")
         if document.exclusions:
             raise Conflict("`exclude` needs a journal: start the server with `--journal`")
-        if any(variant.disabled is not UNSET for variant in document.variants):
-            raise Invalid("a variant's `disabled` is no part of a definition: use `disable` and `enable`")
+        return document
+
+    async def _revised(
+        self, run: Run, document: Experiment, others: Iterable[Run], cosmetic: bool
+    ) -> Revision:
+        empty = not (await self._cache.store.shards.progress([run.id]))[run.id].subjects
+        return revised(run, document, others, self._cache.now(), empty=empty, cosmetic=cosmetic)
+
+    async def put(
+        self,
+        key: str,
+        document: Experiment,
+        if_match: str | None = None,
+        if_none_match: str | None = None,
+        *,
+        cosmetic: bool = False,
+    ) -> tuple[Run, bool]:
+        """The run, and whether it was created."""
         while True:
             await self._cache.refresh()
-            old = self._cache.runs.get(key)
+            old, accepted = self._cache.experiments.get(key), self._accepted(key, document)
             _check_tags(old, if_match, if_none_match)
             # Two experiments must not claim the same free part of a layer.
-            version = self._cache.installation.version if document.layer else None
-            spans = self._spans(key, document, old)
+            version, others = self._cache.installation.version if document.layer else None, self._runs()
             if old is None:
-                new = await self._created(key, document, spans)
-                if await self._lifecycle.write(None, new, "Created", version=version):
+                run_id = await self._cache.store.experiments.new_id()
+                new = created(key, run_id, accepted, others, self._cache.now())
+                text = "Created as a draft" if new.state == "draft" else "Created"
+                if await self._lifecycle.write(None, new, text, version=version):
                     return new, True
-            elif revised := await self._revise(old, document, spans, version):
-                return revised, False
-
-    def _spans(self, key: str, document: Experiment, old: PreparedRun | None) -> list[Span]:
-        layer = document.layer
-        if layer is None or (old and old.stopped):
-            return []
-        members = {
-            member: self._cache.runs[member].run.layer_spans
-            for member in self._cache.layers.get(layer.key, [])
-        }
-        held = members.pop(key, [])
-        return layers.claim(layer, held, [span for spans in members.values() for span in spans])
-
-    async def _created(self, key: str, document: Experiment, spans: list[Span]) -> Run:
-        if document.state not in (None, "running", "paused") or document.winner is not None:
-            raise Invalid("the `state` of a new experiment is running or paused, and it has no `winner`")
-        unarchived = sum(prepared.run.state != "archived" for prepared in self._cache.runs.values())
-        if unarchived >= MOST_EXPERIMENTS:
-            raise Conflict(f"there are {MOST_EXPERIMENTS:,} experiments already: archive or delete some")
-        now = self._cache.now()
-        return Run(
-            format=FORMAT,
-            key=key,
-            id=await self._cache.store.experiments.new_id(),
-            salt=secrets.token_hex(8),
-            buckets=buckets_for(document.expected_subjects),
-            created_at=now,
-            experiment=_bare(document),
-            state=document.state or "running",
-            traffic=1.0 if document.traffic is None else document.traffic,
-            epoch=Epoch(0, now, document.starting_weights(), document.policy.by),
-            layer_spans=spans,
-            started_at=None if document.state == "paused" else now,
-        )
+            elif written := await self._revise(old, accepted, others, version, cosmetic):
+                return written, False
 
     async def _revise(
-        self, old: PreparedRun, document: Experiment, spans: list[Span], version: int | None
+        self,
+        old: PreparedRun,
+        document: Experiment,
+        others: Iterable[Run],
+        version: int | None,
+        cosmetic: bool,
     ) -> Run | None:
-        """None if the run changed meanwhile."""
-        run, now = old.run, self._cache.now()
-        state = document.state or run.state
-        if state != run.state and (old.stopped or state not in ("running", "paused")):
-            raise Conflict(
-                f"`state` is {run.state}, and cannot be set to {state} here: stop and archive are final"
-            )
-        if document.winner not in (None, run.winner):
-            raise Conflict("`winner` is set by stopping the experiment")
+        """None if the run changed meanwhile.
 
-        traffic = run.traffic if document.traffic is None else document.traffic
-        new = replace(run, experiment=_bare(document), traffic=traffic, layer_spans=spans)
-        if run.state == "archived" and (change := change_to_results(run.experiment, new.experiment)):
-            raise Conflict(f"{change} cannot change once an experiment is archived: its results are final")
-        if run.state == "archived":
-            # The same test may be written with or without the default `mde`, and the two give up differently.
-            new = replace(new, experiment=replace(new.experiment, analysis=run.experiment.analysis))
-        if old.stopped and len(new.experiment.metrics) > len(run.experiment.metrics):
-            raise Conflict(
-                "`metrics` cannot be appended once an experiment is stopped: they would cover nobody"
-            )
-        if now < new.ends_at and not old.stopped:
-            new = replace(new, enrolment_ended_at=None)
-        frozen = frozen_change(run.experiment, new.experiment)
-        if buckets_for(document.expected_subjects) > run.buckets:
-            frozen = frozen or "`expected_subjects` cannot grow"
-        if frozen:
-            if not await self._sealed(old, frozen):
-                return None
-            new = replace(
-                new,
-                buckets=buckets_for(document.expected_subjects),
-                first_epoch=run.epoch.number + 1,
-                since={},
-                announced=[],
-                segment_values={},
-                sealed_at=None,
-            ).next_epoch({EVERYONE: document.starting_weights()}, now)
-        else:
-            new = await self._reweighted(run, new, now)
-        if state != run.state:
-            # One write stores one epoch.
-            new = replace(
-                with_state(new, state, now), **({} if new.epoch == run.epoch else {"epoch": new.epoch})
-            )
-
-        if not changed_fields(run.document(), new.document()):
-            await self._lifecycle.confirm()
-            return run
-        new = replace(new, revision=run.revision + 1)
-        written = await self._lifecycle.write(
-            old, new, describe(run.document(), new.document()), version=version
-        )
-        return new if written else None
-
-    async def _sealed(self, old: PreparedRun, change: str) -> bool:
-        """Whether the run has no subjects and is sealed, which keeps new ones out while it is redefined.
-
-        An empty run that is not yet sealed is sealed now, and the caller tries again.
+        A run is redefined from scratch in two writes. The first seals it, which keeps new subjects out, and
+        the second follows only if it still has none.
         """
         run = old.run
         if run.sealed_at is not None:
             await self._lifecycle.confirm()
-        if old.stopped or (await self._cache.store.shards.progress([run.id]))[run.id].subjects:
+        try:
+            new, notes, from_scratch, needs_weights = await self._revised(run, document, others, cosmetic)
+        except Conflict:
             if run.sealed_at is not None:
                 await self._lifecycle.write(old, replace(run, sealed_at=None))
-            raise Conflict(
-                f"{change} once {'an experiment is stopped' if old.stopped else 'subjects are enrolled'}. "
-                "Create a new experiment under another key, or delete this one and its data first."
-            )
-        if run.sealed_at is None:
+            raise
+        if from_scratch and run.sealed_at is None:
             await self._lifecycle.write(old, replace(run, sealed_at=self._cache.now()))
-        return run.sealed_at is not None
+            return None
+        if needs_weights:
+            weights = await self._analyst.run(jobs.weights_under, run.key, new.experiment)
+            if weights != new.weights():
+                new = new.next_epoch(weights, self._cache.now())
 
-    async def _reweighted(self, run: Run, new: Run, now: float) -> Run:
-        """Open an epoch if the weights change, or for appended metrics, which cover it and later ones."""
-        before, after = run.experiment, new.experiment
-        appended = {metric.key: run.epoch.number + 1 for metric in after.metrics[len(before.metrics) :]}
-        new = replace(new, since=run.since | appended)
-        if run.stopped_at is not None:
-            return new
-        weights = run.weights()
-        if not after.policy.is_bandit:
-            weights = {EVERYONE: after.starting_weights()}
-        elif (after.policy, after.starting_weights()) != (before.policy, before.starting_weights()):
-            weights = await self._analyst.run(jobs.weights_under, run.key, after)
-        moved = weights != run.weights() or after.policy.by != run.epoch.by
-        return new.next_epoch(weights, now) if moved or appended else new
+        if changed_fields(run.document(), new.document()):
+            new, text = replace(new, revision=run.revision + 1), describe(run.document(), new.document())
+            written = await self._lifecycle.write(old, new, ". ".join([text, *notes]), version=version)
+        elif new.stated_traffic != run.stated_traffic:
+            written = await self._lifecycle.write(old, new, version=version)
+        else:
+            await self._lifecycle.confirm()
+            return run
+        return new if written else None
+
+    async def restart(self, key: str, document: Experiment | None) -> Run:
+        """Begin a new phase, with the same definition or with this one, in which anything may differ."""
+        while True:
+            await self._cache.refresh()
+            old, version, others = self._cache.require(key), self._cache.installation.version, [*self._runs()]
+            run_id, now = await self._cache.store.experiments.new_id(), self._cache.now()
+            new = next_phase(old.run, run_id, now)
+            text = f"Restarted as phase {new.phase}"
+            if document:
+                new, same = _redefined(new, self._accepted(key, document), others, now), new.document()
+                if changed_fields(same, new.document()):
+                    text += f". {describe(same, new.document())}"
+            new = replace(new, layer_spans=layer_spans(new, others))
+            if await self._lifecycle.write(old, new, text, version=version if new.layer_spans else None):
+                return new
+
+    async def dry_run(self, documents: list[Experiment], *, cosmetic: bool) -> list[Outcome]:
+        """What writing them would do, in an order in which they can be written."""
+        if not all(document.key for document in documents):
+            raise Invalid("each experiment needs its `key`")
+        require_distinct("key", (document.key or "" for document in documents))
+        await self._cache.refresh()
+        runs = {run.key: run for run in self._runs()}
+
+        def more_of_its_layer(document: Experiment) -> float:
+            was = runs[document.key].experiment.layer if document.key in runs else None
+            if was and (document.layer is None or document.layer.key != was.key):
+                return -1
+            return (document.layer.share if document.layer else 0) - (was.share if was else 0)
+
+        # Those that give up part of a layer go before those that take it.
+        in_order = sorted(documents, key=more_of_its_layer)
+        return [await self._outcome(one.key or "", one, runs, cosmetic) for one in in_order]
+
+    async def _outcome(self, key: str, document: Experiment, runs: dict[str, Run], cosmetic: bool) -> Outcome:
+        """It leaves the new run in `runs`, for the next definition to be checked against."""
+        old = runs.get(key)
+        try:
+            document = self._accepted(key, document)
+            if old is None:
+                runs[key] = created(key, "", document, runs.values(), self._cache.now())
+                return Outcome(key, "create", notes=[f"Its state is {runs[key].state}"])
+            revision = await self._revised(old, document, runs.values(), cosmetic)
+        except (Invalid, Conflict) as error:
+            return Outcome(key, "refuse", error=str(error))
+        runs[key] = revision.run
+        found = differences(old.document(), revision.run.document())
+        return Outcome(key, "update" if found else "keep", found, revision.notes)
+
+
+def _redefined(fresh: Run, document: Experiment, others: list[Run], now: float) -> Run:
+    """A phase that has not been stored yet, under another definition."""
+    if document.state in ("stopped", "archived"):  # as read from the phase that ends
+        document = replace(document, state=None, winner=None, traffic=None)
+    new = revised(replace(fresh, started_at=None), document, others, now, empty=True, cosmetic=False).run
+    return replace(
+        new,
+        first_epoch=0,
+        since={},
+        epoch=Epoch(0, now, new.experiment.starting_weights(), new.experiment.policy.by),
+        started_at=now if new.state == "running" else None,
+    )

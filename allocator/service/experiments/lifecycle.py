@@ -1,75 +1,48 @@
 """Changes to a run's life: each reads the run, and writes it back unless someone else got there first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from time import monotonic
 
+from msgspec import json
 from msgspec.structs import replace
 
-from allocator.model.errors import Conflict, Invalid
+from allocator.model.errors import Conflict, NotFound
 from allocator.model.experiment import MOST_SEGMENT_VALUES, State
 from allocator.model.listing import Change, Page, Summary
 from allocator.model.run import Run
 from allocator.model.segments import SegmentValue
+from allocator.service.experiments import transitions
+from allocator.service.experiments.announcements import messages_about, stop_message, stop_text
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.experiments.prepared import PreparedRun
-from allocator.service.webhooks import announcement
 from allocator.store.codec import CELLS, Cells
+from allocator.store.experiments import Replacement
 
 SWEEP_SECONDS = 1.0  # what a request frees itself; the monitor does the rest
-
-
-def with_state(run: Run, state: State, now: float) -> Run:
-    """Pause or resume."""
-    if state == "running" and run.enrolment_ended_at and run.stopped_at is None:
-        raise Conflict(f"`ends_after` has ended the enrolment of {run.key!r}: set a later one to go on")
-    if run.state == state:
-        return run
-    if run.stopped_at is not None:
-        raise Conflict(
-            f"{run.key!r} is {run.state}, which is final: start a new experiment under another key"
-        )
-    return replace(run, state=state, started_at=run.started_at or now).next_epoch(run.weights(), now)
-
-
-def stopped(run: Run, winner: str | None, now: float) -> Run:
-    if winner is not None and winner not in run.experiment.variant_keys:
-        raise Invalid(f"`winner` must be a variant of {run.key!r}, and {winner!r} is not")
-    # Stopping again changes only what is served: that is how a shipped winner is rolled back.
-    if run.stopped_at is not None:
-        return replace(run, winner=winner)
-    return replace(run, state="stopped", winner=winner, stopped_at=now, layer_spans=[], sealed_at=None)
-
-
-def archived(run: Run, now: float) -> Run:
-    if run.stopped_at is None:
-        raise Conflict(f"{run.key!r} is {run.state}: stop it before archiving")
-    return run if run.state == "archived" else replace(run, state="archived", archived_at=now)
-
-
-def stop_message(run: Run, stopped_by: str, now: float) -> dict[str, str]:
-    summary = f"{stop_text(run.winner)}."
-    data = {"winner": run.winner, "stopped_by": stopped_by, "summary": summary}
-    return announcement(run, f"stopped {run.revision}", "experiment.stopped", now, **data)
-
-
-def stop_text(winner: str | None) -> str:
-    return f"Stopped, serving {'the control' if winner is None else winner}"
 
 
 class Lifecycle:
     def __init__(self, cache: ExperimentCache) -> None:
         self._cache, self._store = cache, cache.store
 
-    async def get(self, key: str) -> Run:
+    async def get(self, key: str, phase: int | None = None) -> Run:
         await self._cache.refresh()
-        return self._cache.require(key).run
+        run = self._cache.require(key).run
+        for one in [run, *(earlier.run for earlier in self._cache.earlier_phases(run))]:
+            if phase in (None, one.phase):
+                return one
+        raise NotFound(f"{key!r} has no `phase` {phase}: it is in phase {run.phase}")
+
+    async def name_of(self, key: str, phase: int | None) -> str:
+        """What an analyst finds a phase under. The current one needs no look-up."""
+        return key if phase is None else (await self.get(key, phase)).name
 
     async def log(self, key: str) -> list[Change]:
         return await self._store.experiments.log((await self.get(key)).id)
 
     async def page(self, state: State | None, after: str, limit: int) -> Page:
         await self._cache.refresh()
-        cached = self._cache.runs
+        cached = self._cache.experiments
         keys = sorted(key for key in cached if key > after and state in (None, cached[key].run.state))
         runs = [cached[key].run for key in keys[:limit]]
         ids = [run.id for run in runs]
@@ -85,7 +58,7 @@ class Lifecycle:
                 leader=summary.leader,
                 decision=summary.decision,
                 alarms=summary.alarms,
-                serving=(run.winner or run.experiment.variants[0].key) if run.stopped_at else None,
+                serving=run.experiment.variants[run.shipped].key if run.stopped_at else None,
             )
             for run, summary in zip(runs, summaries, strict=True)
         ]
@@ -100,30 +73,51 @@ class Lifecycle:
         fence: bool = True,
         version: int | None = None,
         messages: dict[str, str] | None = None,
+        automatic: bool = False,
     ) -> bool:
         """False if `old` is no longer current. With `fence`, no worker counts by `old` once this returns."""
         if new and Cells(new).of_epoch(new.epoch.number).stop > CELLS:
             raise Conflict(
                 f"{new.key!r} has had all the epochs that it can hold: stop it, and start a new one"
             )
+        before, now = old.run if old else None, self._cache.now()
+        if new:
+            new = transitions.settled(before, new, now)
+        if new and before and text:
+            messages = (messages or {}) | messages_about(before, new, text, now, automatic=automatic)
+            if new.stopped_at and (new.stopped_at, new.winner) != (before.stopped_at, before.winner):
+                new = replace(new, holdout_era=len(self._cache.holdouts) - 1)
+                if new.winner and (share := self._cache.holdouts[-1]):
+                    text += f". The holdout of {100 * share:g}% keeps the control"
         written = await self._store.experiments.write(
-            old.run if old else None,
-            new,
-            old.serial if old else 0,
+            [Replacement(before, new, old.serial if old else 0), *self._earlier_phases(before, new, now)],
             fence=fence,
             version=version,
-            log=Change(self._cache.now(), text) if text else None,
+            log=Change(now, text) if text else None,
             messages=messages,
         )
         if written is not None and fence:
             await self._store.shards.fence(written)
         return written is not None
 
+    def _earlier_phases(self, old: Run | None, new: Run | None, now: float) -> list[Replacement]:
+        """A restart makes one, and they are archived and deleted with their experiment."""
+        if old and new and new.id != old.id:
+            return [Replacement(old, transitions.superseded(old, now), 0)]
+        if old is None or (new and (new.state == old.state or new.state != "archived")):
+            return []
+        return [
+            Replacement(one.run, new and transitions.archived(one.run, now), one.serial)
+            for one in self._cache.earlier_phases(old)
+        ]
+
     async def confirm(self) -> None:
         """Fence the shards at the stored version. Whoever stored it may have died before doing so."""
         await self._store.shards.fence(self._cache.installation.version)
 
-    async def _change(self, key: str, edit: Callable[[Run, float], Run], text: str) -> Run:
+    async def _change(
+        self, key: str, edit: Callable[[Run, float], Run], text: str | Callable[[Run, Run], str]
+    ) -> Run:
         while True:
             await self._cache.refresh()
             old = self._cache.require(key)
@@ -134,31 +128,60 @@ class Lifecycle:
             new = replace(new, revision=new.revision + 1)
             stops = (new.stopped_at, new.winner) != (old.run.stopped_at, old.run.winner)
             messages = stop_message(new, "operator", self._cache.now()) if stops else None
-            if await self.write(old, new, text, messages=messages):
+            if await self.write(old, new, text(old.run, new) if callable(text) else text, messages=messages):
                 return new
 
     async def pause(self, key: str) -> Run:
-        return await self._change(key, lambda run, now: with_state(run, "paused", now), "Paused")
+        return await self._change(key, lambda run, now: transitions.with_state(run, "paused", now), "Paused")
 
     async def resume(self, key: str) -> Run:
-        return await self._change(key, lambda run, now: with_state(run, "running", now), "Resumed")
+        return await self._change(
+            key,
+            lambda run, now: transitions.with_state(run, "running", now),
+            lambda old, _: "Started" if old.state == "draft" else "Resumed",
+        )
 
-    async def stop(self, key: str, winner: str | None) -> Run:
-        return await self._change(key, lambda run, now: stopped(run, winner, now), stop_text(winner))
+    async def stop(self, key: str, winner: str | None, rollout: float | None = None) -> Run:
+        return await self._change(
+            key,
+            lambda run, now: transitions.stopped(run, winner, now, rollout),
+            lambda _, new: stop_text(winner, new.rollout),
+        )
+
+    async def disable(self, key: str, variant: str) -> Run:
+        text = f"Disabled {variant}"
+        return await self._change(key, lambda run, now: transitions.disabled(run, variant, now), text)
+
+    async def enable(self, key: str, variant: str) -> Run:
+        return await self._change(
+            key,
+            lambda run, now: transitions.enabled(run, variant, now),
+            lambda _, new: f"Enabled {variant}{'' if new.stopped_at else ', and began a new trial of it'}",
+        )
+
+    async def retire(self, key: str) -> Run:
+        return await self._change(key, transitions.retired, "Retired from the bulk answer")
+
+    async def reinstate(self, key: str) -> Run:
+        return await self._change(key, transitions.reinstated, "Reinstated in the bulk answer")
 
     async def archive(self, key: str) -> Run:
-        run = await self._change(key, archived, "Archived")
-        await self.sweep(SWEEP_SECONDS, run.id)
+        run = await self._change(key, transitions.archived, "Archived")
+        await self.sweep(SWEEP_SECONDS, self._ids_of_phases(run))
         return run
 
     async def delete(self, key: str) -> None:
         while True:
             await self._cache.refresh()
             old = self._cache.require(key)
+            run_ids = self._ids_of_phases(old.run)
             if await self.write(old, None):
-                return await self.sweep(SWEEP_SECONDS, old.run.id)
+                return await self.sweep(SWEEP_SECONDS, run_ids)
 
-    async def sweep(self, seconds: float, run_id: str = "") -> None:
+    def _ids_of_phases(self, run: Run) -> list[str]:
+        return [run.id, *(earlier.run.id for earlier in self._cache.earlier_phases(run))]
+
+    async def sweep(self, seconds: float, run_ids: Collection[str] = ()) -> None:
         """Free what deleted and archived runs left, for about this long."""
         deadline = monotonic() + seconds
         garbage = await self._store.shards.garbage()
@@ -167,11 +190,16 @@ class Lifecycle:
             await self._cache.refresh()
             await self.confirm()
         for entry, left in garbage.items():
-            while left and monotonic() < deadline and run_id in ("", entry.split(":")[0]):
+            while left and monotonic() < deadline and (not run_ids or entry.split(":")[0] in run_ids):
                 left = await self._store.shards.sweep(entry, left)
 
     async def set_holdout(self, share: float) -> None:
-        await self._store.shards.fence(await self._store.experiments.set_state(holdout=repr(share)))
+        await self._cache.refresh()
+        version = self._cache.installation.version
+        if share != self._cache.installation.holdout:
+            earlier = json.encode([min(one, share) for one in self._cache.holdouts])
+            version = await self._store.experiments.set_state(holdout=repr(share), earlier_holdouts=earlier)
+        await self._store.shards.fence(version)
 
     async def add_segment_values(self, key: str, values: list[SegmentValue]) -> None:
         """One attempt: the caller plans again, and comes back if a value is still unseen."""

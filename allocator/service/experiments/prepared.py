@@ -27,8 +27,12 @@ class Split:
     def __init__(self, run: Run, codec: RunCodec, epoch: Epoch) -> None:
         self.number = epoch.number
         # The answer for a new subject, by variant. Nearly every request gets one, so they are made once.
+        # An earlier epoch may still draw a variant that is now disabled, for a subject that previewed it.
+        control = run.experiment.variants[0]
         self.assigned = [
-            Assignment(run.key, variant.key, variant.payload, "assigned", epoch.number)
+            Assignment(run.key, control.key, control.payload, "disabled", epoch.number)
+            if variant.disabled
+            else Assignment(run.key, variant.key, variant.payload, "assigned", epoch.number)
             for variant in run.experiment.variants
         ]
         self._places = codec.places(epoch.number)
@@ -77,7 +81,11 @@ class PreparedRun:
         self._key, self._epoch = run.key, run.epoch.number
         self._served = [(variant.key, variant.payload) for variant in experiment.variants]
         self.salt = run.salt.encode()
-        self.traffic = threshold(run.traffic)
+        self.traffic = threshold(run.rollout if self.stopped else run.traffic)
+        self.disabled = {self.variant_numbers[key] for key in experiment.disabled}
+        self.winner = self.variant_numbers.get(run.winner or "", 0)
+        # Nobody has been shown its payloads, and a stranger must not be the first.
+        self.embargoed = run.unserved or (run.started_at is None and not self.stopped)
         # Epochs that previews named, and when each closed.
         self.earlier: dict[int, tuple[Split, float] | None] = {}
 
@@ -100,6 +108,8 @@ class PreparedRun:
         return self.run.segment_codes()
 
     def answer(self, reason: Reason, variant: int = 0, epoch: int | None = None) -> Assignment:
+        if variant in self.disabled and reason != "forced":  # a preview link shows whether it is mended
+            reason, variant = "disabled", 0
         key, payload = self._served[variant]
         return Assignment(self._key, key, payload, reason, self._epoch if epoch is None else epoch)
 

@@ -20,7 +20,7 @@ from allocator.model.errors import AllocatorError, Conflict
 from allocator.model.export import EXPORTED_AT, ID_PREFIX, Columns, Format, escaped
 from allocator.model.run import Epoch, Run
 from allocator.service.experiments.cache import ExperimentCache
-from allocator.store.codec import Record, milliseconds
+from allocator.store.codec import Record, RunCodec, milliseconds
 from allocator.store.redis import topology
 from allocator.store.redis.url import Address
 from allocator.store.store import Store
@@ -30,7 +30,7 @@ CACHE_SIZE = 65_536  # formatted pieces of a line, which many subjects share
 
 class ExportOrder(Struct):
     redis_url: str
-    key: str
+    key: str  # or the name of an earlier phase
     format: Format
     # The node in the URL may have died, so the process starts from the nodes that its worker knows of.
     known_addresses: dict[str, list[Address]]
@@ -114,13 +114,15 @@ class CsvRows:
 
 
 async def _lines(cache: ExperimentCache, rows: CsvRows) -> AsyncIterator[bytes]:
-    first, store = rows.run, cache.store
-    async for records in store.subjects.scan(cache.runs[first.key].codec):
+    first, store, codec = rows.run, cache.store, RunCodec(rows.run)
+    async for records in store.subjects.scan(codec):
         # Buckets are freed only after the run says so. If it is still whole now, so was the slice.
         await cache.refresh()
-        run = rows.run = exportable(cache.require(first.key).run)
+        run = rows.run = exportable(cache.readable(first.name).run)
         if (run.id, run.first_epoch) != (first.id, first.first_epoch):
             raise Conflict(f"{run.key!r} was replaced during the export")
+        if len(run.experiment.variants) != codec.cells.blocks[0].variants:
+            raise Conflict(f"{run.key!r} got another variant during the export: export it again")
         if len(rows.epochs) <= run.epoch.number:
             rows.epochs += await store.experiments.epochs(run.id, len(rows.epochs), run.epoch.number)
         yield rows.lines(records)
@@ -178,7 +180,7 @@ async def _write(order: ExportOrder) -> None:
     topology.known_addresses.update(order.known_addresses)
     cache = ExperimentCache(Store(order.redis_url))
     await cache.refresh()
-    run = exportable(cache.require(order.key).run)
+    run = exportable(cache.readable(order.key).run)
     rows = CsvRows(run, cache.now(), for_spreadsheets=order.format == "csv")
     with sys.stdout.buffer if order.format == "csv" else _as_parquet(_types(run, rows.columns)) as out:
         if order.format == "csv":

@@ -12,7 +12,7 @@ from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.experiments.lifecycle import Lifecycle
 from allocator.service.experiments.prepared import Split
 from allocator.service.ingest.batcher import Batcher, Done
-from allocator.service.ingest.choice import Answer, AssignJob, Chooser, refusal, rivals_of
+from allocator.service.ingest.choice import Answer, AssignJob, Chooser, previewed_draft, refusal, rivals_of
 from allocator.service.ingest.crawlers import is_crawler
 from allocator.service.ingest.links import Found, Identities
 from allocator.service.ingest.round_trip import Linked, RoundTrip, finish
@@ -60,7 +60,10 @@ class Assigner:
         reachable = await self._unless_shipped(self._cache.refresh(), requests)
         for index, request in doubtful:
             request.subject, request.same_as = real_ids(request.subject, request.same_as)
-            if error := refusal(self._cache.runs.get(request.experiment), request, caller):
+            prepared = self._cache.runs.get(request.experiment) or previewed_draft(
+                self._cache, request, caller
+            )
+            if error := refusal(prepared, request, caller):
                 raise type(error)(f"{error} - at `$[{index}]`") if len(requests) > 1 else error
         linking = [r for _, r in doubtful if r.same_as is not None and r.experiment in self._cache.runs]
         if reachable:
@@ -131,6 +134,10 @@ class _AssignTrip(RoundTrip[AssignJob, Enrolment]):
             failure = record or next((rival for rival in taken if isinstance(rival, Unavailable)), None)
             if isinstance(failure, Unavailable):
                 job.fail(failure)
+                continue
+            current = self.cache.runs.get(prepared.run.key)
+            if not current or current.run.etag != prepared.run.etag:
+                again.append(job)  # The record may be of a variant that has just been appended or disabled.
                 continue
             job.anchor = one.handles.anchor.handle
             if isinstance(record, Found) and not prepared.stopped:

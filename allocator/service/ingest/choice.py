@@ -3,10 +3,11 @@
 from hmac import compare_digest
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from allocator.model.access import Caller, Right
 from allocator.model.errors import AllocatorError, Forbidden, Invalid, Unavailable
-from allocator.model.messages import Assignment, AssignRequest
+from allocator.model.messages import Assignment, AssignRequest, Reason
 from allocator.model.segments import SegmentValue
 from allocator.model.subject_ids import draws, handle_of, is_missing
 from allocator.service.experiments.cache import ExperimentCache
@@ -71,7 +72,8 @@ class AssignJob(Struct):
             epoch, variant = prepared.codec.cells.split(reply)
             self.outcome = prepared.answer("returning", variant, epoch)
         if not self.from_backend and isinstance(choice.answer, Assignment):
-            self.discreet = prepared.answer(choice.answer.reason, variant, choice.answer.epoch)
+            reason = "assigned" if choice.answer.reason == "disabled" else choice.answer.reason
+            self.discreet = prepared.answer(reason, variant, choice.answer.epoch)
 
     def fail(self, error: Unavailable) -> None:
         self.outcome = error
@@ -88,7 +90,7 @@ class Chooser:
     def choose(self, job: AssignJob) -> Choice | None:
         """None if the job must wait for one of `missing_epochs` or `new_rows`."""
         request, cache, installation = job.request, self._cache, self._installation
-        prepared = cache.runs.get(request.experiment)
+        prepared = cache.runs.get(request.experiment) or previewed_draft(cache, request, job.caller)
         if prepared is None:
             return Choice(Assignment(request.experiment, None, None, "unknown_experiment", None))
         if prepared.server_only or request.force is not None or request.covariates is not None:
@@ -97,9 +99,9 @@ class Chooser:
             if request.force is not None:
                 return Choice(prepared.answer("forced", prepared.variant_numbers[request.force]))
         if job.from_crawler if request.user_agent is None else is_crawler(request.user_agent):
-            return Choice(prepared.answer("bot", _shipped(prepared, request)))
+            return Choice(_not_drawn(prepared, job, "bot", _shipped(prepared, request)))
         if is_missing(request.subject):
-            return Choice(prepared.answer("anonymous", _shipped(prepared, request)))
+            return Choice(_not_drawn(prepared, job, "anonymous", _shipped(prepared, request)))
 
         # Whoever is not to be enrolled is still looked up, because a record overrules all that follows.
         # All of a subject's ids must agree on one handle for its draws and its record.
@@ -107,20 +109,18 @@ class Chooser:
         follow_links = installation.linked and not job.anchor
         counters = prepared.counters if request.covariates else prepared.cells
         enrolment = Enrolment(prepared.codec, handle, counters, follow_links)
-        admitted = not (installation.holdout and cache.held_out(handle)) and (
+        admitted = not (installation.holdout and cache.held_out(handle, prepared.run)) and (
             not prepared.screened or prepared.targets(request.attributes)
         )
         if not prepared.enrolling:
-            if prepared.stopped and admitted:
-                return Choice(prepared.answer("stopped", _shipped(prepared, request)), prepared, enrolment)
-            return Choice(prepared.answer("excluded" if prepared.stopped else "paused"), prepared, enrolment)
+            return Choice(_without_enrolling(prepared, job, handle, admitted), prepared, enrolment)
         traffic_draw, variant_draw = draws(prepared.salt, handle)
         if (
             not admitted
             or traffic_draw >= prepared.traffic
             or (prepared.screened and not prepared.in_layer(handle))
         ):
-            return Choice(prepared.answer("excluded"), prepared, enrolment)
+            return Choice(_not_drawn(prepared, job, "excluded"), prepared, enrolment)
 
         split = prepared.split if request.epoch is None else self._previewed(prepared, request.epoch)
         if split is None:
@@ -188,9 +188,7 @@ def refusal(prepared: PreparedRun | None, request: AssignRequest, caller: Caller
             f"`experiment` {request.experiment!r} is server_only: assigning needs the server token"
         )
     if request.force is not None:
-        if not from_backend and not compare_digest(
-            (request.preview_key or "").encode(), prepared.run.preview_key.encode()
-        ):
+        if not _may_force(prepared, request, caller):
             return Forbidden("`force` needs a token or the experiment's `preview_key`")
         if request.force not in prepared.variant_numbers:
             return Invalid(
@@ -204,10 +202,35 @@ def refusal(prepared: PreparedRun | None, request: AssignRequest, caller: Caller
     return None
 
 
+def _may_force(prepared: PreparedRun, request: AssignRequest, caller: Caller) -> bool:
+    return Right.ASSIGN_AS_BACKEND in caller.rights or compare_digest(
+        (request.preview_key or "").encode(), prepared.run.preview_key.encode()
+    )
+
+
+def previewed_draft(cache: ExperimentCache, request: AssignRequest, caller: Caller) -> PreparedRun | None:
+    """A draft is known only to a request that may force one of its variants, and does."""
+    draft = None if request.force is None else cache.experiments.get(request.experiment)
+    return draft if draft and _may_force(draft, request, caller) else None
+
+
+def _not_drawn(prepared: PreparedRun, job: AssignJob, reason: Reason, variant: int = 0) -> Assignment:
+    answer = prepared.answer(reason, variant)
+    return replace(answer, payload=None) if prepared.embargoed and not job.from_backend else answer
+
+
+def _without_enrolling(prepared: PreparedRun, job: AssignJob, handle: bytes, admitted: bool) -> Assignment:
+    if not prepared.stopped:
+        return _not_drawn(prepared, job, "paused")
+    # The draw is the one that let subjects in, so a rollout begins with those who took part.
+    if admitted and (not prepared.winner or draws(prepared.salt, handle)[0] < prepared.traffic):
+        return _not_drawn(prepared, job, "stopped", prepared.winner)
+    return _not_drawn(prepared, job, "excluded")
+
+
 def _shipped(prepared: PreparedRun, request: AssignRequest) -> int:
-    """The winner, for all whom targeting admits: a crawler must index what people see. Else the control."""
-    winner = prepared.run.winner
-    return prepared.variant_numbers[winner] if winner and prepared.targets(request.attributes) else 0
+    """The winner once it is rolled out, where targeting admits: a crawler must index what people see."""
+    return prepared.winner if prepared.run.rollout == 1 and prepared.targets(request.attributes) else 0
 
 
 def rivals_of(cache: ExperimentCache, prepared: PreparedRun) -> list[RunCodec]:

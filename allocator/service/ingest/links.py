@@ -168,6 +168,6 @@ class Identities:
 
     async def _erase_records(self, handle: bytes) -> None:
         codecs = [
-            prepared.codec for prepared in self._cache.runs.values() if prepared.run.state != "archived"
+            prepared.codec for prepared in self._cache.stored.values() if prepared.run.state != "archived"
         ]
         await self._store.subjects.erase(self._cache.installation.version, codecs, handle)

@@ -18,7 +18,9 @@ from allocator.results.evidence import Evidence
 from allocator.results.forecast import last_maturity
 from allocator.results.verdict import is_safe
 from allocator.service.analysis.snapshots import Snapshot
-from allocator.service.experiments.lifecycle import archived, stop_message, stop_text, stopped
+from allocator.service.experiments.announcements import stop_message, stop_text
+from allocator.service.experiments.transitions import archived, retired, stopped
+from allocator.service.monitor import exposure
 from allocator.service.webhooks import announcement
 
 SEAL_SECONDS = 10  # after this, whoever sealed a run is taken to have died
@@ -34,6 +36,12 @@ class Review:
     decision: Decision
     notes: list[str] = field(default_factory=list)
     messages: dict[str, str] = field(default_factory=dict)
+
+    def take(self, step: exposure.Step) -> None:
+        run, notes = step
+        if notes:
+            self.run = replace(run, revision=run.revision + 1)
+            self.notes += notes
 
     def announce(self, kind: str, cause: str, **data: Any) -> None:
         said = {name: getattr(self.decision, name) for name in ("action", "variant", "reason", "summary")}
@@ -90,8 +98,13 @@ def review(snapshot: Snapshot, status: Status) -> Review:
         # The test may have crossed its boundary inside the open epoch, and a replay looks only at the ends
         # of epochs. So this one ends here, which also keeps a new subject from making it immature again.
         result.run = result.run.next_epoch(result.run.weights(), result.now)
+    result.take(exposure.started(result.run, result.now))
+    result.take(exposure.rolled_back(result.run, snapshot.evidence, result.now))
+    result.take(exposure.ramped(result.run, result.decision, result.now))
     if result.run.stopped_at is None:
         _end(result, snapshot)
+    elif result.now >= _retires_at(result.run):
+        result.take((retired(result.run, result.now), ["Retired from the bulk answer by `retire_after`"]))
     elif result.now >= _archives_at(result.run):
         result.run = replace(archived(result.run, result.now), revision=result.run.revision + 1)
         result.notes.append("Archived")
@@ -161,13 +174,19 @@ def _archives_at(run: Run) -> float:
     return run.stopped_at + seconds(after) if after and run.stopped_at and run.state == "stopped" else inf
 
 
+def _retires_at(run: Run) -> float:
+    after, settled = run.experiment.retire_after, run.retired_at or run.reinstated
+    return run.archived_at + seconds(after) if after and run.archived_at and not settled else inf
+
+
 def next_review(snapshot: Snapshot) -> float:
     """When the mere passing of time may change something: a cohort matures, or a deadline comes."""
     run, now = snapshot.run, snapshot.run_state.now
     if run.state == "archived":
-        return inf
+        return _retires_at(run)
     times = [snapshot.evidence.next_maturity(), _archives_at(run), (run.sealed_at or inf) + SEAL_SECONDS]
     if run.stopped_at is None:
         times.append(now + min(60, seconds(run.experiment.policy.half_life or "P1D") / 4))
+        times.append(exposure.next_step(run))
         times.append(inf if run.enrolment_ended_at else run.ends_at)
     return min(times)

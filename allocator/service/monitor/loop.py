@@ -76,7 +76,7 @@ class Monitor:
             return
         await self._cache.refresh()
         self._follow_clock()
-        prepared_runs = {prepared.run.id: prepared for prepared in self._cache.runs.values()}
+        prepared_runs = {prepared.run.id: prepared for prepared in self._cache.experiments.values()}
         self._last_visits = {run_id: self._last_visits.get(run_id) or LastVisit() for run_id in prepared_runs}
         progress = await self._store.shards.progress(
             [i for i, prepared in prepared_runs.items() if prepared.run.state != "archived"]
@@ -145,7 +145,7 @@ class Monitor:
             if found.run != prepared.run:
                 last.wake = now
                 await self._lifecycle.write(
-                    prepared, found.run, ". ".join(found.notes), messages=found.messages
+                    prepared, found.run, ". ".join(found.notes), messages=found.messages, automatic=True
                 )
                 return
         if run := _after_misdated_epoch(snapshot) or reweighted(snapshot):

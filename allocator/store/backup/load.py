@@ -67,9 +67,9 @@ class Loader:
 
     async def define(self, run: Run, summary: bytes) -> None:
         """Before the run's rows, so that the next attempt can find them if this one is cut short."""
-        await self._write("HSET", keys.RUNS, run.key, json.encode(run))
+        await self._write("HSET", keys.RUNS, run.name, json.encode(run))
         serial = await self._write("HINCRBY", keys.STATE, "serial", 1)
-        await self._write("ZADD", keys.SERIALS, serial, run.key)
+        await self._write("ZADD", keys.SERIALS, serial, run.name)
         await self._write("HSET", keys.SUMMARIES, run.id, summary)
 
     async def load(self, frame: Rows, codec: RunCodec | None) -> None:

@@ -3,7 +3,7 @@
 -- Operation  an `Enrolment`
 -- Its keys   the record's bucket, the link's if followed, and the subject's bucket in each rival run
 -- Its reply  the cell of an existing record, the handles linked to the subject, ENROLLED, ABSENT or TAKEN
--- Takes      from counters.lua: now, runs, operations, next_key, count_subjects, contribute_all, save_counters
+-- Takes      from counters.lua: version, now, runs, operations, next_key, count_subjects, contribute_all, save_counters
 --            from subjects.py: ENROLLED, ABSENT, TAKEN
 
 -- Whether another run of the layer has the subject. It uses up the rivals' keys either way.
@@ -37,6 +37,10 @@ while at <= #operations do
   if not reply then
     if not run.joined then
       run.joined, run.stamp = {}, struct.pack('>i5', now - run.created)
+      -- A caller that does not know of an appended variant yet would misread the cells written from now on.
+      if #run.blocks > 1 and version < tonumber(ARGV[1]) then
+        redis.call('SET', KEYS[1], ARGV[1])
+      end
     end
     if redis.call('HSETNX', key, field, place .. run.stamp .. (covariates or '')) == 1 then
       reply = ENROLLED

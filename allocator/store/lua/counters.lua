@@ -5,7 +5,7 @@
 -- ARGV     the caller's version, the runs (`RunCodec.described`), the operations (see operations.py),
 --          and the caller's time in milliseconds, if it has one (see redis/clock.py)
 -- Returns  at once with the shard's version, or 0 if it has none, unless the caller's is as recent
--- Gives    now, runs, operations, next_key, counter, add, count_subjects, read_record, contribute,
+-- Gives    version, now, runs, operations, next_key, counter, add, count_subjects, read_record, contribute,
 --          contribute_all, save_counters
 
 local version = tonumber(redis.call('GET', KEYS[1]))

@@ -1,41 +1,55 @@
--- Replace or delete a run, with all that goes with the change, unless someone else changed it first.
--- KEYS: state, runs, serials, garbage, outbox, due, summaries, and the run's epochs, log and split links.
--- ARGV: a RunWrite (see experiments.py), as MessagePack. Returns the configuration version, or false.
-local LOG_LENGTH = 1000
-local state, runs, serials, garbage, outbox, due, summaries, epochs, log, split_links = unpack(KEYS)
+-- Replace or delete an experiment's runs, with all that goes with the change, unless someone else changed
+-- one of them first. The first is the current phase, and any others are earlier phases.
+-- KEYS: state, runs, serials, garbage, outbox, due, summaries, then each run's epochs, log and split links.
+-- ARGV: a Writes (see experiments.py), as MessagePack. Returns the configuration version, or false.
+local LOG_LENGTH, SHARED_KEYS = 1000, 7
+local state, runs, serials, garbage, outbox, due, summaries = unpack(KEYS, 1, SHARED_KEYS)
 
-local write = cmsgpack.unpack(ARGV[1])
+local change = cmsgpack.unpack(ARGV[1])
 if redis.call('HEXISTS', state, 'restoring') == 1 then
   return false
 end
 local version = tonumber(redis.call('HGET', state, 'version'))
-local serial = tonumber(redis.call('ZSCORE', serials, write.key)) or 0
-if not version or serial ~= write.serial or (write.version and write.version ~= version) then
+if not version or (change.version and change.version ~= version) then
   return false
 end
+for _, write in ipairs(change.runs) do
+  if (tonumber(redis.call('ZSCORE', serials, write.name)) or 0) ~= write.serial then
+    return false
+  end
+end
 
-serial = redis.call('HINCRBY', state, 'serial', 1)
-if write.run then
-  redis.call('HSET', runs, write.key, write.run)
-  redis.call('ZADD', serials, serial, write.key)
-else
-  redis.call('HDEL', runs, write.key)
-  redis.call('ZREM', serials, write.key)
-  redis.call('HDEL', summaries, write.id)
-  redis.call('UNLINK', epochs, log, split_links)
+local current_log = KEYS[SHARED_KEYS + 2]
+for index, write in ipairs(change.runs) do
+  local epochs, log, split_links = unpack(KEYS, SHARED_KEYS + 3 * index - 2, SHARED_KEYS + 3 * index)
+  local serial = redis.call('HINCRBY', state, 'serial', 1)
+  if write.run then
+    redis.call('HSET', runs, write.name, write.run)
+    redis.call('ZADD', serials, serial, write.name)
+  else
+    redis.call('HDEL', runs, write.name)
+    redis.call('ZREM', serials, write.name)
+    redis.call('HDEL', summaries, write.id)
+    redis.call('UNLINK', epochs, log, split_links)
+  end
+  if write.epoch then
+    redis.call('RPUSH', epochs, write.epoch)
+  end
+  if write.garbage then
+    redis.call('HSET', garbage, write.garbage, write.buckets)
+  end
+  if write.passes_log_on then
+    for _, line in ipairs(redis.call('LRANGE', log, 0, -1)) do
+      redis.call('RPUSH', current_log, line)
+    end
+  end
 end
-if write.epoch then
-  redis.call('RPUSH', epochs, write.epoch)
+if change.log then
+  redis.call('LPUSH', current_log, change.log)
+  redis.call('LTRIM', current_log, 0, LOG_LENGTH - 1)
 end
-if write.log then
-  redis.call('LPUSH', log, write.log)
-  redis.call('LTRIM', log, 0, LOG_LENGTH - 1)
-end
-if write.garbage then
-  redis.call('HSET', garbage, write.garbage, write.buckets)
-end
-for id, message in pairs(write.messages or {}) do
+for id, message in pairs(change.messages or {}) do
   redis.call('HSET', outbox, id, message)
   redis.call('ZADD', due, 0, id)
 end
-return write.fence and redis.call('HINCRBY', state, 'version', 1) or version
+return change.fence and redis.call('HINCRBY', state, 'version', 1) or version

@@ -158,7 +158,16 @@ class Evaluate(Assign):
     def succeed(self, answer: Any) -> None:
         prepared = self.services.cache.runs.get(answer.experiment)
         discreet = Right.ASSIGN_AS_BACKEND not in self.caller.rights
-        super().succeed(flag_of(answer, discreet and bool(prepared and prepared.run.started_at)))
+        if (
+            discreet
+            and prepared
+            and prepared.embargoed
+            and prepared.run.experiment.variants[0].payload is not None
+        ):
+            # Without its payload, the flag's value would be the control's key, and a page would show that.
+            self.fail(NotFound(f"there is no `experiment` {answer.experiment!r}"))
+        else:
+            super().succeed(flag_of(answer, discreet and bool(prepared and prepared.run.started_at)))
 
     def problem(self, error: Exception) -> Failure:
         return flag_problem(error, self.target.key)

@@ -10,7 +10,7 @@ from msgspec import Meta
 from allocator.model.access import Right
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment, State
-from allocator.model.fields import Document, Key
+from allocator.model.fields import Document, Key, Phase
 from allocator.model.listing import Change, Page
 from allocator.model.messages import Stop
 from allocator.model.plan import Plan, PlanRequest
@@ -29,7 +29,15 @@ class Listing(Document):
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
 
 
-class Comparing(Document):
+class Writing(Document):
+    cosmetic: bool = False  # a changed payload keeps its variant's evidence
+
+
+class Phased(Document):
+    phase: Phase | None = None
+
+
+class Comparing(Phased):
     compare: Literal["control", "all"] = "control"
     metric: Key | None = None  # the one to give by segment, if there are too many to give them all
 
@@ -38,7 +46,7 @@ class Preview(msgspec.Struct):
     preview_key: str
 
 
-def _document(run: Run, status: int = 200) -> Response[bytes]:
+def document_response(run: Run, status: int = 200) -> Response[bytes]:
     return json_response(run.document(), status, {"etag": run.etag})
 
 
@@ -49,7 +57,10 @@ async def listing(request: Request, services: Wired) -> Response[bytes]:
     return json_response(await services.lifecycle.page(query.state, query.after, query.limit))
 
 
-@put(ONE, opt=spec(Right.EDIT_EXPERIMENTS, body=Experiment, answer=Experiment, statuses=[200, 201]))
+@put(
+    ONE,
+    opt=spec(Right.EDIT_EXPERIMENTS, body=Experiment, query=Writing, answer=Experiment, statuses=[200, 201]),
+)
 async def write(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
     """Create or replace an experiment."""
     try:
@@ -60,14 +71,16 @@ async def write(request: Request, services: Wired, key: FromPath[str]) -> Respon
         ) from None
     document = await body_of(request, Experiment, limit=LARGEST_EXPERIMENT)
     conditions = request.headers.get("if-match"), request.headers.get("if-none-match")
-    run, created = await services.definitions.put(key, document, *conditions)
-    return _document(run, 201 if created else 200)
+    run, created = await services.definitions.put(
+        key, document, *conditions, cosmetic=query_of(request, Writing).cosmetic
+    )
+    return document_response(run, 201 if created else 200)
 
 
-@get(ONE, opt=spec(Right.READ_EXPERIMENTS, answer=Experiment))
-async def read(services: Wired, key: FromPath[str]) -> Response[bytes]:
+@get(ONE, opt=spec(Right.READ_EXPERIMENTS, query=Phased, answer=Experiment))
+async def read(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
     """Read an experiment, in a form that PUT accepts back."""
-    return _document(await services.lifecycle.get(key))
+    return document_response(await services.lifecycle.get(key, query_of(request, Phased).phase))
 
 
 @delete(ONE, opt=spec(Right.EDIT_EXPERIMENTS))
@@ -79,13 +92,13 @@ async def remove(services: Wired, key: FromPath[str]) -> None:
 @post(f"{ONE}/pause", status_code=200, opt=spec(Right.EDIT_EXPERIMENTS, answer=Experiment))
 async def pause(services: Wired, key: FromPath[str]) -> Response[bytes]:
     """Enrol nobody new."""
-    return _document(await services.lifecycle.pause(key))
+    return document_response(await services.lifecycle.pause(key))
 
 
 @post(f"{ONE}/resume", status_code=200, opt=spec(Right.EDIT_EXPERIMENTS, answer=Experiment))
 async def resume(services: Wired, key: FromPath[str]) -> Response[bytes]:
-    """Enrol again."""
-    return _document(await services.lifecycle.resume(key))
+    """Enrol again, or start a draft now."""
+    return document_response(await services.lifecycle.resume(key))
 
 
 @post(
@@ -95,21 +108,23 @@ async def resume(services: Wired, key: FromPath[str]) -> Response[bytes]:
 )
 async def stop(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
     """Stop for good, and serve the winner, else the control."""
-    return _document(await services.lifecycle.stop(key, (await body_of(request, Stop, empty=b"{}")).winner))
+    asked = await body_of(request, Stop, empty=b"{}")
+    return document_response(await services.lifecycle.stop(key, asked.winner, asked.traffic))
 
 
 @post(f"{ONE}/archive", status_code=200, opt=spec(Right.EDIT_EXPERIMENTS, answer=Experiment))
 async def archive(services: Wired, key: FromPath[str]) -> Response[bytes]:
     """Free a stopped experiment's per-subject data, and keep its results."""
-    return _document(await services.lifecycle.archive(key))
+    return document_response(await services.lifecycle.archive(key))
 
 
 @get(f"{ONE}/status", opt=spec(Right.READ_EXPERIMENTS, query=Comparing, answer=Status))
 async def status(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
     """Counts, posteriors, tests and the decision, including every acknowledged write."""
     query = query_of(request, Comparing)
+    name = await services.lifecycle.name_of(key, query.phase)
     return json_response(
-        await services.analyst.run(jobs.status_json, key, query.compare == "all", query.metric)
+        await services.analyst.run(jobs.status_json, name, query.compare == "all", query.metric)
     )
 
 

@@ -10,18 +10,18 @@ from litestar.response import Stream
 from allocator.model.access import Right
 from allocator.model.errors import AllocatorError
 from allocator.model.export import Format, Salt, Sidecar
-from allocator.model.fields import Document
 from allocator.service.analysis.jobs import sidecar_json
 from allocator.service.export.stream import chunks
 from allocator.service.export.writer import ExportOrder, exportable
 from allocator.store.redis.topology import known_addresses
+from allocator.web.routes.experiments import Phased
 from allocator.web.routing import Request, Wired, json_response, query_of, spec
 
 EXPORT = "/v1/experiments/{key:str}/export"
 MEDIA_TYPES = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
 
 
-class Exporting(Document):
+class Exporting(Phased):
     format: Format = "csv"
 
 
@@ -44,18 +44,20 @@ async def _whole_or_broken(first: bytes, rest: AsyncGenerator[bytes]) -> AsyncGe
 @get(EXPORT, opt=spec(Right.EXPORT_SUBJECTS, query=Exporting, media_type="text/csv"))
 async def export(request: Request, services: Wired, key: FromPath[str]) -> Stream:
     """One row a subject, as CSV or Parquet."""
-    kind = query_of(request, Exporting).format
-    exportable(await services.lifecycle.get(key))
-    rest = chunks(ExportOrder(services.settings.redis_url, key, kind, known_addresses))
+    query = query_of(request, Exporting)
+    kind, run = query.format, exportable(await services.lifecycle.get(key, query.phase))
+    rest = chunks(ExportOrder(services.settings.redis_url, run.name, kind, known_addresses))
     first = await anext(rest)  # until here, a failure still gets its own status
-    headers = _attachment(f"{key}.{kind}") | {"link": '<export/sidecar>; rel="describedby"'}
+    beside = "export/sidecar" + (f"?phase={query.phase}" if query.phase else "")
+    headers = _attachment(f"{key}.{kind}") | {"link": f'<{beside}>; rel="describedby"'}
     return Stream(_whole_or_broken(first, rest), media_type=MEDIA_TYPES[kind], headers=headers)
 
 
-@get(f"{EXPORT}/sidecar", opt=spec(Right.EXPORT_SUBJECTS, answer=Sidecar))
-async def sidecar(services: Wired, key: FromPath[str]) -> Response[bytes]:
+@get(f"{EXPORT}/sidecar", opt=spec(Right.EXPORT_SUBJECTS, query=Phased, answer=Sidecar))
+async def sidecar(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
     """What `allocator analyze` needs beside an export. Fetch it after the rows."""
-    document = await services.analyst.run(sidecar_json, key)
+    name = await services.lifecycle.name_of(key, query_of(request, Phased).phase)
+    document = await services.analyst.run(sidecar_json, name)
     return json_response(document, headers=_attachment(f"{key}.sidecar.json"))
 
 

@@ -25,10 +25,11 @@ from allocator.web.routing import (
 
 
 def _listed(prepared: PreparedRun, from_backend: bool) -> bool:
-    """An archived experiment stays for as long as it has a winner to serve."""
-    retired = prepared.run.state == "archived" and prepared.run.winner is None
-    unlaunched = prepared.run.started_at is None and not prepared.stopped
-    return not (retired or unlaunched) and (from_backend or not prepared.server_only)
+    """An archived experiment stays for as long as it has a winner to serve, until it is retired."""
+    run = prepared.run
+    gone = run.state == "archived" and (run.winner is None or run.retired_at is not None)
+    unlaunched = run.started_at is None and not prepared.stopped
+    return not (gone or unlaunched) and (from_backend or not (prepared.server_only or prepared.embargoed))
 
 
 @post(
@@ -44,9 +45,8 @@ async def evaluate_all(request: Request, services: Wired) -> Response[bytes]:
     from_backend = Right.ASSIGN_AS_BACKEND in caller.rights
 
     def listed() -> list[PreparedRun]:
-        return [
-            prepared for _, prepared in sorted(services.cache.runs.items()) if _listed(prepared, from_backend)
-        ]
+        wanted = [prepared for prepared in services.cache.runs.values() if _listed(prepared, from_backend)]
+        return sorted(wanted, key=lambda prepared: prepared.run.key)
 
     async def preview(prepared_runs: list[PreparedRun]) -> list[Answer]:
         previews = [replace(asked, experiment=prepared.run.key, record=False) for prepared in prepared_runs]

@@ -14,6 +14,7 @@ from litestar.response import Stream
 
 from allocator.model.access import Right, Role
 from allocator.model.errors import AllocatorError
+from allocator.model.fields import Phase
 from allocator.model.history import Focus, History, choose
 from allocator.service.analysis import jobs
 from allocator.service.analysis.feeds import Feeds, Topic
@@ -26,6 +27,10 @@ STATUS_PAUSE, CHARTS_PAUSE = 0.25, 0.5
 KEEP_ALIVE_SECONDS = 10
 SESSION_CHECK_SECONDS = 1
 MEDIA_TYPE = "text/event-stream"
+
+
+class PhaseFocus(Focus, frozen=True):
+    phase: Phase | None = None
 
 
 class Watching(Focus, frozen=True):
@@ -90,18 +95,27 @@ async def stream(request: Request, services: Wired, key: FromPath[str]) -> Strea
     return Stream(events, media_type=MEDIA_TYPE, headers={"x-accel-buffering": "no"})
 
 
-@get("/v1/experiments/{key:str}/history", opt=spec(Right.READ_EXPERIMENTS, query=Focus, answer=History))
+async def _asked(request: Request, services: Services, key: str) -> tuple[str, Focus]:
+    """The name of the phase, and what to show of it."""
+    query = query_of(request, PhaseFocus)
+    return await services.lifecycle.name_of(key, query.phase), Focus(
+        query.metric, query.baseline, query.variant
+    )
+
+
+@get("/v1/experiments/{key:str}/history", opt=spec(Right.READ_EXPERIMENTS, query=PhaseFocus, answer=History))
 async def history(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
     """Weights, means and one pair's confidence sequence, at up to 100 points in time."""
-    return json_response(await services.analyst.run(jobs.history_json, key, query_of(request, Focus)))
+    return json_response(await services.analyst.run(jobs.history_json, *await _asked(request, services, key)))
 
 
 @get(
-    "/v1/experiments/{key:str}/report", opt=spec(Right.READ_EXPERIMENTS, query=Focus, media_type="text/html")
+    "/v1/experiments/{key:str}/report",
+    opt=spec(Right.READ_EXPERIMENTS, query=PhaseFocus, media_type="text/html"),
 )
 async def report(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
     """One self-contained HTML page, which opens on the given metric and pair of variants."""
-    page = await services.slow_analyst.run(report_html, key, query_of(request, Focus))
+    page = await services.slow_analyst.run(report_html, *await _asked(request, services, key))
     headers = {"content-disposition": f'inline; filename="{key}.html"', "x-frame-options": "DENY"}
     return Response(page, media_type="text/html", headers=headers)
 

@@ -50,7 +50,7 @@ def test_applying_a_file_again_undoes_neither_a_ramp_nor_a_pause(server):
 @pytest.mark.parametrize(
     ("change", "word"),
     [
-        ({"variants": THREE}, "variants"),
+        ({"variants": THREE[::2]}, "variants"),
         ({"variants": TWO[::-1]}, "variants"),
         ({"metrics": [{"key": "buy", "window": "P1D"}]}, "metrics"),
         ({"analysis": {"alpha": 0.1}}, "analysis"),

@@ -105,7 +105,8 @@ def test_a_harmed_guardrail_is_announced_and_nothing_ships(server, receiver):
     url, deliveries = receiver
     secret = "whsec_" + "c2VjcmV0" * 4
     guardrail = {"key": "crash", "guardrail": True, "goal": "decrease", "window": "PT2S"}
-    trial = Trial(server, metrics=[*SHORT, guardrail], auto_stop=True, webhook={"url": url, "secret": secret})
+    webhook = {"url": url, "secret": secret}
+    trial = Trial(server, metrics=[*SHORT, guardrail], auto_stop=True, auto_rollback=False, webhook=webhook)
     visit(trial, 1000, {"control": 0.1, "green": 0.5})
     wait_for(lambda: deliveries)
     message = Webhook(secret).verify(*deliveries[0])

@@ -19,7 +19,7 @@ from allocator.model.run_state import RunState
 from allocator.model.segments import EVERYONE
 from allocator.model.stored_formats import FORMAT
 from allocator.service.analysis.snapshots import Snapshot
-from allocator.service.experiments.lifecycle import stopped
+from allocator.service.experiments.transitions import stopped
 from allocator.service.monitor.actions import review, reweighted
 from allocator.store.codec import Record
 from tests.support.builders import DAY, experiment

@@ -1,0 +1,62 @@
+"""What the monitor does to a run's exposure: it starts drafts, takes harmful variants away, and ramps."""
+
+from math import inf
+
+from msgspec.structs import replace
+
+from allocator.model.run import Run
+from allocator.model.status import Decision
+from allocator.present.numbers import setting
+from allocator.results.evidence import Evidence
+from allocator.results.verdict import harms, still_served
+from allocator.service.experiments.traffic import at_step
+from allocator.service.experiments.transitions import disabled, with_state
+
+# The run as it should be, and a line for its log unless nothing has changed.
+Step = tuple[Run, list[str]]
+
+
+def started(run: Run, now: float) -> Step:
+    if run.state != "draft" or now < run.experiment.start:
+        return run, []
+    return with_state(run, "running", now), ["Started, as `starts_at` has come"]
+
+
+def rolled_back(run: Run, evidence: Evidence, now: float) -> Step:
+    """Harm that rests on one subject's very large value is left to a person."""
+    notes: list[str] = []
+    if not run.experiment.rolls_back or run.stopped_at is not None:
+        return run, notes
+    for harm in harms(evidence.tamed or evidence):
+        key = run.experiment.variant_keys[harm.variant or 0]
+        if harm.metric and key not in run.experiment.disabled:
+            run = disabled(run, key, now)
+            notes.append(f"Disabled {key}, as it harms the guardrail {harm.metric.key}")
+    return run, notes
+
+
+def ramped(run: Run, decision: Decision, now: float) -> Step:
+    if not (run.ramp and run.is_ramping):
+        return run, []
+    held = _objection(run, decision)
+    if held != run.ramp.held:
+        note = f"Held the ramp at {setting(run.traffic)}, as {held}" if held else "The ramp goes on"
+        return replace(run, ramp=replace(run.ramp, held=held)), [note]
+    if now < (run.ramp.next_at or inf):
+        return run, []
+    run = at_step(run, run.ramp.step + 1)
+    return run, [f"Ramped traffic to {setting(run.traffic)}"]
+
+
+def _objection(run: Run, decision: Decision) -> str | None:
+    if not still_served(run.experiment).any():
+        # Otherwise a mended variant would come back to far more people than it was ever tried on.
+        return "only the control is served"
+    if decision.action == "investigate":
+        return "an alarm is on"
+    return "every variant is worse than the control" if decision.reason == "worse" else None
+
+
+def next_step(run: Run) -> float:
+    """When one of these is due by the mere passing of time."""
+    return run.experiment.start if run.state == "draft" else (run.ramp and run.ramp.next_at) or inf
