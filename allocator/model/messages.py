@@ -12,8 +12,15 @@ from allocator.model.subject_ids import Id, OptionalId, is_missing, no_id
 LONGEST_USER_AGENT = 2000
 LARGEST_BATCH = 10_000
 LARGEST_OPEN_BATCH = 100  # without a token
+MOST_PROPERTIES = 50
+LONGEST_PROPERTY = 1000  # characters
 
 AttributeValue = Annotated[str, Meta(max_length=2000)] | int | float | bool | None
+# `Event` checks the values itself, so that an error can name the property.
+PropertyValue = Annotated[
+    Any,
+    Meta(extra_json_schema={"type": ["string", "number", "boolean", "null"], "maxLength": LONGEST_PROPERTY}),
+]
 Reason = Literal[
     "assigned",
     "returning",
@@ -50,6 +57,21 @@ class Assignment(Struct, frozen=True, gc=False):
     epoch: int | None
 
 
+def _check_properties(properties: dict[str, Any]) -> None:
+    for name, value in properties.items():
+        if type(value) is not str:
+            if isinstance(value, dict | list):
+                raise Invalid(
+                    f"`properties` must be flat, and {name!r} is nested: give text, a number, true or false"
+                )
+            value = str(value)
+        if len(value) > LONGEST_PROPERTY:
+            raise Invalid(
+                f"a value of `properties` may be at most {LONGEST_PROPERTY:,} characters long, "
+                f"and {name!r} has {len(value):,}"
+            )
+
+
 class Event(Document, gc=False):
     subject: Id
     event: Name
@@ -59,9 +81,12 @@ class Event(Document, gc=False):
     experiment: Name | None = None
     same_as: OptionalId = None
     refund_of: OptionalId = None
+    properties: Annotated[dict[Name, PropertyValue], Meta(max_length=MOST_PROPERTIES)] | None = None
 
     def __post_init__(self) -> None:
         require_printable("event", self.event)
+        if self.properties:
+            _check_properties(self.properties)
         if self.refund_of is not None:
             self._check_refund()
         if self.value is not None and self.value < 0 and is_missing(self.id):
