@@ -5,7 +5,7 @@ Sums of squares are centred on each cell's own mean, because raw ones cancel whe
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -97,18 +97,48 @@ class Pair:
 
 
 @dataclass(frozen=True, slots=True)
+class Curve:
+    """How the events' values are distributed, which is what a quantile needs.
+
+    With y a subject's number of events at or below a knot, and x its number of all events, `sums` has Σy, Σy²
+    and Σxy over the subjects of each cell. They are sums of whole numbers, and need no centring.
+    """
+
+    level: float  # the quantile that the knots were placed for
+    knots: Floats  # [knot, group], rising. All cells have the same ones, but for those of different segments
+    sums: Floats  # [3, knot, ...cells]
+
+    def map(self, change: Callable[[Floats], Floats]) -> "Curve":
+        return replace(self, sums=np.array([[change(at_knot) for at_knot in one] for one in self.sums]))
+
+
+@dataclass(frozen=True, slots=True)
 class Moments:
     """All that is known of one metric.
 
     `outcome` has one observation a subject that the metric covers, zeros included; for a ratio it is the
     numerator. `conversions` counts subjects with an event. `logs` is over the outcomes above zero, and
     only for a log-normal metric. `pair` is there for a ratio, and where any subject has a covariate.
+
+    A mean of events is a ratio, of their values over their number. A quantile's outcome is their number, and
+    their values are in `curve`. For these two, `tamed` has the cells without the outliers, if there are any.
     """
 
     outcome: Sample
     conversions: Floats
     logs: Sample | None = None
     pair: Pair | None = None
+    curve: Curve | None = None
+    tamed: "Moments | None" = None
+
+    @property
+    def bulk(self) -> int:
+        """About how many plain cells take the memory of one of these."""
+        return max(len(self.curve.knots) // 2, 1) if self.curve else 1
+
+    def of_groups(self, groups: Ints) -> "Moments":
+        """Say which group's knots each cell has. `groups` lines up with the cells' last axes."""
+        return replace(self, curve=self.curve and replace(self.curve, knots=self.curve.knots[:, groups]))
 
     @classmethod
     def of_rates(cls, subjects: Floats, conversions: Floats) -> Self:
@@ -122,6 +152,8 @@ class Moments:
             change(self.conversions),
             self.logs and self.logs.map(change),
             self.pair and self.pair.map(change),
+            self.curve and self.curve.map(change),
+            self.tamed and self.tamed.map(change),
         )
 
     def __getitem__(self, index: Any) -> "Moments":
@@ -134,6 +166,8 @@ class Moments:
             sum_by(self.conversions, labels, size),
             self.logs and self.logs.pool(labels, size),
             self.pair and self.pair.pool(labels, size),
+            self.curve and self.curve.map(lambda sums: sum_by(sums, labels, size)),
+            self.tamed and self.tamed.pool(labels, size),
         )
 
     def merged(self) -> "Moments":

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from allocator.counts.counts import Counts, Epochs, SegmentCells
-from allocator.counts.moments import Moments, Pair, Sample
+from allocator.counts.events import Events, cells_of, joined, with_tamed
+from allocator.counts.moments import Moments, Pair, Sample, sum_by
 from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
 from allocator.model.segments import EVERYONE, SegmentValue, segment_metrics
@@ -22,6 +23,8 @@ class SubjectRows:
     covariates: dict[str, Floats] = field(default_factory=dict)  # by metric; NaN where missing
     segments: list[Ints] = field(default_factory=list)  # by attribute: the index on the segment axis
     enrolled: Floats | None = None  # Unix seconds
+    # By metric. A mean or a quantile must be here, and its `totals` are the numbers of its events.
+    events: dict[str, Events] = field(default_factory=dict)
 
 
 def outcomes(metric: Metric, totals: Floats) -> Floats:
@@ -55,7 +58,17 @@ def tally(
     metrics, by_segment = {}, {}
     for metric in experiment.metrics:
         covered = (epochs.number >= (since or {}).get(metric.key, 0)).astype(np.float64)[subjects.row]
-        each = _one_cell_each(experiment, metric, subjects, covered)
+        if metric.kind.per_event:
+            events = subjects.events[metric.key]
+            events = events if covered.all() else events.only(covered[events.subject] > 0)
+            pooled = with_tamed(metric, events, cells, subjects.variant, sum_by(covered, cells, size))
+            metrics[metric.key] = pooled.map(lambda array: array.reshape(shape))
+            if metric.key in wanted and subjects.segments:
+                by_segment[metric.key] = _events_by_segment(
+                    metric, events, subjects, covered, places, filled % len(segments), len(segments)
+                )
+            continue
+        each = one_cell_each(experiment, metric, subjects, covered)
         metrics[metric.key] = each.pool(cells, size).map(lambda array: array.reshape(shape))
         if metric.key in wanted:
             repeated = each.map(lambda column: np.tile(column, len(subjects.segments)))
@@ -71,7 +84,31 @@ def tally(
     return Counts(epochs, enrolled, metrics, segments, segment_cells)
 
 
-def _one_cell_each(experiment: Experiment, metric: Metric, subjects: SubjectRows, covered: Floats) -> Moments:
+def _events_by_segment(
+    metric: Metric,
+    events: Events,
+    subjects: SubjectRows,
+    covered: Floats,
+    places: Ints,
+    segment_of_cell: Ints,
+    segments: int,
+) -> Moments:
+    """One segment at a time, since each has quantiles of its own. `places` are the subjects' cells."""
+    sizes = np.bincount(places, np.tile(covered, len(subjects.segments)))
+    by_attribute = [
+        (place, events.split(segment[events.subject], segments))
+        for segment, place in zip(subjects.segments, np.split(places, len(subjects.segments)), strict=True)
+    ]
+    groups = []
+    for at in range(segments):
+        own = segment_of_cell == at
+        place, parts = max(by_attribute, key=lambda one: len(one[1][at].subject))  # only one has any
+        groups.append(cells_of(metric, parts[at], (own.cumsum() - 1)[place], subjects.variant, sizes[own]))
+    return joined(groups)[np.argsort(segment_of_cell, kind="stable").argsort()]
+
+
+def one_cell_each(experiment: Experiment, metric: Metric, subjects: SubjectRows, covered: Floats) -> Moments:
+    """For a metric with one observation a subject. `covered` is how many subjects each row stands for."""
     source = experiment.metric(metric.numerator or metric.key)
     totals = subjects.totals[source.key]
     y = outcomes(source, totals)

@@ -12,6 +12,11 @@ from allocator.stats.sequential import Contrast
 # Of n events, this many earn no reduction in variance: none at 10, and 90% of it at 100. A round number,
 # checked by "CUPED on a rate" in docs/evidence.md.
 UNTRUSTED_EVENTS = 10
+# Between these gaps in the covariate, in standard errors, the variance is widened until the adjustment is
+# worth no more than the lesser of them. A covariate that the variant has moved would otherwise decide a test
+# before its imbalance is proven.
+# A judgement, checked by "A covariate that the variant moves" in docs/evidence.md.
+SUSPECT_GAP, DISTRUSTED_GAP = 2, 3
 
 
 @quietly
@@ -41,6 +46,11 @@ def contrast(a: Moments, b: Moments, unadjusted: Contrast) -> Contrast:
     left = adjusted.plain_variance / unadjusted.plain_variance
     variance = np.fmax(adjusted.variance, left * unadjusted.variance)
     variance = np.fmax(variance, trusted * variance + (1 - trusted) * unadjusted.variance)
+    moved = adjusted.difference - unadjusted.difference
+    x_variance = divide(both.x.spread, np.maximum(a.outcome.n + b.outcome.n - 1, 0))
+    gap = np.abs(moved) / np.sqrt(slope**2 * weights.average(x_variance) / weights.total)
+    distrust = np.nan_to_num((gap - SUSPECT_GAP) / (DISTRUSTED_GAP - SUSPECT_GAP)).clip(0, 1)
+    variance += distrust * (moved / SUSPECT_GAP) ** 2
     return replace(
         adjusted,
         variance=np.where(usable, variance, unadjusted.variance),

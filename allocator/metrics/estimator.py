@@ -42,6 +42,11 @@ class Estimator(ABC):
         """What each cell's total is divided by to give its mean."""
         return cells.outcome.n
 
+    def running_means(self, cells: Moments) -> Floats:
+        """The plain mean of each cell together with all before it along the first axis."""
+        units = self.units(cells).cumsum(axis=0)
+        return np.where(units > 0, cells.outcome.total.cumsum(axis=0) / units, np.nan)
+
     def units_per_subject(self, strata: Moments) -> float:
         return 1.0
 

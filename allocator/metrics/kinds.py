@@ -9,9 +9,20 @@ from allocator.metrics.conversion import ConversionEstimator
 from allocator.metrics.count import CountEstimator
 from allocator.metrics.estimator import Estimator
 from allocator.metrics.lognormal import LogNormalEstimator
+from allocator.metrics.quantile import QuantileEstimator
 from allocator.metrics.ratio import RatioEstimator
 from allocator.metrics.value import ValueEstimator
-from allocator.model.metric import Conversion, Count, Kind, LogNormalValue, Metric, Ratio, Value
+from allocator.model.metric import (
+    Conversion,
+    Count,
+    Kind,
+    LogNormalValue,
+    Mean,
+    Metric,
+    Quantile,
+    Ratio,
+    Value,
+)
 from allocator.stats.arrays import Ints, concatenated
 from allocator.stats.distributions import Distribution
 from allocator.stats.sequential import Contrast
@@ -22,6 +33,8 @@ ESTIMATORS: dict[type[Kind], Estimator] = {
     Value: ValueEstimator(),
     LogNormalValue: LogNormalEstimator(),
     Ratio: RatioEstimator(),
+    Mean: RatioEstimator(),  # of the events' values to their number
+    Quantile: QuantileEstimator(),
 }
 
 MOST_CELLS = 100_000  # strata × pairs in one step: a contrast works on some twenty arrays of that size
@@ -33,7 +46,7 @@ def estimator(metric: Metric) -> Estimator:
 
 def contrast(metric: Metric, strata: Moments, baseline: Ints, variant: Ints) -> Contrast:
     """Each `variant` against its `baseline`, from cells [stratum, ..., variant] to [..., pair]."""
-    step = max(1, MOST_CELLS // max(strata.conversions[..., 0].size, 1))
+    step = max(1, MOST_CELLS // max(strata.conversions[..., 0].size * strata.bulk, 1))
     if len(variant) > step:
         steps = (slice(start, start + step) for start in range(0, len(variant), step))
         parts = [contrast(metric, strata, baseline[at], variant[at]) for at in steps]

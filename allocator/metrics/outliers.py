@@ -14,16 +14,7 @@ from allocator.counts.moments import Moments, Sample, divide
 from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
 from allocator.stats.arrays import Bools, Floats
-
-# A subject stands out at this many times the root mean square of the others with an event. A judgement:
-# whatever their distribution, at most one in 25 of the others is so large (Markov's inequality).
-OUTSIZED = 5
-# With this share of its variant's sum of squares, a subject moves the mean by half a standard error.
-# A judgement: that can tip a test which is near its boundary.
-SWAYING_SHARE = 0.25
-# So many of the largest cells are left out of what is usual, or they would hide each other. A judgement:
-# more than a few such subjects are a heavy tail, which calls for a `cap`.
-MOST_MASKED = 3
+from allocator.stats.outsized import MOST_MASKED, OUTSIZED, SWAYING_SHARE
 
 
 class Standouts(NamedTuple):
@@ -73,6 +64,8 @@ def without_outliers(
     They are the very same cells if there is no such subject. `memory` is how much each row counts.
     """
     cells = counts.metrics[metric.key]
+    if metric.kind.per_event:  # counted from a log, which shows its outliers exactly
+        return cells.tamed or cells
     found = [_tamed(part, counts.metrics[part.key], memory) for part in experiment.parts(metric)]
     if not any(found):
         return cells

@@ -33,7 +33,7 @@ class RatioEstimator(ValueEstimator):
         of_b = weights.own_variance(_residuals(b.outcome, b.pair, ratio_b), both) / x_b**2
         plain_variance = of_a + of_b
         h_a, h_b = _concentration(weights, a.pair.x, x_a), _concentration(weights, b.pair.x, x_b)
-        of_a, of_b = of_a * _leverage(h_a), of_b * _leverage(h_b)
+        of_a, of_b = of_a * leverage(h_a), of_b * leverage(h_b)
         # Under the null, the more denominator a variant happened to collect, the more exact its ratio is.
         null_a = weights.variance(a.outcome, both.variance) / (x_a * x)
         null_b = weights.variance(b.outcome, both.variance) / (x_b * x)
@@ -107,7 +107,7 @@ def _concentration(weights: means.Weighting, x: Sample, mean: Floats) -> Floats:
     return np.minimum(weights.variance(x, x.mean**2 + divide(x.spread, x.n)) / mean**2, 1)
 
 
-def _leverage(h: Floats) -> Floats:
+def leverage(h: Floats) -> Floats:
     """A factor on the variance. A subject with most of the denominator sets the ratio and has no residual.
 
     For it the factor is 1 / (1 − its share)², as if the ratio were fitted without it. Otherwise it is near 1.

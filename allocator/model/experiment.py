@@ -282,11 +282,16 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
         for metric in self.metrics:
             if metric.goal == "increase" and (metric.margin or 0) >= 1:
                 raise Invalid(f"the `margin` of {metric.key!r} must be below 1, which is a fall of 100%")
-        plain = {metric.key for metric in self.metrics if not metric.kind.has_parts}
+        plain = {
+            metric.key for metric in self.metrics if not (metric.kind.has_parts or metric.kind.per_event)
+        }
         for metric in self.metrics:
             for name in ("numerator", "denominator"):
                 if metric.kind.has_parts and getattr(metric, name) not in plain:
-                    raise Invalid(f"the `{name}` of {metric.key!r} must be another metric here, and no ratio")
+                    raise Invalid(
+                        f"the `{name}` of {metric.key!r} must be another metric here, "
+                        "and no ratio, mean or quantile"
+                    )
             self.steps(metric)  # which refuses a cycle
 
     def _check_policy(self) -> None:
@@ -297,5 +302,10 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
             raise Invalid(f"`policy.by` must be one of `segments`, and {policy.by!r} is not")
         if policy.by == NEW_OR_RETURNING:
             raise Invalid(f"`policy.by` cannot be {NEW_OR_RETURNING!r}, which is known only after the draw")
+        if policy.is_bandit and not (primary := self.metrics[0]).kind.drives_bandit:
+            raise Invalid(
+                f"a {primary.type} metric cannot drive a bandit, which would leave a variant too few events "
+                f"to measure it: make {primary.key!r} a guardrail or a later metric, or use the fixed policy"
+            )
         if self.analysis.planned_subjects and policy.is_bandit:
             raise Invalid("`analysis.planned_subjects` needs the fixed policy, whose weights never change")

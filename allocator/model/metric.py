@@ -14,7 +14,7 @@ from allocator.model.errors import Invalid
 from allocator.model.fields import Document, Duration, Key, Name, Number, Positive, require_printable, seconds
 from allocator.model.targeting import Rule
 
-MetricType = Literal["conversion", "count", "value", "ratio"]
+MetricType = Literal["conversion", "count", "value", "ratio", "mean", "quantile"]
 Goal = Literal["increase", "decrease", "none"]  # none: for information, so no direction is harm
 
 
@@ -52,6 +52,7 @@ class Metric(Document, omit_defaults=False):
     server_only: bool | None = None
     numerator: Key | None = None
     denominator: Key | None = None
+    quantile: Annotated[float, Meta(ge=0.001, le=0.999)] | UnsetType | None = UNSET
     where: Rule | UnsetType | None = UNSET  # on an event's properties
     after: Name | UnsetType | None = UNSET  # another metric's key, or else an event's name
     window_start: Duration | UnsetType | None = UNSET
@@ -95,11 +96,14 @@ class Metric(Document, omit_defaults=False):
         if (self.type, self.model) not in KINDS:
             raise Invalid("`model` applies only to a value metric")
         if self.cap is not None and not self.kind.takes_cap:
-            raise Invalid("`cap` applies only to a count or value metric")
+            raise Invalid("`cap` applies only to a count, value or mean metric")
         if self.kind.adds_values and not self.needs_token and self.cap is None:
             raise Invalid(f"a {self.type} metric that is open to browsers needs a `cap`")
         if (self.numerator or self.denominator) and not self.kind.has_parts:
             raise Invalid("`numerator` and `denominator` apply only to a ratio metric")
+        self.quantile = self.quantile or UNSET
+        if self.quantile and not self.kind.takes_quantile:
+            raise Invalid('`quantile` applies only to a metric with "type": "quantile"')
         self.kind.check(self)
         if self.prior and self.prior.alpha is not None and not self.kind.takes_shapes:
             raise Invalid(f"the `prior` of a {self.type} metric takes `mean` and `variance`")
@@ -130,16 +134,24 @@ class Kind:
     adds_values = False  # an event adds its value, and a refund takes it back
     keeps_logs = False  # the logarithms of the positive totals are summed too
     has_parts = False  # it has no events of its own, and is made of a numerator and a denominator
+    per_event = False  # each event's value is an observation, so it takes a log of the events
+    has_denominator = False  # its mean is one total over another
 
     # What a definition may say.
     takes_cap = False  # a subject's total has no bound of its own, so it may be an outlier
     takes_shapes = False  # a prior of `alpha` and `beta`
+    takes_quantile = False
+    drives_bandit = True  # it may be a bandit's primary metric
     default_prior: Prior | None = None  # the prior that means the same as none
 
     # How it is shown.
     is_rate = False  # a share of subjects: its mean is a percentage, and a difference is in points
     mean_label = "Mean"
     total_label = "Total"
+
+    @property
+    def takes_covariate(self) -> bool:
+        return not (self.has_parts or self.per_event)
 
     def check(self, metric: Metric) -> None:
         """Raise `Invalid` for a definition that makes no sense for this kind."""
@@ -189,7 +201,7 @@ class LogNormalValue(Value):
 class Ratio(Kind):
     """One metric's total over another's, such as revenue an order."""
 
-    has_parts = True
+    has_parts = has_denominator = True
 
     def check(self, metric: Metric) -> None:
         if not (metric.numerator and metric.denominator):
@@ -200,6 +212,27 @@ class Ratio(Kind):
             raise Invalid(
                 "give `where`, `after`, `window_start` and `scope` to a ratio's two metrics instead"
             )
+
+
+class Mean(Kind):
+    """The mean of the events' values, such as a page's load time. A `cap` applies to each value."""
+
+    per_event = has_denominator = takes_cap = True
+
+
+class Quantile(Kind):
+    """A quantile of the events' values, such as the load time that 95% of page views do not exceed."""
+
+    per_event = takes_quantile = True
+    drives_bandit = False  # a bandit would starve a variant of the rare events that its quantile rests on
+    mean_label = "Quantile"
+    total_label = "Events"
+
+    def check(self, metric: Metric) -> None:
+        if not metric.quantile:
+            raise Invalid("a quantile metric needs its `quantile`, such as 0.5 for the median or 0.95")
+        if metric.prior:
+            raise Invalid("a quantile metric takes no `prior`")
 
 
 def funnel(metric: Metric, metrics: Sequence[Metric]) -> list[Metric]:
@@ -234,4 +267,6 @@ KINDS: dict[tuple[MetricType, str], Kind] = {
     ("value", "normal"): Value(),
     ("value", "lognormal"): LogNormalValue(),
     ("ratio", "normal"): Ratio(),
+    ("mean", "normal"): Mean(),
+    ("quantile", "normal"): Quantile(),
 }

@@ -1,5 +1,7 @@
 """The status document. A number that is undefined is None, never NaN."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from allocator.model.experiment import PolicyType, State
@@ -89,6 +91,7 @@ class MetricResult(Struct, omit_defaults=True):
     uncounted: dict[str, int]
     grace: float = 0.0  # seconds that a verdict waits after a window has closed
     trusted: bool = True  # not under the sample-ratio alarm
+    quantile: float | None = None
 
     @property
     def kind(self) -> Kind:
@@ -110,11 +113,23 @@ class Outlier(Struct):
     share: float
 
 
-class Health(Struct):
+class Imbalance(Struct):
+    """A covariate that differs between a variant and the control. Its metric is tested without it."""
+
+    metric: str
+    variant: str
+    p_value: float
+    of: Literal["mean", "known"]  # the covariate's mean, or the share of subjects that have one
+    in_control: float
+    in_variant: float
+
+
+class Health(Struct, omit_defaults=True):
     sample_ratio: SampleRatio
     outliers: list[Outlier]
     split_links: int
     warnings: list[str]
+    imbalances: list[Imbalance] = []
 
 
 class Decision(Struct):

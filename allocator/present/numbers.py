@@ -58,6 +58,10 @@ def setting(value: float) -> str:
     return f"{100 * value:.6g}%"
 
 
+def percentile(quantile: float) -> str:
+    return f"p{100 * quantile:.6g}"
+
+
 def probability(value: float | None) -> str:
     """Rounding never turns likely into certain."""
     if value is None:

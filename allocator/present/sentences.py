@@ -6,7 +6,7 @@ import numpy as np
 
 from allocator.counts.moments import divide
 from allocator.model.metric import Metric
-from allocator.model.status import Decision, Outlier, SampleRatio
+from allocator.model.status import Decision, Imbalance, Outlier, SampleRatio
 from allocator.present import numbers
 from allocator.present.labels import ADVICE
 from allocator.present.numbers import duration, rough_percent
@@ -66,11 +66,8 @@ def warnings(evidence: Evidence, sample_ratio: SampleRatio, outliers: list[Outli
     if sample_ratio.alarm:
         misplaced = _misplaced_share(experiment.variant_keys, sample_ratio)
         found.append(f"Subjects are not arriving as the weights promise: {misplaced}.")
-    found += [
-        f"One subject seems to make up about {rough_percent(one.share)} of {one.metric} in {one.variant}. "
-        "Check that value; a cap on the metric prevents this."
-        for one in outliers
-    ]
+    found += [_outlier(experiment.metric(one.metric), one) for one in outliers]
+    found += [_imbalance(experiment.variant_keys[0], one) for one in health.imbalances(evidence)]
     if counts.subjects.sum() >= health.EXPECT_EVENTS_AFTER:
         found += [
             f"No event has come for the guardrail {metric.key}, so it guards nothing yet. "
@@ -89,6 +86,23 @@ def warnings(evidence: Evidence, sample_ratio: SampleRatio, outliers: list[Outli
             "half-life asks. A new experiment would adapt at full speed."
         )
     return found
+
+
+def _outlier(metric: Metric, one: Outlier) -> str:
+    advice = "Check that value; a cap on the metric prevents this."
+    if metric.kind.per_event:
+        advice = "Check its events: they can hold up a verdict until the subject is excluded."
+    share = rough_percent(one.share)
+    return f"One subject seems to make up about {share} of {one.metric} in {one.variant}. {advice}"
+
+
+def _imbalance(control: str, one: Imbalance) -> str:
+    verb, show = ("averages", numbers.number) if one.of == "mean" else ("is known for", numbers.share)
+    return (
+        f"The covariate of {one.metric} {verb} {show(one.in_variant)} in {one.variant} and "
+        f"{show(one.in_control)} in {control}, which is more than chance explains, "
+        "so the test does not use it. Check that it is settled before a subject can see its variant."
+    )
 
 
 def _words(evidence: Evidence, ruling: Ruling, sample_ratio: SampleRatio) -> Words:
@@ -292,6 +306,8 @@ def _effect(cohort: Cohort, variant: int) -> str:
     verb, control = "raises" if contrast.difference[at] > 0 else "lowers", cohort.experiment.variant_keys[0]
     if contrast.lift[at] > -1:
         return f"{verb} {metric.key} by {rough_percent(abs(contrast.lift[at]))} against {control}"
+    if np.isnan(contrast.baseline[at]):
+        return f"has values of {metric.key} where {control} has none"
     show = rough_percent if metric.kind.is_rate else numbers.number
     return (
         f"{verb} {metric.key} from {show(contrast.baseline[at])} in {control} to {show(contrast.variant[at])}"

@@ -13,7 +13,7 @@ from allocator.present import sentences
 from allocator.results.comparisons import metric_result
 from allocator.results.evidence import Evidence
 from allocator.results.forecast import served_weights
-from allocator.results.health import outliers, sample_ratio
+from allocator.results.health import imbalances, outliers, sample_ratio
 from allocator.results.json_numbers import whole
 from allocator.results.segments import segment_results
 from allocator.stats.arrays import Floats
@@ -39,6 +39,8 @@ def status(
     metrics = [metric_result(evidence, metric, among) for metric in experiment.metrics]
     for result in metrics:
         result.trusted = not split.alarm
+    health = Health(split, outsized, run_state.split_links, sentences.warnings(evidence, split, outsized))
+    health.imbalances = imbalances(evidence)
     return Status(
         experiment=run_state.key,
         state=run_state.state,
@@ -48,7 +50,7 @@ def status(
         winner=run_state.winner,
         variants=list(map(Allocation, experiment.variant_keys, subjects, served_weights(evidence).tolist())),
         metrics=metrics,
-        health=Health(split, outsized, run_state.split_links, sentences.warnings(evidence, split, outsized)),
+        health=health,
         decision=sentences.decision(evidence, split),
         bandit=_gain(evidence) if experiment.policy.is_bandit else None,
         segments=segment_results(evidence) if by_segment else [],
@@ -83,7 +85,7 @@ def _gain(evidence: Evidence) -> BanditGain:
         return values.total.sum(), subjects @ means.mean(axis=1)
 
     actual, equal = totals(strata.outcome)
-    if metric.kind.has_parts and strata.pair:
+    if metric.kind.has_denominator and strata.pair:
         collected, expected = totals(strata.pair.x)
         equal = equal * collected / expected if expected > 0 else actual
     gain = metric.sign * float(actual - equal)

@@ -305,6 +305,10 @@ def _rows(metric: MetricResult, variants: Sequence[Observed], effects: Sequence[
     return list(map(row, variants))
 
 
+def mean_label(metric: MetricResult) -> str:
+    return numbers.percentile(metric.quantile) if metric.quantile else metric.kind.mean_label
+
+
 def metric_view(status: Status, metric: MetricResult, experiment: Experiment | None = None) -> MetricView:
     informed = _has_events(metric)
 
@@ -320,7 +324,7 @@ def metric_view(status: Status, metric: MetricResult, experiment: Experiment | N
     return MetricView(
         key=metric.key,
         note=f"{role} {metric.type} metric; {labels.GOALS[metric.goal]}.",
-        mean_label=metric.kind.mean_label,
+        mean_label=mean_label(metric),
         total_label=metric.kind.total_label,
         interval_label=interval_label(experiment.analysis, metric.guardrail) if experiment else "Interval",
         variants=list(map(ranked, _rows(metric, metric.variants, metric.comparisons), metric.variants)),

@@ -54,6 +54,7 @@ def metric_result(evidence: Evidence, metric: Metric, all_pairs: Evidence | None
         comparisons=found,
         uncounted=evidence.run_state.uncounted.get(metric.key, {}),
         grace=evidence.grace(metric),
+        quantile=metric.quantile or None,
     )
 
 

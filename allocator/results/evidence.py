@@ -10,6 +10,7 @@ import numpy as np
 from allocator.counts.counts import Counts, Strata, stratify
 from allocator.counts.moments import Moments
 from allocator.metrics import kinds
+from allocator.metrics.balance import Balance, balance
 from allocator.metrics.outliers import without_outliers
 from allocator.model.experiment import Experiment
 from allocator.model.fields import seconds
@@ -18,7 +19,7 @@ from allocator.model.run_state import RunState
 from allocator.results import corrections
 from allocator.stats.arrays import Bools, Floats, Ints
 from allocator.stats.distributions import Distribution
-from allocator.stats.sequential import Contrast, Design, Reading
+from allocator.stats.sequential import ALARM_BELOW, Contrast, Design, Reading
 
 # A replay costs rows times looks. Up to 500 rows it takes every look, and beyond that fewer.
 MOST_REPLAYED, FEWEST_LOOKS = 250_000, 8
@@ -89,6 +90,20 @@ class Evidence:
         return np.ones(len(self.counts.subjects), dtype=bool)
 
     @cached_property
+    def balances(self) -> dict[str, Balance]:
+        """Of each covariate, by its metric's key."""
+        cells = self.counts.metrics
+        keys = [
+            one.key for one in self.experiment.metrics if one.kind.takes_covariate and cells[one.key].pair
+        ]
+        return {key: balance(self.strata.pool(cells[key]), len(keys)) for key in keys}
+
+    def as_tested(self, key: str, cells: Moments) -> Moments:
+        """Some cells of a metric, without its covariate if any variant has moved that."""
+        moved = cells.pair and key in self.balances and (self.balances[key].p_value < ALARM_BELOW).any()
+        return replace(cells, pair=None) if moved else cells
+
+    @cached_property
     def tamed(self) -> "Evidence | None":
         """The same with each subject that sways a metric by itself taken as a usual one, if there is any."""
         experiment, counts = self.experiment, self.counts
@@ -120,9 +135,11 @@ class Evidence:
     @cached_property
     def _pooled(self) -> Callable[[str, bytes], Moments]:
         """From a metric's key and the bytes of the chosen rows."""
-        strata, metrics = self.strata, self.counts.metrics
+        strata = self.strata
+        metrics = {key: self.as_tested(key, cells) for key, cells in self.counts.metrics.items()}
+        size = len(strata.group) * len(self.experiment.variants) * max(one.bulk for one in metrics.values())
 
-        @lru_cache(max(1, MOST_POOLED // (len(strata.group) * len(self.experiment.variants))))
+        @lru_cache(max(1, MOST_POOLED // size))
         def pooled(key: str, chosen: bytes) -> Moments:
             rows = np.frombuffer(chosen, bool)
             return strata.pool(metrics[key], None if rows.all() else rows.astype(np.float64))
@@ -167,8 +184,12 @@ class Evidence:
 
     def looks(self, metric: Metric, rows: Bools, variant: int) -> Looks:
         """The test replayed on today's counts, epoch by epoch. The same rows give the same looks."""
-        numbers, cells = self.counts.epochs.number, self.counts.metrics[metric.key]
-        ends = _thinned(np.unique(numbers[rows]), max(FEWEST_LOOKS, MOST_REPLAYED // len(numbers)))
+        numbers, cells = (
+            self.counts.epochs.number,
+            self.as_tested(metric.key, self.counts.metrics[metric.key]),
+        )
+        most = max(FEWEST_LOOKS, MOST_REPLAYED // (len(numbers) * cells.bulk))
+        ends = _thinned(np.unique(numbers[rows]), most)
         for verdict in self.run_state.announced:  # thinning must not drop the look that it was reached at
             ends = np.union1d(ends, numbers[rows & (self.matures_at(self.primary) < verdict.at)][-1:])
         covered = (rows[:, None] & (numbers[:, None] <= ends)).astype(np.float64)  # [row, look]

@@ -3,16 +3,18 @@
 import numpy as np
 
 from allocator.counts.counts import Counts
-from allocator.counts.moments import divide
+from allocator.counts.moments import Moments, divide
 from allocator.counts.tally import SubjectRows, outcomes
-from allocator.metrics.outliers import OUTSIZED, standouts
+from allocator.metrics.outliers import standouts
 from allocator.model.experiment import Experiment
 from allocator.model.fields import seconds
 from allocator.model.metric import Metric
 from allocator.model.run_state import RunState
-from allocator.model.status import Outlier, SampleRatio
+from allocator.model.status import Imbalance, Outlier, SampleRatio
 from allocator.policies.epochs import half_life_in_force
+from allocator.results.evidence import Evidence
 from allocator.stats.arrays import Floats, Ints
+from allocator.stats.outsized import OUTSIZED
 from allocator.stats.sequential import ALARM_BELOW, sample_ratio_p
 
 # These are judgements. They decide only when a warning is shown, never a figure or a verdict.
@@ -26,9 +28,21 @@ def outliers(experiment: Experiment, counts: Counts, rows: SubjectRows | None) -
     return [
         outlier
         for metric in experiment.metrics
-        if metric.kind.takes_cap
+        if metric.kind.takes_cap or metric.kind.per_event
         for outlier in _outliers(metric, experiment.variant_keys, counts, rows)
     ]
+
+
+def imbalances(evidence: Evidence) -> list[Imbalance]:
+    keys, found = evidence.experiment.variant_keys, []
+    for metric, one in evidence.balances.items():
+        for at in np.flatnonzero(one.p_value < ALARM_BELOW).tolist():
+            of_mean = one.values_p[at] <= one.known_p[at]
+            gap = one.values if of_mean else one.known
+            figures = float(gap.baseline[at]), float(gap.variant[at])
+            p_value = float(one.p_value[at])
+            found.append(Imbalance(metric, keys[at + 1], p_value, "mean" if of_mean else "known", *figures))
+    return found
 
 
 def slowdown(experiment: Experiment, counts: Counts, run_state: RunState) -> float | None:
@@ -61,15 +75,32 @@ def ratio_check(p_value: float) -> SampleRatio:
 
 def _outliers(metric: Metric, keys: list[str], counts: Counts, rows: SubjectRows | None) -> list[Outlier]:
     cells = counts.metrics[metric.key]
-    if rows is None:
+    totals = np.abs(cells.outcome.total).sum(axis=0)
+    if metric.kind.per_event:
+        value, totals = _left_out(cells)
+    elif rows is None:
         value = standouts(metric, cells).size.max(axis=0) * (cells.conversions.sum() > FEWEST_TO_COMPARE)
     else:
         value = _largest(np.abs(outcomes(metric, rows.totals[metric.key])), rows.variant, len(keys))
-    share = np.minimum(divide(value, np.abs(cells.outcome.total).sum(axis=0)), 1)
+    share = np.minimum(divide(value, totals), 1)
     return [
         Outlier(metric.key, keys[at], float(value[at]), float(share[at]))
         for at in np.flatnonzero(share >= DOMINANT_SHARE)
     ]
+
+
+def _left_out(cells: Moments) -> tuple[Floats, Floats]:
+    """The outliers' part of each variant's total, and that total: of values or events, whichever is more."""
+
+    def totals(one: Moments) -> Floats:
+        return np.array(
+            [part.total.sum(axis=0) for part in (one.outcome, one.pair.x if one.pair else one.outcome)]
+        )
+
+    whole = totals(cells)
+    part = np.abs(whole - totals(cells.tamed or cells))
+    larger = divide(part, np.abs(whole)).argmax(axis=0)
+    return larger.choose(part), np.abs(larger.choose(whole))
 
 
 def _largest(sizes: Floats, variant: Ints, variants: int) -> Floats:

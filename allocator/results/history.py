@@ -31,8 +31,7 @@ def history(evidence: Evidence, chosen: Chosen) -> History:
     weights = summed(epochs.weights * arrivals) / summed(arrivals)
     subjects = summed(enrolled).cumsum(axis=0)
     cells = counts.metrics[chosen.metric.key]
-    units = summed(kinds.estimator(chosen.metric).units(cells)).cumsum(axis=0)
-    means = np.where(units > 0, summed(cells.outcome.total).cumsum(axis=0) / units, np.nan)
+    means = kinds.estimator(chosen.metric).running_means(cells.pool(point, size + 1)[:size])
     latest = np.maximum.accumulate(np.where(arrivals[:, 0] > 0, epochs.last_enrolment, -np.inf))
     return History(
         experiment=evidence.run_state.key,
@@ -58,10 +57,10 @@ def _thinned(numbers: Ints) -> Ints:
 def _sequence(evidence: Evidence, chosen: Chosen, ends: Ints, subjects: Floats) -> ComparisonHistory:
     metric, baseline, variant = chosen
     keys, numbers = evidence.experiment.variant_keys, evidence.counts.epochs.number
-    cells = evidence.counts.metrics[metric.key][:, None, [baseline, variant]]
+    cells = evidence.as_tested(metric.key, evidence.counts.metrics[metric.key])[:, None, [baseline, variant]]
     pair = replace(evidence, pairs=(np.array([baseline]), np.array([variant]))).open(metric)
     found = ComparisonHistory(keys[variant], keys[baseline], [], [], [], [])
-    step = max(1, MOST_CELLS // len(numbers))
+    step = max(1, MOST_CELLS // (len(numbers) * cells.bulk))
     for start in range(0, len(ends), step):
         covered = (numbers[:, None] <= ends[start : start + step])[..., None].astype(np.float64)
         strata = evidence.strata.pool(cells.map(covered.__mul__))

@@ -145,6 +145,8 @@ def margin_met(evidence: Evidence, guardrail: Metric) -> Bools:
     none = eventless(evidence, guardrail)
     # Nothing is harmed where the variant has no bad event, or the control no good one to lose.
     harmless = none[1:] if guardrail.goal == "decrease" else none[0]
+    if guardrail.kind.per_event:  # an event is a measurement, and a page that never loads sends no timing
+        harmless = none[1:] & none[0]
     met: Bools = _proven(evidence, guardrail, rows, within_margin(evidence, guardrail), borne_out) | harmless
     return met
 

@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from allocator.counts.moments import Moments, sum_by
+from allocator.counts.moments import sum_by
 from allocator.metrics import kinds
 from allocator.model.metric import Metric
 from allocator.model.segments import EVERYONE
@@ -61,6 +61,7 @@ class _Step:
     def __init__(self, evidence: Evidence, members: list[Ints]) -> None:
         cells, width = evidence.counts.by_segment, len(evidence.experiment.variants)
         self._evidence, self._segments, self._cells = evidence, len(members), np.concatenate(members)
+        self._positions = cells.segment[[own[0] for own in members]]  # on the segment axis
         segment = np.repeat(np.arange(len(members)), list(map(len, members)))
         self._columns = segment * width + cells.variant[self._cells]
         strata = np.concatenate([_own_strata(evidence, own) for own in members])
@@ -70,14 +71,14 @@ class _Step:
 
     def results(self, metric: Metric, shown: int) -> list[SegmentMetric]:
         keys, overall = self._evidence.experiment.variant_keys, self._evidence.open(metric)
-        cells: Moments = self._evidence.counts.by_segment.metrics[metric.key]
+        cells = self._evidence.as_tested(metric.key, self._evidence.counts.by_segment.metrics[metric.key])
         table = cells[self._compared].pool(self._places, int(np.prod(self._shape)))
-        strata = table.map(lambda array: array.reshape(self._shape))
+        strata = table.map(lambda array: array.reshape(self._shape)).of_groups(self._positions[:, None])
         contrast = kinds.contrast(metric, strata, overall.baseline, overall.variant)
         reading = segment_design(overall.design(overall.subjects), shown).read(contrast)
         width, compared = len(keys), len(overall.variant)
         merged = cells[self._cells].pool(self._columns, self._segments * width)
-        seen = observed(keys * self._segments, metric, merged)
+        seen = observed(keys * self._segments, metric, merged.of_groups(self._positions.repeat(width)))
         pairs = np.tile(overall.baseline, self._segments), np.tile(overall.variant, self._segments)
         tested = effects(keys, *pairs, contrast, reading)
         return [
@@ -98,6 +99,7 @@ def _own_strata(evidence: Evidence, own: Ints) -> Ints:
 
 def _steps(evidence: Evidence, members: list[Ints]) -> Iterator[_Step]:
     deepest = max(1 + int(_own_strata(evidence, own).max(initial=0)) for own in members)
-    at_once = max(1, MOST_CELLS // (deepest * len(evidence.experiment.variants)))
+    bulk = max((one.bulk for one in evidence.counts.by_segment.metrics.values()), default=1)
+    at_once = max(1, MOST_CELLS // (deepest * bulk * len(evidence.experiment.variants)))
     for start in range(0, len(members), at_once):
         yield _Step(evidence, members[start : start + at_once])

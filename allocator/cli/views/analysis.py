@@ -60,7 +60,7 @@ def _metric(findings: Findings, metric: TestedMetric) -> Iterator[RenderableType
     yield Text.assemble(plain(metric.key, "bold"), (f"  {metric.type}", "dim"))
     for comparison in metric.comparisons:
         yield from _lead(findings, metric, comparison)
-    rows = table("Variant", "Subjects", metric.kind.mean_label, f"{level} interval", "Bootstrap")
+    rows = table("Variant", "Subjects", view.mean_label(metric), f"{level} interval", "Bootstrap")
     for one in metric.variants:
         ends = numbers.means(metric.kind, one.interval), numbers.means(metric.kind, one.bootstrap_interval)
         rows.add_row(plain(one.key), f"{one.subjects:,}", numbers.mean(metric.kind, one.mean), *ends)

@@ -105,7 +105,7 @@ def _segments(status: Status, key: str | None) -> Iterator[RenderableType]:
     key = key or status.segments[0].metrics[0].key
     metric = next(one for one in status.metrics if one.key == key)
     yield Text.assemble(plain(f"{metric.key} by segment", "bold"), ("  exploratory", "dim"))
-    rows = table("Segment", "Variant", "Subjects", metric.kind.mean_label, *EFFECT_HEADINGS, left=(0, 1))
+    rows = table("Segment", "Variant", "Subjects", view.mean_label(metric), *EFFECT_HEADINGS, left=(0, 1))
     for segment in (one for one in status.segments if one.subjects):
         shown = view.segment_view(segment, metric, range(len(status.variants)))
         name = f"{shown.attribute}: {shown.value}" + (f" ({shown.badge.text})" if shown.badge else "")

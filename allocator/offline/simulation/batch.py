@@ -62,7 +62,7 @@ class Batch:
     def counts(self, run: int) -> Counts:
         cells = self.cells[:, run]
         metrics = {self.metric.key: cells}
-        if self.metric.kind.has_parts and cells.pair:
+        if self.metric.kind.has_denominator and cells.pair:
             for part, values in zip(
                 self.experiment.parts(self.metric), (cells.outcome, cells.pair.x), strict=True
             ):

@@ -10,6 +10,7 @@ from msgspec import Struct
 from allocator.model.history import Chosen, History
 from allocator.model.status import VariantResult
 from allocator.present.labels import TERMS
+from allocator.present.numbers import percentile
 from allocator.results.comparisons import metric_result
 from allocator.results.evidence import Evidence
 from allocator.results.history import history
@@ -80,6 +81,8 @@ class Plotter:
     @property
     def measure(self) -> str:
         metric = self.chosen.metric
+        if metric.quantile:
+            return f"{percentile(metric.quantile)} of {metric.key}"
         return f"{metric.key} rate" if metric.kind.is_rate else f"mean {metric.key}"
 
     @property

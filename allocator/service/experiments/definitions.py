@@ -45,6 +45,8 @@ class Definitions:
             raise Invalid(f"`key` is {document.key!r} in the body and {key!r} in the path")
         if any(metric.is_filtered for metric in document.metrics):
             raise Conflict("`where`, `after`, `window_start` and `scope` need a journal: give `--journal`")
+        if any(metric.kind.per_event for metric in document.metrics):
+            raise Conflict("a mean or a quantile needs a journal: start the server with `--journal`")
         if document.exclusions:
             raise Conflict("`exclude` needs a journal: start the server with `--journal`")
         return document
