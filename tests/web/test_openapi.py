@@ -63,7 +63,7 @@ def test_no_request_breaks_the_server_or_its_document(own, path, method):
                 if "experiment" in item and not unknown:
                     item["experiment"] = "checkout"
         if "{key}" in path and method != "put" and not unknown:
-            case.path_parameters = {"key": "checkout"}
+            case.path_parameters = {"key": "checkout"} | ({"variant": "green"} if "{variant}" in path else {})
         headers = {"Authorization": f"Bearer {own.admin_token}"}
         case.call_and_validate(own.url, headers=headers, checks=CHECKS, timeout=60, allow_redirects=False)
 

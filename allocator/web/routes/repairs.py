@@ -9,6 +9,7 @@ from msgspec import Meta
 from allocator.model.access import Right
 from allocator.model.dry_run import MOST_APPLIED, Outcome
 from allocator.model.experiment import Experiment
+from allocator.model.fields import Document, Name
 from allocator.web.bodies import LARGEST_BATCH_BODY, LARGEST_EXPERIMENT
 from allocator.web.routes.experiments import ONE, Writing, document_response
 from allocator.web.routing import Request, Wired, body_of, json_response, query_of, spec
@@ -18,16 +19,29 @@ MaybeExperiment: Any = Experiment | None
 Definitions = Annotated[list[Experiment], Meta(max_length=MOST_APPLIED)]
 
 
-@post(f"{ONE}/variants/{{variant:str}}/disable", status_code=200, opt=CHANGE)
-async def disable(services: Wired, key: FromPath[str], variant: FromPath[str]) -> Response[bytes]:
+class Naming(Document):
+    named: Annotated[Name, Meta(description="In place of the path's, for a key such as 24/7")] | None = None
+
+
+OF_VARIANT = spec(Right.EDIT_EXPERIMENTS, query=Naming, answer=Experiment)
+
+
+@post(f"{ONE}/variants/{{variant:str}}/disable", status_code=200, opt=OF_VARIANT)
+async def disable(
+    request: Request, services: Wired, key: FromPath[str], variant: FromPath[str]
+) -> Response[bytes]:
     """Take a variant from everyone at once. Its subjects get the control."""
-    return document_response(await services.lifecycle.disable(key, variant))
+    named = query_of(request, Naming).named or variant
+    return document_response(await services.lifecycle.disable(key, named))
 
 
-@post(f"{ONE}/variants/{{variant:str}}/enable", status_code=200, opt=CHANGE)
-async def enable(services: Wired, key: FromPath[str], variant: FromPath[str]) -> Response[bytes]:
+@post(f"{ONE}/variants/{{variant:str}}/enable", status_code=200, opt=OF_VARIANT)
+async def enable(
+    request: Request, services: Wired, key: FromPath[str], variant: FromPath[str]
+) -> Response[bytes]:
     """Give a disabled variant back to its subjects, and begin a new trial of it."""
-    return document_response(await services.lifecycle.enable(key, variant))
+    named = query_of(request, Naming).named or variant
+    return document_response(await services.lifecycle.enable(key, named))
 
 
 @post(
