@@ -14,6 +14,9 @@ from allocator.stats.arrays import Floats
 # Of fitting the strata and the variants in turn. A judgement: a fixed number bounds the cost, and the fit
 # feeds only posteriors and bandits' weights, never a test.
 ROUNDS = 10
+# A variant that joined late and took most of the traffic is tied to the others by few subjects, and each
+# round moves it only a little. Such a fit goes on until its multipliers stand still.
+MOST_ROUNDS, STILL = 300, 1e-5
 
 
 class Levelled(NamedTuple):
@@ -36,10 +39,13 @@ def level(size: Floats, total: Floats, event: float = 1.0) -> Levelled:
     if (total < 0).any():
         return Levelled(totals - additive_drift(size, total) @ size, sizes)
     by_stratum, multiplier = total.sum(axis=1), np.ones(len(sizes))
-    for _ in range(ROUNDS):
+    staggered = (size[size.any(axis=1).argmax()] == 0)[sizes > 0].any()
+    for _ in range(MOST_ROUNDS if staggered else ROUNDS):
         expected = by_stratum / np.maximum(size @ multiplier, 1e-200) @ size
-        multiplier = (totals + event) / (expected + event)
+        before, multiplier = multiplier, (totals + event) / (expected + event)
         multiplier *= len(sizes) / multiplier.sum()
+        if staggered and np.abs(multiplier - before).max() < STILL:
+            break
     return Levelled(totals, divide(expected * sizes.sum(), expected.sum()))
 
 

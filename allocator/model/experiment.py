@@ -31,7 +31,7 @@ DEFAULT_LOOKBACK = "P14D"
 NEW_OR_RETURNING = "new_or_returning"  # the segment that needs no attribute: the journal knows it
 
 State = Literal["draft", "running", "paused", "stopped", "archived"]
-PolicyType = Literal["fixed", "epsilon_greedy", "thompson", "top_two"]
+PolicyType = Literal["fixed", "adaptive", "epsilon_greedy", "thompson", "top_two"]
 Url = Annotated[str, Meta(pattern=r"^https?://[^\s/?#]+\S*$(?!\n)", max_length=2000)]
 
 

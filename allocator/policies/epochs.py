@@ -7,8 +7,10 @@ and erasures still change the old ones. So an experiment that has grown large is
 import numpy as np
 
 from allocator.counts.counts import Counts
+from allocator.counts.late import present
 from allocator.model.experiment import Experiment
 from allocator.model.fields import seconds
+from allocator.model.run_state import RunState
 from allocator.stats.arrays import Floats
 from allocator.stats.sequential import PLAN_OVERRUN
 
@@ -24,35 +26,58 @@ EPOCHS_A_HALF_LIFE = 4  # an epoch fades as one, and its two ends should differ 
 ROOM = 2_000_000
 DOUBLING = 250_000  # beyond ROOM, epochs grow twice as long with each such step
 LARGEST_SHARE = 0.25  # of all earlier epochs, which bounds how far a stretched one delays a verdict
+NOTABLY_SLOWER = 2  # times, from which a warning is shown: the first doubling of an epoch's length
 
 
 def epoch_due(experiment: Experiment, counts: Counts, epoch: int, opened: float, now: float) -> bool:
     by_row = counts.subjects.sum(axis=1)
     new, age = float(by_row[counts.epochs.number == epoch].sum()), now - opened
     before = float(by_row.sum()) - new
+    earlier = before_the_newest(experiment, counts)
     # With less than one subject for each variant and group, an epoch would compare almost nothing.
     fewest = max(FEWEST_SUBJECTS, len(experiment.variants) * len(np.unique(counts.epochs.group)))
     longest = longest_epoch(experiment) if new >= fewest else LONGEST
 
     def is_due(stretch: float) -> bool:
         too_old = age >= _stretched(longest, stretch, opened - counts.epochs.opened[0])
-        return new >= epoch_size(experiment, before, fewest, stretch) or (new > 0 and bool(too_old))
+        return new >= epoch_size(experiment, before, fewest, stretch, earlier) or (new > 0 and bool(too_old))
 
     # The stretch is slow to work out and only ever delays an epoch, so try without it first.
     return is_due(1) and is_due(_stretch(experiment, counts))
 
 
 def epoch_size(
-    experiment: Experiment, before: float, fewest: int = FEWEST_SUBJECTS, stretch: float = 1
+    experiment: Experiment,
+    before: float,
+    fewest: int = FEWEST_SUBJECTS,
+    stretch: float = 1,
+    earlier: float = 0,
 ) -> float:
-    """The subjects that fill an epoch, after so many in earlier ones."""
-    size = _stretched(max(fewest, GROWTH * before), stretch, before)
+    """The subjects that fill an epoch, after so many `before` it. Those who came `earlier` add no size."""
+    size = _stretched(max(fewest, GROWTH * (before - earlier)), stretch, before)
     planned = experiment.analysis.planned_subjects
     if planned and before < PLAN_OVERRUN * planned:
         # Verdicts are read as epochs mature, and a planned boundary is easiest to cross just before it ends.
         # A fixed split is one stratum however small its epochs are.
         return min(size, max(PLANNED_SHARE * planned, 1))
     return size
+
+
+def before_the_newest(experiment: Experiment, counts: Counts) -> float:
+    """The subjects who came before a bandit's newest variant. To learn about it, epochs start small again."""
+    if not experiment.policy.is_bandit:
+        return 0
+    joined = present(counts)
+    return float(counts.subjects[~joined[:, joined.any(axis=0)].all(axis=1)].sum())
+
+
+def slowdown(experiment: Experiment, counts: Counts, run_state: RunState) -> float | None:
+    """How many times more slowly a bandit adapts than its half-life asks, if that is notable."""
+    stated = experiment.policy.half_life
+    if not stated or run_state.state != "running":
+        return None
+    slower = (half_life_in_force(experiment, counts, run_state.now) or 0) / seconds(stated)
+    return slower if slower >= NOTABLY_SLOWER else None
 
 
 def longest_epoch(experiment: Experiment) -> float:

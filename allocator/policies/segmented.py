@@ -6,15 +6,15 @@ from allocator.counts.moments import Moments, divide
 from allocator.metrics.drift import typical_event
 from allocator.metrics.kinds import estimator
 from allocator.metrics.means import LEAST_SCALE
+from allocator.metrics.ranking import ranking
 from allocator.metrics.value import TINY
 from allocator.model.metric import Metric
 from allocator.policies.rules import Belief
-from allocator.stats.arrays import Ints
-from allocator.stats.best import rank
+from allocator.stats.arrays import Bools, Ints
 from allocator.stats.shrinkage import share
 
 
-def beliefs_by_group(metric: Metric, strata: Moments, group: Ints) -> dict[int, Belief]:
+def beliefs_by_group(metric: Metric, strata: Moments, group: Ints, late: Bools) -> dict[int, Belief]:
     """From cells [stratum, variant] and each stratum's group. Empty while there is nothing to learn from.
 
     Each group's means are taken relative to its own level, so that a segment which merely converts more
@@ -42,7 +42,11 @@ def beliefs_by_group(metric: Metric, strata: Moments, group: Ints) -> dict[int, 
     plausibility, posterior = share(metric.sign * (mean - centre) / scale, precision)
     return {
         int(one): Belief(
-            plausibility @ [rank(posterior[case, at]).probability_best for case in range(len(plausibility))],
+            plausibility
+            @ [
+                ranking(posterior[case, at], strata[group == one], late).probability_best
+                for case in range(len(plausibility))
+            ],
             plausibility @ posterior.mean[:, at],
         )
         for at, one in enumerate(groups)

@@ -110,7 +110,7 @@ def _caveat(experiment: Experiment, metric: MetricResult, pair: Comparison) -> t
         "The chance, and the charts of the likely lift, are the best guess from the data so far. "
         "The p-value and the interval must hold however often you look, so they need more subjects."
     )
-    if experiment.policy.is_bandit:
+    if experiment.policy.is_bandit and experiment.policy.type != "adaptive":
         why += " A bandit sends few to a variant that is behind, which delays proof."
     return f"Likely {'better' if better > 0.5 else 'worse'}, but not proven.", why
 

@@ -2,6 +2,7 @@
 
 POLICIES = {
     "fixed": "Fixed split",
+    "adaptive": "Adaptive",
     "thompson": "Thompson bandit",
     "top_two": "Top-two bandit",
     "epsilon_greedy": "Epsilon-greedy bandit",

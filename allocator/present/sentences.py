@@ -7,6 +7,7 @@ import numpy as np
 from allocator.counts.moments import divide
 from allocator.model.metric import Metric
 from allocator.model.status import Decision, Imbalance, Outlier, SampleRatio
+from allocator.policies.epochs import slowdown
 from allocator.present import numbers
 from allocator.present.labels import ADVICE
 from allocator.present.numbers import duration, rough_percent
@@ -80,7 +81,7 @@ def warnings(evidence: Evidence, sample_ratio: SampleRatio, outliers: list[Outli
             f"Linked ids were already in different variants in {cases}, "
             "which makes the variants look more alike."
         )
-    if slower := health.slowdown(experiment, counts, run_state):
+    if slower := slowdown(experiment, counts, run_state):
         found.append(
             f"This experiment has grown so large that it adapts {slower:,.0f} times more slowly than its "
             "half-life asks. A new experiment would adapt at full speed."

@@ -3,7 +3,7 @@
 import numpy as np
 
 from allocator.counts.counts import Counts
-from allocator.counts.moments import Sample, divide
+from allocator.counts.moments import Sample, divide, sum_by
 from allocator.counts.tally import SubjectRows
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment
@@ -78,11 +78,13 @@ def _gain(evidence: Evidence) -> BanditGain:
     metric = evidence.experiment.metrics[0]
     strata = evidence.open(metric).strata
     n = strata.outcome.n
+    # An equal split would not have served a variant either before it joined or after it was retired.
+    served = sum_by(evidence.counts.epochs.weights, evidence.strata.labels, len(n)) + n > 0
 
     def totals(values: Sample) -> tuple[Floats, Floats]:
         subjects = n.sum(axis=1)
         means = np.where(n > 0, values.mean, divide(values.total.sum(axis=1), subjects)[:, None])
-        return values.total.sum(), subjects @ means.mean(axis=1)
+        return values.total.sum(), subjects @ means.mean(axis=1, where=served)
 
     actual, equal = totals(strata.outcome)
     if metric.kind.has_denominator and strata.pair:

@@ -25,13 +25,11 @@ from allocator.model.status import (
     Sequential,
     VariantResult,
 )
-from allocator.results.evidence import Cohort, Evidence
+from allocator.results.evidence import Cohort, Concurrent, Evidence
 from allocator.results.json_numbers import intervals, plain, whole
 from allocator.results.proof import margin_met, worse
 from allocator.stats.arrays import Floats, Ints, quietly
-from allocator.stats.best import rank
 from allocator.stats.distributions import Beta, Gamma
-from allocator.stats.pairs import Pairs
 from allocator.stats.sequential import Contrast, Reading
 
 
@@ -113,8 +111,10 @@ def observed(keys: list[str], metric: Metric, cells: Moments) -> list[Observed]:
 def _matured(cohort: Cohort) -> list[Matured | None]:
     if not cohort.subjects:
         return [None] * len(cohort.variant)
-    n = cohort.strata.outcome.n.sum(axis=0)
-    subjects = whole(n[cohort.baseline] + n[cohort.variant])
+    n = cohort.strata.outcome.n
+    # [variant, other]: its subjects who came in the other's time
+    met = n.T @ (np.ones_like(n) if cohort.present is None else cohort.present)
+    subjects = whole(met[cohort.baseline, cohort.variant] + met[cohort.variant, cohort.baseline])
     estimates = plain(cohort.contrast.difference), plain(cohort.contrast.lift)
     return list(map(Matured, *_columns(cohort.reading), subjects, *estimates))
 
@@ -122,7 +122,8 @@ def _matured(cohort: Cohort) -> list[Matured | None]:
 def _known(cohort: Cohort) -> Floats:
     """1 for each variant, or NaN if it is never served, or neither prior nor data scale its posterior."""
     metric, strata = cohort.metric, cohort.strata
-    served = strata.outcome.n.sum(axis=0) + cohort.experiment.starting_weights() > 0
+    # Beside variants with a history, a late one's bare prior would pass for a finding.
+    served = strata.outcome.n.sum(axis=0) + ~cohort.late * cohort.experiment.starting_weights() > 0
     return np.where(served & estimator(metric).has_posterior(strata, metric.prior), 1, np.nan)
 
 
@@ -143,8 +144,8 @@ def _variants(cohort: Cohort) -> list[VariantResult]:
         intervals(credible.of_means(cohort.metric, cohort.strata, posterior, alpha) * known),
     )
     best, loss = np.full((2, len(keys)), np.nan)
-    if (ranked := known > 0).sum() > 1:
-        best[ranked], loss[ranked] = rank(posterior[ranked], cohort.metric.sign)
+    if (ranked := (known > 0) & ~cohort.disabled).sum() > 1:
+        best[ranked], loss[ranked] = cohort.rank(ranked)
     seen = observed(keys, cohort.metric, cohort.strata.merged())
     return [
         VariantResult(*astuple(one), *rest)
@@ -152,20 +153,32 @@ def _variants(cohort: Cohort) -> list[VariantResult]:
     ]
 
 
-@quietly
 def _bayesian(cohort: Cohort) -> list[Bayesian]:
-    sign, mean, known = cohort.metric.sign, cohort.posterior.mean, _known(cohort)
-    known = known[cohort.baseline] * known[cohort.variant]
-    pairs = Pairs(cohort.posterior, cohort.baseline, cohort.variant)
-    per_1000 = 1000 * known * estimator(cohort.metric).units_per_subject(cohort.strata)
-    alpha = cohort.experiment.analysis.alpha
+    found = [Bayesian(None, None, None, None) for _ in cohort.variant]
+    for some in cohort.concurrent():
+        for at, figures in zip(some.at.tolist(), _bayesian_of(cohort, some), strict=True):
+            found[at] = figures
+    return found
+
+
+@quietly
+def _bayesian_of(cohort: Cohort, some: Concurrent) -> list[Bayesian]:
+    metric, (at, strata, pairs), known = cohort.metric, some, _known(cohort)
+    known = known[cohort.baseline[at]] * known[cohort.variant[at]]
+    if cohort.late[cohort.baseline[at]].any() or cohort.late[cohort.variant[at]].any():
+        met = strata.outcome.n.any(axis=0) & estimator(metric).has_posterior(strata, metric.prior)
+        known = np.where(met[pairs.baseline] & met[pairs.variant], known, np.nan)
+    if np.isnan(known).all():
+        return [Bayesian(None, None, None, None) for _ in at]
+    mean, alpha = pairs.posterior.mean, cohort.experiment.analysis.alpha
+    per_1000 = 1000 * known * estimator(metric).units_per_subject(strata)
     return list(
         map(
             Bayesian,
-            plain(pairs.probability_better(sign) * known),
-            intervals(credible.of_lifts(cohort.metric, cohort.strata, pairs, alpha) * known),
-            plain(sign * (mean[cohort.variant] - mean[cohort.baseline]) * per_1000),
-            plain(pairs.risk(sign) * per_1000),
+            plain(pairs.probability_better(metric.sign) * known),
+            intervals(credible.of_lifts(metric, strata, pairs, alpha) * known),
+            plain(metric.sign * (mean[pairs.variant] - mean[pairs.baseline]) * per_1000),
+            plain(pairs.risk(metric.sign) * per_1000),
         )
     )
 

@@ -1,29 +1,41 @@
 """The tests of an experiment's metrics, each worked out when it is first asked for."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial, wraps
 from typing import NamedTuple
 
 import numpy as np
 
 from allocator.counts.counts import Counts, Strata, stratify
-from allocator.counts.moments import Moments
+from allocator.counts.late import present
+from allocator.counts.moments import Moments, sum_by
 from allocator.metrics import kinds
 from allocator.metrics.balance import Balance, balance
 from allocator.metrics.outliers import without_outliers
+from allocator.metrics.ranking import ranking
 from allocator.model.experiment import Experiment
 from allocator.model.fields import seconds
 from allocator.model.metric import Metric
-from allocator.model.run_state import RunState
+from allocator.model.run_state import RunState, Trials
 from allocator.results import corrections
 from allocator.stats.arrays import Bools, Floats, Ints
+from allocator.stats.best import Ranking
 from allocator.stats.distributions import Distribution
+from allocator.stats.pairs import Pairs
 from allocator.stats.sequential import ALARM_BELOW, Contrast, Design, Reading
 
 # A replay costs rows times looks. Up to 500 rows it takes every look, and beyond that fewer.
 MOST_REPLAYED, FEWEST_LOOKS = 250_000, 8
 MOST_POOLED = 500_000  # cells that are kept pooled by stratum; the rest are pooled again when asked for
+
+
+class Concurrent(NamedTuple):
+    """Some of a cohort's pairs, with the subjects who came in the time that those variants shared."""
+
+    at: Ints  # the places among the cohort's pairs
+    strata: Moments
+    pairs: Pairs  # of variants as `strata` numbers them
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,8 @@ class Cohort:
     pool: Callable[[], Moments]  # gives `strata`, which are too large to keep for every cohort
     baseline: Ints
     variant: Ints
+    trials: Trials = field(default_factory=dict)
+    present: Bools | None = None  # [stratum, variant]: whether it had joined, if any joined late
 
     @property
     def strata(self) -> Moments:
@@ -55,10 +69,48 @@ class Cohort:
 
     @cached_property
     def posterior(self) -> Distribution:
-        return kinds.posterior(self.metric, self.strata)
+        """A disabled variant's subjects have since had the control, so it has no say in the others'."""
+        whole, disabled = kinds.posterior(self.metric, self.strata), self.disabled
+        if not disabled.any():
+            return whole
+        others = kinds.posterior(self.metric, self.strata.map(lambda array: array * ~disabled))
+        return whole.where(disabled, others)
+
+    @property
+    def disabled(self) -> Bools:
+        return np.array([variant.disabled is True for variant in self.experiment.variants])
+
+    @property
+    def late(self) -> Bools:
+        everyone = np.zeros(len(self.experiment.variants), dtype=bool)
+        return everyone if self.present is None else ~np.all(self.present, axis=0)
+
+    def rank(self, among: Bools | list[int]) -> Ranking:
+        return ranking(self.posterior[among], self.strata[:, among], self.late[among], self.metric.sign)
+
+    def concurrent(self) -> Iterator[Concurrent]:
+        """The posteriors of all pairs. Those with a late variant leave out whoever came before it."""
+        late = self.late[self.baseline] | self.late[self.variant]
+        if len(at := np.flatnonzero(~late)):
+            yield Concurrent(at, self.strata, Pairs(self.posterior, self.baseline[at], self.variant[at]))
+        if self.present is None:
+            return
+        # Nobody leaves, so of two variants the one that is present in fewer strata joined last.
+        length = self.present.sum(axis=0)
+        last = np.where(length[self.baseline] < length[self.variant], self.baseline, self.variant)
+        for joined in np.unique(last[late]):
+            if not length[joined]:
+                continue
+            at = np.flatnonzero(late & (last == joined))
+            # The control always comes first, since a prior may be made from it.
+            columns = np.unique([0, *self.baseline[at], *self.variant[at]])
+            strata = self.strata[np.ix_(self.present[:, joined], columns)]
+            places = (np.searchsorted(columns, side[at]) for side in (self.baseline, self.variant))
+            yield Concurrent(at, strata, Pairs(kinds.posterior(self.metric, strata), *places))
 
     def design(self, subjects: Floats | float) -> Design:
-        return corrections.design(self.experiment, self.metric, subjects, self.baseline, self.variant)
+        pairs = self.baseline, self.variant
+        return corrections.design(self.experiment, self.metric, subjects, *pairs, self.trials)
 
 
 class Looks(NamedTuple):
@@ -66,6 +118,7 @@ class Looks(NamedTuple):
 
     contrast: Contrast
     subjects: Floats
+    design: Callable[[Floats | float], Design]  # from the subjects, as a cohort's is
 
 
 @dataclass(frozen=True)
@@ -84,6 +137,13 @@ class Evidence:
     @cached_property
     def strata(self) -> Strata:
         return stratify(self.counts.epochs)
+
+    @cached_property
+    def _present(self) -> Bools | None:
+        by_row = present(self.counts)
+        if by_row.all():
+            return None
+        return sum_by(by_row.astype(np.float64), self.strata.labels, len(self.strata.group)) > 0
 
     @cached_property
     def all_rows(self) -> Bools:
@@ -179,7 +239,8 @@ class Evidence:
         if key not in self._cohorts:
             others = np.arange(1, len(self.experiment.variants))
             pairs = self.pairs or (0 * others, others)
-            self._cohorts[key] = Cohort(self.experiment, metric, partial(self._pooled, *key), *pairs)
+            pool, trials = partial(self._pooled, *key), self.run_state.trials
+            self._cohorts[key] = Cohort(self.experiment, metric, pool, *pairs, trials, self._present)
         return self._cohorts[key]
 
     def looks(self, metric: Metric, rows: Bools, variant: int) -> Looks:
@@ -195,7 +256,8 @@ class Evidence:
         covered = (rows[:, None] & (numbers[:, None] <= ends)).astype(np.float64)  # [row, look]
         pair = cells[:, None, [0, variant]].map(lambda array: array * covered[..., None])
         contrast = kinds.contrast(metric, self.strata.pool(pair), np.array([0]), np.array([1]))
-        return Looks(contrast, (cells.outcome.n.sum(axis=1) @ covered)[:, None])
+        alone = replace(self.cohort(metric, rows), baseline=np.array([0]), variant=np.array([variant]))
+        return Looks(contrast, (cells.outcome.n.sum(axis=1) @ covered)[:, None], alone.design)
 
 
 def cached_by_metric(find: Callable[[Evidence, Metric], Bools]) -> Callable[[Evidence, Metric], Bools]:

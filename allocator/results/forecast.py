@@ -36,7 +36,7 @@ def subjects_to_decide(evidence: Evidence) -> int | None:
 
 def subjects_to_clear(evidence: Evidence, guardrail: Metric, variant: int) -> int | None:
     extra, later = _project(evidence, guardrail)
-    return _first(extra, proof.within_margin(evidence, guardrail)(later)[:, variant - 1])
+    return _first(extra, proof.within_margin(guardrail)(later)[:, variant - 1])
 
 
 def served_weights(evidence: Evidence) -> Floats:
@@ -79,7 +79,7 @@ def _project(evidence: Evidence, metric: Metric) -> tuple[Floats, Looks]:
     )
     difference = seen.difference * (present + (1 - present) * tuned / (tuned + seen.variance))
     later = replace(seen, variant=seen.baseline + difference, variance=seen.variance * present, errors=None)
-    return extra[:, 0], Looks(later, cohort.subjects + extra)
+    return extra[:, 0], Looks(later, cohort.subjects + extra, cohort.design)
 
 
 def _first(extra: Floats, enough: Bools) -> int | None:

@@ -7,11 +7,8 @@ from allocator.counts.moments import Moments, divide
 from allocator.counts.tally import SubjectRows, outcomes
 from allocator.metrics.outliers import standouts
 from allocator.model.experiment import Experiment
-from allocator.model.fields import seconds
 from allocator.model.metric import Metric
-from allocator.model.run_state import RunState
 from allocator.model.status import Imbalance, Outlier, SampleRatio
-from allocator.policies.epochs import half_life_in_force
 from allocator.results.evidence import Evidence
 from allocator.stats.arrays import Floats, Ints
 from allocator.stats.outsized import OUTSIZED
@@ -21,7 +18,6 @@ from allocator.stats.sequential import ALARM_BELOW, sample_ratio_p
 DOMINANT_SHARE = 0.1  # of a variant's total: one subject then moves the lift by about the default `mde`
 FEWEST_TO_COMPARE = 10  # other subjects with an event; among fewer, anyone holds about a tenth
 EXPECT_EVENTS_AFTER = 100  # subjects, which is a first epoch
-NOTABLY_SLOWER = 2  # times: the first doubling of an epoch's length
 
 
 def outliers(experiment: Experiment, counts: Counts, rows: SubjectRows | None) -> list[Outlier]:
@@ -43,15 +39,6 @@ def imbalances(evidence: Evidence) -> list[Imbalance]:
             p_value = float(one.p_value[at])
             found.append(Imbalance(metric, keys[at + 1], p_value, "mean" if of_mean else "known", *figures))
     return found
-
-
-def slowdown(experiment: Experiment, counts: Counts, run_state: RunState) -> float | None:
-    """How many times more slowly a bandit adapts than its half-life asks, if that is notable."""
-    stated = experiment.policy.half_life
-    if not stated or run_state.state != "running":
-        return None
-    slower = (half_life_in_force(experiment, counts, run_state.now) or 0) / seconds(stated)
-    return slower if slower >= NOTABLY_SLOWER else None
 
 
 def silent_guardrails(experiment: Experiment, counts: Counts) -> list[Metric]:

@@ -50,19 +50,16 @@ def _proven(evidence: Evidence, metric: Metric, rows: Bools, test: Test, borne_o
     return found
 
 
-def _differs(metric: Metric, side: int, design: Callable[[Floats | float], Design]) -> Test:
+def _differs(metric: Metric, side: int, design: Callable[[Cohort | Looks], Design]) -> Test:
     """Significantly better for a `side` of 1, and worse for -1."""
-    return lambda one: (
-        design(one.subjects).significant(one.contrast) & (side * lead(metric, one.contrast) > 0)
-    )
+    return lambda one: design(one).significant(one.contrast) & (side * lead(metric, one.contrast) > 0)
 
 
-def _primary_design(evidence: Evidence, action: Action) -> Callable[[Floats | float], Design]:
+def _primary_design(evidence: Evidence, action: Action) -> Callable[[Cohort | Looks], Design]:
     # Once a verdict is withdrawn, it has to be reached again by today's test.
     in_force = [one for one in evidence.run_state.announced if one.withdrawn_at is None]
     slack = max((one.slack for one in in_force if one.action == action), default=1)
-    design, alpha = evidence.open(evidence.primary).design, slack * evidence.experiment.analysis.alpha
-    return lambda subjects: replace(design(subjects), alpha=alpha)
+    return lambda one: replace(one.design(one.subjects), alpha=slack * evidence.experiment.analysis.alpha)
 
 
 def beats_control(evidence: Evidence) -> Test:
@@ -74,18 +71,21 @@ def plainly_ahead(evidence: Evidence, rows: Bools) -> Bools:
     return lead(evidence.primary, contrast) > plain_bound(evidence.experiment.analysis.alpha)
 
 
-def better(evidence: Evidence, rows: Bools) -> Bools:
-    """On the primary metric, among the subjects of these rows."""
-    return _proven(evidence, evidence.primary, rows, beats_control(evidence), plainly_ahead(evidence, rows))
+def better(evidence: Evidence, rows: Bools, among: Bools | bool = True) -> Bools:
+    """On the primary metric, with the subjects of these rows. Only variants `among` these are looked at."""
+    borne_out = plainly_ahead(evidence, rows) & among
+    return _proven(evidence, evidence.primary, rows, beats_control(evidence), borne_out) & among
 
 
 @cached_by_metric
 def worse(evidence: Evidence, metric: Metric) -> Bools:
     """Among all subjects, windows closed or not, because harm must show early."""
     cohort, analysis = evidence.open(metric), evidence.experiment.analysis
-    design = harm_design(evidence.experiment, metric, cohort.design(cohort.subjects))
+    test = _differs(
+        metric, -1, lambda one: harm_design(evidence.experiment, metric, one.design(one.subjects))
+    )
     behind = -lead(metric, cohort.contrast) > plain_bound(analysis.alpha)
-    return _proven(evidence, metric, evidence.all_rows, _differs(metric, -1, lambda _: design), behind)
+    return _proven(evidence, metric, evidence.all_rows, test, behind)
 
 
 @quietly
@@ -104,7 +104,7 @@ def not_worthwhile(evidence: Evidence) -> Test:
     experiment, metric = evidence.experiment, evidence.primary
 
     def test(one: Cohort | Looks) -> Bools:
-        contrast, design = one.contrast, _primary_design(evidence, "keep_control")(one.subjects)
+        contrast, design = one.contrast, _primary_design(evidence, "keep_control")(one)
         if not experiment.analysis.mde:
             # Giving up is a claim about one side. Testing only that wins back the time that PROMISING costs.
             design = replace(design, direction=metric.sign)
@@ -117,7 +117,23 @@ def not_worthwhile(evidence: Evidence) -> Test:
 
 def futile(evidence: Evidence, rows: Bools, among: Bools) -> bool:
     """Whether a worthwhile improvement is ruled out for each variant `among` them."""
-    experiment, metric, borne_out = evidence.experiment, evidence.primary, among.copy()
+    # The plain check comes first, since one variant that fails it saves all the replays.
+    return bool(
+        _plainly_futile(evidence, rows)[among].all() and ruled_out(evidence, rows, among)[among].all()
+    )
+
+
+def ruled_out(evidence: Evidence, rows: Bools, among: Bools) -> Bools:
+    """The variants `among` these for which a worthwhile improvement is ruled out."""
+    borne_out = among & _plainly_futile(evidence, rows)
+    if not borne_out.any():
+        return borne_out
+    return _proven(evidence, evidence.primary, rows, not_worthwhile(evidence), borne_out) & borne_out
+
+
+def _plainly_futile(evidence: Evidence, rows: Bools) -> Bools:
+    experiment, metric = evidence.experiment, evidence.primary
+    borne_out = np.ones(len(experiment.variants) - 1, dtype=bool)
     for these in (rows, evidence.all_rows):
         contrast = evidence.cohort(metric, these).contrast
         borne_out &= _plainly_short_of(
@@ -125,16 +141,18 @@ def futile(evidence: Evidence, rows: Bools, among: Bools) -> bool:
         )
         if not experiment.analysis.mde:
             borne_out &= ~plainly_ahead(evidence, these)
-    if not borne_out[among].all():
-        return False
-    return bool(_proven(evidence, metric, rows, not_worthwhile(evidence), among)[among].all())
+    return borne_out
 
 
-def within_margin(evidence: Evidence, guardrail: Metric) -> Test:
+def within_margin(guardrail: Metric) -> Test:
     """By a test tuned to the margin, where the guardrail's own is tuned to gross harm."""
-    cohort, margin = evidence.open(guardrail), guardrail.margin or 0
-    design = replace(cohort.design(cohort.subjects), mde=margin)
-    return lambda one: design.read(one.contrast).rules_out(-guardrail.sign, margin, one.contrast.baseline)
+    margin = guardrail.margin or 0
+
+    def test(one: Cohort | Looks) -> Bools:
+        reading = replace(one.design(one.subjects), mde=margin).read(one.contrast)
+        return reading.rules_out(-guardrail.sign, margin, one.contrast.baseline)
+
+    return test
 
 
 @cached_by_metric
@@ -147,7 +165,7 @@ def margin_met(evidence: Evidence, guardrail: Metric) -> Bools:
     harmless = none[1:] if guardrail.goal == "decrease" else none[0]
     if guardrail.kind.per_event:  # an event is a measurement, and a page that never loads sends no timing
         harmless = none[1:] & none[0]
-    met: Bools = _proven(evidence, guardrail, rows, within_margin(evidence, guardrail), borne_out) | harmless
+    met: Bools = _proven(evidence, guardrail, rows, within_margin(guardrail), borne_out) | harmless
     return met
 
 

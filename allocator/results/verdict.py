@@ -17,7 +17,6 @@ from allocator.results.corrections import one_tail, secondaries
 from allocator.results.evidence import Cohort, Evidence
 from allocator.results.health import sample_ratio
 from allocator.stats.arrays import Bools
-from allocator.stats.best import rank
 
 # The one-sided level at which a variant is clearly behind another. A judgement: at alpha, two equally good
 # variants would often take the verdict from each other. "Three are +20%" in docs/evidence.md checks it.
@@ -95,7 +94,7 @@ def harms(evidence: Evidence) -> list[Ruling]:
     """Each guardrail that a variant harms while it is still served: by its weight, or as the winner."""
     experiment = evidence.experiment
     active = still_served(experiment) | [
-        key == evidence.run_state.winner for key in experiment.variant_keys[1:]
+        one.key == evidence.run_state.winner and not one.disabled for one in experiment.variants[1:]
     ]
     return [
         Ruling("guardrail_harm", variant, metric)
@@ -109,7 +108,14 @@ def _from_matured(evidence: Evidence) -> Ruling | None:
     rows, active = evidence.matured_rows(evidence.primary), still_served(evidence.experiment)
     if not rows.any():
         return None
-    proven = _likeliest_first(evidence.matured(evidence.primary), proof.better(evidence, rows) & active)
+    proven = _likeliest_first(evidence.matured(evidence.primary), proof.better(evidence, rows, active))
+    if proven and evidence.experiment.policy.type == "adaptive" and last_announced(evidence) not in proven:
+        # This policy proves whichever variant leads, and at first that may be a lucky runner-up. Waiting for
+        # a better one's proof to mature costs nothing, because the traffic has already gone to it.
+        leaders = _leaders(evidence)
+        if leaders and leaders[0] not in proven:
+            return None
+        proven.sort(key=lambda one: [one] != leaders[:1])
     objections = []
     # Of variants that could each be shipped, the announced one stays, so that near-equals do not take turns.
     for variant in sorted(proven, key=lambda one: one != last_announced(evidence)):
@@ -119,8 +125,10 @@ def _from_matured(evidence: Evidence) -> Ruling | None:
     if proven:
         return next((one for one in objections if one.action != "wait"), None)
     # Retiring the variants that lost must not take back the verdict against them.
-    judged = active if active.any() else ~active
-    if proof.futile(evidence, rows, judged):
+    # But a disabled one's subjects have since had the control, so its figures can make no new verdict.
+    usable = ~evidence.open(evidence.primary).disabled[1:] | (last_announced(evidence) == 0)
+    judged = active if active.any() else usable
+    if judged.any() and proof.futile(evidence, rows, judged):
         all_worse = proof.worse(evidence, evidence.primary)[judged].all()
         return Ruling("worse" if all_worse else "no_improvement", 0)
     return None
@@ -158,6 +166,13 @@ def is_safe(evidence: Evidence, variant: int) -> bool:
         side_effect(view, variant) or any(proof.worse(view, metric)[variant - 1] for metric in guardrails)
         for view in evidence.with_and_without_outliers
     )
+
+
+def is_proven_and_harmless(evidence: Evidence, variant: int) -> bool:
+    """Whether the matured cohorts leave nothing to learn about a variant against the control."""
+    only = np.arange(1, len(evidence.experiment.variants)) == variant
+    proven = proof.better(evidence, evidence.matured_rows(evidence.primary), only).any()
+    return bool(proven) and not (side_effect(evidence, variant) or _possible_trade_off(evidence, variant))
 
 
 def open_margins(evidence: Evidence, variant: int) -> list[Metric]:
@@ -203,7 +218,7 @@ def _possible_trade_off(evidence: Evidence, variant: int) -> Ruling | None:
 def _from_all_subjects(evidence: Evidence) -> Ruling:
     """Without a verdict: whether a variant leads among all subjects, windows closed or not."""
     primary, active = evidence.open(evidence.primary), still_served(evidence.experiment)
-    if ahead := _likeliest_first(primary, proof.better(evidence, evidence.all_rows) & active):
+    if ahead := _leaders(evidence):
         effect = side_effect(evidence, ahead[0])
         if effect and effect.reason == "trade_off":
             return effect._replace(reason="possible_trade_off")
@@ -211,6 +226,12 @@ def _from_all_subjects(evidence: Evidence) -> Ruling:
     if not primary.subjects:
         return Ruling("no_subjects")
     return Ruling("too_early" if active.any() and not evidence.experiment.variants[0].retired else "retired")
+
+
+def _leaders(evidence: Evidence) -> list[int]:
+    """The served variants that all subjects prove better, windows closed or not."""
+    ahead = proof.better(evidence, evidence.all_rows, still_served(evidence.experiment))
+    return _likeliest_first(evidence.open(evidence.primary), ahead)
 
 
 def _positions(chosen: Bools) -> list[int]:
@@ -222,5 +243,5 @@ def _likeliest_first(cohort: Cohort, chosen: Bools) -> list[int]:
     variants = _positions(chosen)
     if len(variants) < 2:
         return variants
-    chance = rank(cohort.posterior[variants], cohort.metric.sign).probability_best
+    chance = cohort.rank(variants).probability_best
     return [variants[at] for at in np.argsort(-chance, kind="stable")]

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import special
 
-from allocator.stats.arrays import Floats, quietly
+from allocator.stats.arrays import Bools, Floats, quietly
 
 # A density is negligible where it has fallen to about 3e-11 of its peak. That takes a normal tail this many
 # standard deviations, and an exponential one this many of its scale.
@@ -22,6 +22,11 @@ class Distribution(ABC):
 
     def __getitem__(self, index: Any) -> Self:
         return type(self)(*(getattr(self, field.name)[index] for field in fields(self)))
+
+    def where(self, chosen: Bools, other: Self) -> Self:
+        """This one for the chosen variants, and the other for the rest."""
+        names = (field.name for field in fields(self))
+        return type(self)(*(np.where(chosen, getattr(self, name), getattr(other, name)) for name in names))
 
     @property
     @abstractmethod

@@ -119,7 +119,7 @@ class Mixture(NamedTuple):
         ratios: Floats = np.exp(self.log_weight + u**2 / 2)
         return ratios * 2 * special.ndtr(u) if self.one_sided else ratios
 
-    def boundary(self, alpha: float) -> Floats:
+    def boundary(self, alpha: Floats | float) -> Floats:
         """The z at which the likelihood ratio is 1 / alpha.
 
         Its logarithm is convex in z. So Newton's method cannot overshoot if it starts too high, where one
@@ -143,11 +143,12 @@ class Design:
 
     `direction` is 0 for two sides, and else the sign of the only differences that count; the mixture is then
     half-normal. `progress` (subjects over planned ones) gives most of alpha to an O'Brien-Fleming boundary.
+    It and `comparisons` may differ by pair, along the last axis. A pair whose progress is NaN has no plan.
     """
 
     alpha: float
     mde: float
-    comparisons: int = 1
+    comparisons: Floats | float = 1
     direction: int = 0
     progress: Floats | float | None = None
 
@@ -188,7 +189,7 @@ class Design:
         if self.progress is not None:
             widening = self._planned_widening()
             planned = np.where(np.isfinite(widening), special.ndtr(-z / widening) / self._planned_tail, 1)
-            p_value = np.minimum(p_value / MIXTURE_SHARE, planned)
+            p_value = np.minimum(p_value / self._mixture_share, planned)
         corrected: Floats = np.fmin(1, self.comparisons * p_value)
         return corrected
 
@@ -199,11 +200,15 @@ class Design:
         if self.progress is None:
             return np.sqrt(variance) * mixture.boundary(alpha)
         planned = -special.ndtri(self._planned_tail * alpha) * self._planned_widening()
-        return np.sqrt(variance) * np.minimum(mixture.boundary(MIXTURE_SHARE * alpha), planned)
+        return np.sqrt(variance) * np.minimum(mixture.boundary(self._mixture_share * alpha), planned)
 
     def _mixture(self, variance: Floats, scale: Floats) -> Mixture:
         tuning = np.where((variance > 0) & (scale > 0), (self.mde * scale) ** 2 / variance, np.nan)
         return Mixture.of(tuning, one_sided=self.direction != 0)
+
+    @property
+    def _mixture_share(self) -> Floats:
+        return np.where(np.isnan(np.asarray(self.progress)), 1, MIXTURE_SHARE)
 
     @property
     def _planned_tail(self) -> float:

@@ -24,7 +24,8 @@ def weights(counts, now=0.0, metrics=({"key": "m"}, {"key": "other"}), **policy)
     ("policy", "expected"),
     [
         ({"type": "fixed"}, [1 / 3] * 3),
-        ({"type": "thompson"}, [0.01, 0.98, 0.01]),
+        ({"type": "thompson"}, [0.00125, 0.9975, 0.00125]),  # 1,500 events have halved the floor three times
+        ({"type": "thompson", "half_life": "P1D"}, [0.01, 0.98, 0.01]),
         ({"type": "thompson", "floor": 0.1}, [0.1, 0.8, 0.1]),
         ({"type": "epsilon_greedy", "epsilon": 0.3}, [0.1, 0.8, 0.1]),
     ],

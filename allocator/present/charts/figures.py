@@ -1,6 +1,7 @@
 """Every chart of one metric and one pair of variants: what the posteriors say, and the course over time."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,6 @@ from allocator.present.view import interval_label
 from allocator.results.evidence import Evidence
 from allocator.results.json_numbers import plain
 from allocator.stats.arrays import Floats, quietly
-from allocator.stats.pairs import Pairs
 
 POINTS = 121
 TAIL = 0.001  # of each distribution, on each side, is left out
@@ -100,7 +100,10 @@ def lift_of(plot: Plotter) -> Lift | None:
     metric, baseline, variant = plot.chosen
     if not (plot.has_posterior(baseline) and plot.has_posterior(variant)):
         return None
-    pairs = Pairs(plot.evidence.open(metric).posterior, np.array([baseline]), np.array([variant]))
+    cohort = replace(plot.evidence.open(metric), baseline=np.array([baseline]), variant=np.array([variant]))
+    if not (shared := next(cohort.concurrent(), None)):
+        return None
+    pairs = shared.pairs
     side = plot.evidence.experiment.analysis.alpha / 2
     tail = min(TAIL, side / 2)
     marks = pairs.lift_ppf(np.array([tail, side, 0.5, 1 - side, 1 - tail])[:, None]).ravel()
@@ -110,7 +113,7 @@ def lift_of(plot: Plotter) -> Lift | None:
     # A ratio has a long right tail, which even steps would spend all their points on.
     x = np.geomspace(1 + first, 1 + last, POINTS) - 1 if first > -1 else np.linspace(first, last, POINTS)
     better = float(pairs.probability_better(metric.sign)[0])
-    ends = credible.of_lifts(metric, plot.evidence.open(metric).strata, pairs, 2 * side).ravel()
+    ends = credible.of_lifts(metric, shared.strata, pairs, 2 * side).ravel()
     if not np.isfinite(ends).all():
         return None
     return Lift(x, pairs.lift_cdf(x[:, None]).ravel(), low, median, high, better, (ends[0], ends[1]))

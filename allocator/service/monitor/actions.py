@@ -54,12 +54,12 @@ def reweighted(snapshot: Snapshot) -> Run | None:
     if run.state != "running" or run.sealed_at is not None:
         return None
     if epoch_due(run.experiment, counts, run.epoch.number, run.epoch.opened, now):
-        return run.next_epoch(next_weights(run.experiment, counts, now), now)
+        return run.next_epoch(next_weights(run.experiment, counts, now, run.trials), now)
     if not run.experiment.policy.is_bandit or counts.subjects[counts.epochs.number == run.epoch.number].any():
         return None
     # Nobody is in this epoch, so replacing it costs the test nothing, and the next subjects gain from the
     # conversions that have come since it opened.
-    old, new = run.weights(), next_weights(run.experiment, counts, now)
+    old, new = run.weights(), next_weights(run.experiment, counts, now, run.trials)
     shift = max(
         abs(a - b) for group in old.keys() & new.keys() for a, b in zip(old[group], new[group], strict=True)
     )

@@ -7,8 +7,9 @@ import { POLICIES } from "./labels.js";
 import { planner } from "./planner.js";
 
 const PURPOSES = {
-  fixed: "Shares by weight. The quickest way to proof.",
-  thompson: "Moves traffic to what works. Loses the least.",
+  fixed: "Shares by weight, and measures every variant and metric.",
+  adaptive: "Recommended for finding a winner. Proves it, and loses far less on the way.",
+  thompson: "Moves traffic to what works. Loses the least, but seldom proves.",
   top_two: "Focuses on the two best, to tell them apart.",
   epsilon_greedy: "Serves the leader, and explores a little.",
 };
@@ -60,6 +61,12 @@ function policy({ draft, redraw }) {
 
   return [
     h(".options", { role: "radiogroup", "aria-label": "Policy" }, Object.entries(POLICIES).map(option)),
+    type === "adaptive" &&
+      h(
+        "p.muted",
+        "Choose a fixed split instead to measure every variant, or harm that shows slowly, or if the " +
+          "metric takes weeks to come.",
+      ),
     type !== "fixed" &&
       h(
         ".fields",

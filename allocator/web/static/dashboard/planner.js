@@ -52,7 +52,7 @@ function answer({ sequential, planned }, { draft, locked, redraw }) {
       fixed && planned && size("With a plan", planned),
     ),
     !sequential && h("p.muted", "These settings are outside what the server can test."),
-    !fixed && h("p.muted", "This is for an equal split. A bandit needs longer to reach proof."),
+    !fixed && h("p.muted", "This is for an equal split. Adaptive is about as quick; other bandits are slower."),
     fixed &&
       planned &&
       !locked &&
