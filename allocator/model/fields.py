@@ -14,11 +14,12 @@ from msgspec import Meta
 from allocator.model.errors import Invalid
 
 LARGEST_VALUE = 1e12
+LONGEST_NAME = 64
 LONGEST_DURATION = timedelta(days=3650)
 
 # `$` alone would let a final newline through.
 Key = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$(?!\n)")]
-Name = Annotated[str, Meta(min_length=1, max_length=64)]
+Name = Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME)]
 Duration = Annotated[str, Meta(max_length=32, description="An ISO 8601 duration", examples=["P7D"])]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Number = Annotated[float, Meta(ge=-LARGEST_VALUE, le=LARGEST_VALUE)]
