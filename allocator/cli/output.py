@@ -1,4 +1,4 @@
-"""What the commands write: users' text made safe for a terminal, JSON, and progress."""
+"""What the commands share: common options, users' text made safe for a terminal, JSON, and progress."""
 
 import re
 from typing import TYPE_CHECKING
@@ -10,8 +10,25 @@ if TYPE_CHECKING:
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Write one JSON document.")
 
+phase_option = click.option(
+    "--phase",
+    type=click.IntRange(1),
+    metavar="N",
+    help="An earlier phase, from 1.  [default: the current one]",
+)
+
 # Control characters, line separators, surrogates, and the marks that reorder the rest of a line.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def share_of(text: str) -> float:
+    try:
+        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        if 0 <= share <= 1:
+            return share
+    except ValueError:
+        pass
+    raise click.BadParameter(f"{text!r} is not a share such as 0.05 or 5%")
 
 
 def printable(text: str) -> str:

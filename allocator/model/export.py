@@ -94,6 +94,9 @@ class Sidecar(Struct):
     enrolment_ended_at: float | None = None
     delays: dict[str, float] = {}  # by metric: the seconds within which nearly all events were reported
     trials: Trials = {}
+    phase: int = 1
+    superseded: bool = False  # by a later phase
+    rollout: float = 1.0  # the share that gets the winner
 
 
 class Salt(Struct):

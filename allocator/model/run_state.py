@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from allocator.model.experiment import State
+from allocator.model.ramp import RampProgress
 from allocator.model.segments import SegmentValue
 
 Action = Literal["wait", "leading", "ship", "keep_control", "investigate"]
@@ -46,3 +47,8 @@ class RunState(Struct, kw_only=True):
     split_links: int = 0  # linked pairs that were already in different variants
     trials: Trials = {}
     set_aside: dict[str, int] = {}  # by variant: the subjects of its earlier trials, who are in no counts
+    phase: int = 1
+    superseded: bool = False  # by a later phase
+    rollout: float = 1.0  # the share that gets the winner
+    ramp: RampProgress | None = None
+    retired: bool = False  # from OpenFeature's bulk answer

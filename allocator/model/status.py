@@ -11,10 +11,24 @@ from allocator.model.run_state import Action
 Interval = tuple[float, float]
 
 
-class Allocation(Struct):
+class Allocation(Struct, omit_defaults=True):
     key: str
     subjects: int
     weight: float
+    disabled: bool = False
+    first_epoch: int = 0  # of its trial: it is compared only with those who came from then on
+    set_aside: int = 0  # of its subjects: those of earlier trials, who are in no metric's figures
+
+
+class Ramp(Struct, omit_defaults=True):
+    """A ramp that is under way."""
+
+    step: int  # counted from 1
+    steps: int
+    traffic: float
+    next_traffic: float
+    next_at: float | None = None  # None while it is held, paused or a draft
+    held: str | None = None  # why it does not go on
 
 
 class Posterior(Struct):
@@ -180,3 +194,9 @@ class Status(Struct, omit_defaults=True):
     bandit: BanditGain | None
     segments: list[SegmentResult]
     enrolment_ended_at: float | None = None
+    phase: int = 1
+    superseded: bool = False  # by a later phase
+    starts_at: float | None = None  # of a draft
+    ramp: Ramp | None = None
+    rollout: float = 1.0  # the share that gets the winner
+    retired: bool = False  # from OpenFeature's bulk answer

@@ -92,6 +92,9 @@ def study_of_export(
         split_links=sidecar.split_links,
         trials=sidecar.trials,
         set_aside=set_aside,
+        phase=sidecar.phase,
+        superseded=sidecar.superseded,
+        rollout=sidecar.rollout,
     )
     # The tests that take rows would count a subject from before an appended metric as a zero,
     # and pool a variant's trials.

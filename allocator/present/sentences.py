@@ -45,7 +45,8 @@ def decision(evidence: Evidence, sample_ratio: SampleRatio) -> Decision:
     if fallen and ruling.reason != "withdrawn":
         explanation += f". The earlier verdict, to {_verdict(evidence, fallen[-1].variant)}, is withdrawn"
     if winner_is_suspect(evidence, found):
-        explanation += f". Everyone still gets {run_state.winner}: stop again without it to roll back"
+        who = "Everyone still gets" if run_state.rollout == 1 else "Some still get"
+        explanation += f". {who} {run_state.winner}: stop again without it to roll back"
     found.explanation = f"{explanation[0].upper()}{explanation[1:]}."
     found.summary = f"{advice}: {explanation}." if advice else found.explanation
     return found
@@ -54,7 +55,9 @@ def decision(evidence: Evidence, sample_ratio: SampleRatio) -> Decision:
 def winner_is_suspect(evidence: Evidence, decision: Decision) -> bool:
     """Whether a stop serves a variant that has lost its verdict, or that the counts speak against."""
     winner = evidence.run_state.winner
-    if winner in (None, evidence.experiment.variant_keys[0]):
+    if winner in (None, evidence.experiment.variant_keys[0], *evidence.experiment.disabled):
+        return False
+    if evidence.run_state.superseded or not evidence.run_state.rollout:
         return False
     if decision.variant == winner:
         return decision.action == "investigate"
@@ -63,7 +66,10 @@ def winner_is_suspect(evidence: Evidence, decision: Decision) -> bool:
 
 def warnings(evidence: Evidence, sample_ratio: SampleRatio, outliers: list[Outlier]) -> list[str]:
     experiment, counts, run_state = evidence.experiment, evidence.counts, evidence.run_state
-    found = []
+    found = [
+        f"The variant {key} is disabled. Its subjects get the control, so its figures are a mixture of both."
+        for key in experiment.disabled
+    ]
     if sample_ratio.alarm:
         misplaced = _misplaced_share(experiment.variant_keys, sample_ratio)
         found.append(f"Subjects are not arriving as the weights promise: {misplaced}.")
@@ -181,7 +187,9 @@ def _words(evidence: Evidence, ruling: Ruling, sample_ratio: SampleRatio) -> Wor
                 text = f"so far {worst.key} {worst.effect}, and the experiment stopped before a verdict"
         case "no_subjects":
             text = "no subjects have been enrolled yet"
-        case "retired" if experiment.variants[0].weight:
+        case "retired" if experiment.disabled and not still_served(experiment).any():
+            text = f"there is nothing to decide while only {control} is served. Enable a variant, or stop"
+        case "retired" if experiment.variants[0].share:
             text = f"there is nothing to decide while only {control} has a weight above 0"
         case "retired":
             text = f"nothing more can be compared while {control} has a weight of 0"
@@ -216,7 +224,7 @@ def _why_withdrawn(evidence: Evidence, variant: int) -> str:
         if variant and proof.worse(evidence, metric)[variant - 1]:
             return f"it {_effect(evidence.open(metric), variant)}"
     if variant and not still_served(experiment)[variant - 1]:
-        return "its weight is 0"
+        return "it is disabled" if experiment.variants[variant].disabled else "its weight is 0"
     proven = variant and proof.better(evidence, rows)[variant - 1]
     objection = objection_to(evidence, variant) if proven else None
     if objection and objection.rival:

@@ -8,7 +8,7 @@ from allocator.counts.tally import SubjectRows
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment
 from allocator.model.run_state import RunState
-from allocator.model.status import Allocation, BanditGain, Health, Status
+from allocator.model.status import Allocation, BanditGain, Health, Ramp, Status
 from allocator.present import sentences
 from allocator.results.comparisons import metric_result
 from allocator.results.evidence import Evidence
@@ -34,7 +34,7 @@ def status(
     """A finished file gives the p-value of its one look at the split, and `rows` for exact outliers."""
     evidence = Evidence(experiment, counts, run_state)
     among = _every_pair(evidence) if compare_all else None
-    subjects = whole(counts.subjects.sum(axis=0))
+    variants = _allocations(evidence)
     split, outsized = sample_ratio(counts, split_p), outliers(experiment, counts, rows)
     metrics = [metric_result(evidence, metric, among) for metric in experiment.metrics]
     for result in metrics:
@@ -46,16 +46,43 @@ def status(
         state=run_state.state,
         policy=experiment.policy.type,
         epoch=run_state.epoch,
-        subjects=sum(subjects),
+        subjects=sum(variant.subjects for variant in variants),
         winner=run_state.winner,
-        variants=list(map(Allocation, experiment.variant_keys, subjects, served_weights(evidence).tolist())),
+        variants=variants,
         metrics=metrics,
         health=health,
         decision=sentences.decision(evidence, split),
         bandit=_gain(evidence) if experiment.policy.is_bandit else None,
         segments=segment_results(evidence) if by_segment else [],
         enrolment_ended_at=run_state.enrolment_ended_at,
+        phase=run_state.phase,
+        superseded=run_state.superseded,
+        starts_at=experiment.start if run_state.state == "draft" and experiment.starts_at else None,
+        ramp=_ramp(experiment, run_state),
+        rollout=run_state.rollout,
+        retired=run_state.retired,
     )
+
+
+def _allocations(evidence: Evidence) -> list[Allocation]:
+    run_state, counted = evidence.run_state, whole(evidence.counts.subjects.sum(axis=0))
+    found = []
+    for variant, subjects, weight in zip(
+        evidence.experiment.variants, counted, served_weights(evidence).tolist(), strict=True
+    ):
+        aside, trials = run_state.set_aside.get(variant.key, 0), run_state.trials.get(variant.key, [0])
+        found.append(
+            Allocation(variant.key, subjects + aside, weight, bool(variant.disabled), trials[-1], aside)
+        )
+    return found
+
+
+def _ramp(experiment: Experiment, run_state: RunState) -> Ramp | None:
+    if not (reached := run_state.ramp):
+        return None
+    steps = experiment.ramp_steps
+    now, then = steps[reached.step - 1 : reached.step + 1]
+    return Ramp(reached.step, len(steps), now.traffic, then.traffic, reached.next_at, reached.held)
 
 
 def _every_pair(evidence: Evidence) -> Evidence:

@@ -5,6 +5,7 @@ experiment is optional here, and adds what only it knows. Nothing here may load 
 """
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -125,15 +126,22 @@ def from_server(status: Status, experiment: Experiment | None = None) -> bool:
 
 
 def served(status: Status, experiment: Experiment | None = None) -> str | None:
-    """The variant that everyone gets after the stop."""
+    """The variant that everyone gets after the stop, or that is being rolled out to them."""
+    if status.superseded:
+        return None
     stopped = is_over(status.state) and from_server(status, experiment)
-    return status.winner or (status.variants[0].key if stopped else None)
+    winner = next((one.key for one in status.variants if one.key == status.winner and not one.disabled), None)
+    return winner or (status.variants[0].key if stopped else None)
 
 
 def weights(status: Status) -> list[float]:
     """Each variant's share of new visitors. Once enrolment has ended, they all get the control."""
     only = served(status) or (status.enrolment_ended_at and status.variants[0].key)
-    return [float(one.key == only) if only else one.weight for one in status.variants]
+    if not only:
+        return [one.weight for one in status.variants]
+    shares = [status.rollout * (one.key == only) for one in status.variants]
+    shares[0] += 1 - status.rollout
+    return shares
 
 
 def listed_verdict(action: Action, state: State, subjects: int) -> Badge:
@@ -159,6 +167,7 @@ def verdict(status: Status, experiment: Experiment | None = None) -> VerdictView
         Figure("Subjects", f"{status.subjects:,}", f"in {len(status.variants)} variants", "subjects"),
         _best_figure(status, best, experiment),
         _serving_figure(status, experiment),
+        _phase_figure(status),
         _gain_figure(status, status.bandit) if status.bandit else None,
         _forecast_figure(status),
     ]
@@ -203,23 +212,45 @@ def _best_figure(status: Status, best: VariantResult | None, experiment: Experim
     if best:
         figure.value = best.key
         figure.note = f"{numbers.probability(best.probability_best)} chance, on {status.metrics[0].key}"
-        if experiment and any(one.key == best.key and not one.weight for one in experiment.variants):
+        if any(one.key == best.key and one.disabled for one in status.variants):
+            figure.note += "; disabled"
+        elif experiment and any(one.key == best.key and one.retired for one in experiment.variants):
             figure.note += "; retired"
     return figure
 
 
 def _serving_figure(status: Status, experiment: Experiment | None) -> Figure | None:
     if key := served(status, experiment):
-        return Figure("Serving", key, "since it was stopped")
-    if not from_server(status, experiment):
+        note = "since it was stopped"
+        if status.rollout < 1 and key != status.variants[0].key:
+            note = f"to {numbers.setting(status.rollout)}, and the control to the rest"
+        return Figure("Serving", key, note + ("; retired from the bulk answer" if status.retired else ""))
+    if status.superseded or not from_server(status, experiment):
         return None
+    if status.state == "draft":
+        when = f"it starts at {_moment(status.starts_at)}" if status.starts_at else "until it is started"
+        return Figure("Traffic", "None yet", when)
     if status.enrolment_ended_at:
         return Figure("Traffic", "Ended", "it stops when windows have closed")
     if status.state == "paused":
         return Figure("Traffic", "Paused", "nobody new is enrolled")
+    if ramp := status.ramp:
+        due = f"{numbers.setting(ramp.next_traffic)} from {_moment(ramp.next_at)}" if ramp.next_at else None
+        note = f"step {ramp.step} of {ramp.steps}; {due or f'held, as {ramp.held}'}"
+        return Figure("Traffic", numbers.setting(ramp.traffic), note)
     if experiment and experiment.traffic is not None:
         return Figure("Traffic", numbers.setting(experiment.traffic), "of eligible visitors")
     return None
+
+
+def _moment(time: float) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def _phase_figure(status: Status) -> Figure | None:
+    if status.superseded:
+        return Figure("Phase", str(status.phase), "ended by a restart")
+    return Figure("Phase", str(status.phase), "counted since the restart") if status.phase > 1 else None
 
 
 def _gain_figure(status: Status, bandit: BanditGain) -> Figure:
@@ -361,7 +392,18 @@ def health_checks(status: Status) -> list[Check]:
     uncounted = [_uncounted_check(metric) for metric in status.metrics if any(metric.uncounted.values())]
     if not uncounted and from_server(status):
         uncounted = [Check("good", "No event was left uncounted", term="uncounted")]
-    return [_split_check(status), *(Check("warn", text) for text in status.health.warnings), *uncounted]
+    warnings = [Check("warn", text) for text in status.health.warnings]
+    return [_split_check(status), *warnings, *_late_variants(status), *uncounted]
+
+
+def _late_variants(status: Status) -> list[Check]:
+    details = [
+        (one.key, f"{numbers.plural(one.set_aside, 'earlier subject')} set aside" if one.set_aside else "")
+        for one in status.variants
+        if one.first_epoch
+    ]
+    title = "A variant that was added, rewritten or enabled is compared only with those who came since"
+    return [Check("plain", title, details)] if details else []
 
 
 def _split_check(status: Status) -> Check:

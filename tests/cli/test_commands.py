@@ -37,7 +37,7 @@ def applied(run, key, tmp_path):
 
 
 def test_an_experiment_from_start_to_end(run, server, applied, key):
-    assert run("apply", applied) == (0, f"Updated {key}.\n", "")
+    assert run("apply", applied) == (0, f"{key} is unchanged.\n", "")
     for command, state in [
         (["pause"], "paused"),
         (["resume"], "running"),

@@ -3,30 +3,17 @@
 from __future__ import annotations
 
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from allocator.cli.output import printable
+from allocator.cli.output import printable, share_of
 from allocator.cli.remote import with_client
 
 if TYPE_CHECKING:
     from allocator import Client
-
-
-@click.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@with_client
-def apply(client: Client, file: Path) -> None:
-    """Create or update an experiment from a TOML or JSON file.
-
-    Its key is the file's `key`, else the file's name without the extension.
-    """
-    from allocator.cli.experiment_file import read_experiment
-
-    key, experiment = read_experiment(file)
-    click.echo(f"{'Created' if client.put_experiment(key, experiment) else 'Updated'} {key}.")
 
 
 @click.command()
@@ -49,12 +36,72 @@ def resume(client: Client, key: str) -> None:
 
 @click.command()
 @click.argument("key")
-@click.option("--winner", metavar="VARIANT", help="The variant to serve from now on.  [default: the control]")
 @with_client
-def stop(client: Client, key: str, winner: str | None) -> None:
-    """End an experiment for good, and serve one variant."""
-    stopped = client.stop(key, winner)
-    click.echo(f"Stopped {key}. It now serves {printable(stopped.winner or stopped.variants[0].key)}.")
+def start(client: Client, key: str) -> None:
+    """Start a draft now."""
+    client.resume(key)
+    click.echo(f"Started {key}.")
+
+
+@click.command()
+@click.argument("key")
+@click.argument("share", type=share_of)
+@with_client
+def traffic(client: Client, key: str, share: float) -> None:
+    """Set the share that may enter an experiment, or that gets its winner.
+
+    SHARE is written as 0.05 or 5%. It ends a ramp.
+    """
+    client.set_traffic(key, share)
+    click.echo(f"The traffic of {key} is {100 * share:g}%.")
+
+
+@click.command()
+@click.argument("key")
+@click.argument("variant")
+@with_client
+def disable(client: Client, key: str, variant: str) -> None:
+    """Take a variant from everyone at once."""
+    client.disable(key, variant)
+    click.echo(f"Disabled {printable(variant)} in {key}. Its subjects now get the control.")
+
+
+@click.command()
+@click.argument("key")
+@click.argument("variant")
+@with_client
+def enable(client: Client, key: str, variant: str) -> None:
+    """Give a disabled variant back to its subjects, and try it afresh."""
+    client.enable(key, variant)
+    click.echo(f"Enabled {printable(variant)} in {key}.")
+
+
+@click.command()
+@click.argument("key")
+@click.argument("file", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@with_client
+def restart(client: Client, key: str, file: Path | None) -> None:
+    """Begin a new phase with fresh draws and counts, and keep the earlier results.
+
+    FILE is its new definition, in which anything may differ.
+    """
+    from allocator.cli.experiment_file import read_experiment
+
+    client.restart(key, read_experiment(file)[1] if file else None)
+    earlier = client.status(key).phase - 1
+    click.echo(f"Restarted {key}. For the results so far: allocator status {key} --phase {earlier}")
+
+
+@click.command()
+@click.argument("key")
+@click.option("--winner", metavar="VARIANT", help="The variant to serve from now on.  [default: the control]")
+@click.option("--traffic", type=share_of, metavar="SHARE", help="The share that gets it.  [default: 100%]")
+@with_client
+def stop(client: Client, key: str, winner: str | None, traffic: float | None) -> None:
+    """End an experiment, and serve one variant."""
+    stopped = client.stop(key, winner, traffic=traffic)
+    share = f" to {100 * (stopped.traffic or 0):g}%" if winner and stopped.traffic != 1 else ""
+    click.echo(f"Stopped {key}. It now serves {printable(winner or stopped.variants[0].key)}{share}.")
 
 
 @click.command()
@@ -64,6 +111,36 @@ def archive(client: Client, key: str) -> None:
     """Free a stopped experiment's per-subject data; keep its results."""
     client.archive(key)
     click.echo(f"Archived {key}.")
+
+
+@click.command()
+@click.argument("keys", metavar="KEY...", nargs=-1, required=True)
+@with_client
+def retire(client: Client, keys: tuple[str, ...]) -> None:
+    """Leave archived experiments out of OpenFeature's bulk answer."""
+    for key in keys:
+        client.retire(key)
+        click.echo(f"Retired {key}. A site that reads it from the bulk answer now gets its own default.")
+
+
+@click.command()
+@click.argument("key")
+@with_client
+def reinstate(client: Client, key: str) -> None:
+    """Put a retired experiment back in OpenFeature's bulk answer."""
+    client.reinstate(key)
+    click.echo(f"Reinstated {key}.")
+
+
+@click.command()
+@click.argument("key")
+@with_client
+def log(client: Client, key: str) -> None:
+    """Show the changes made to an experiment, newest first."""
+    for change in client.log(key):
+        click.echo(
+            f"{datetime.fromtimestamp(change.at, UTC):%Y-%m-%d %H:%M:%S} UTC  {printable(change.text)}"
+        )
 
 
 @click.command()
@@ -79,4 +156,18 @@ def delete(client: Client, key: str, yes: bool) -> None:
     click.echo(f"Deleted {key}.")
 
 
-commands = [apply, pause, resume, stop, archive, delete]
+commands = [
+    start,
+    pause,
+    resume,
+    traffic,
+    disable,
+    enable,
+    restart,
+    stop,
+    archive,
+    retire,
+    reinstate,
+    delete,
+    log,
+]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from allocator.cli.output import json_option, printable
+from allocator.cli.output import json_option, printable, share_of
 from allocator.cli.remote import with_client
 
 if TYPE_CHECKING:
@@ -51,18 +51,8 @@ def salt(client: Client) -> None:
     click.echo(client.salt())
 
 
-def _share(text: str) -> float:
-    try:
-        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
-        if 0 <= share <= 1:
-            return share
-    except ValueError:
-        pass
-    raise click.BadParameter(f"{text!r} is not a share such as 0.05 or 5%")
-
-
 @click.command()
-@click.argument("share", type=_share, required=False)
+@click.argument("share", type=share_of, required=False)
 @with_client
 def holdout(client: Client, share: float | None) -> None:
     """Show or set the share of subjects kept out of every experiment.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from allocator.cli.output import json_option, print_json
+from allocator.cli.output import json_option, phase_option, print_json
 from allocator.cli.remote import with_client
 from allocator.model.errors import Unavailable
 
@@ -26,18 +26,23 @@ WATCH_INTERVAL = 1.0
 @click.argument("key", required=False)
 @click.option("--metric", metavar="KEY", help="The metric to give by segment.  [default: the primary one]")
 @click.option("--watch", is_flag=True, help="Keep it up to date until Ctrl-C.")
+@phase_option
 @json_option
 @with_client
-def status(client: Client, key: str | None, metric: str | None, watch: bool, as_json: bool) -> None:
+def status(
+    client: Client, key: str | None, metric: str | None, watch: bool, phase: int | None, as_json: bool
+) -> None:
     """Show an experiment's results, or list all experiments."""
     from allocator.cli.views.screen import console
     from allocator.cli.views.status import list_view, status_view
 
     if as_json and watch:
         raise click.UsageError("--json writes one document, so it cannot go with --watch.")
+    if phase and key is None:
+        raise click.UsageError("--phase needs the KEY of an experiment.")
     if as_json:
         print_json(
-            client.status(key, metric=metric)
+            client.status(key, metric=metric, phase=phase)
             if key is not None
             else {"experiments": client.list_experiments()}
         )
@@ -46,7 +51,7 @@ def status(client: Client, key: str | None, metric: str | None, watch: bool, as_
     def view() -> RenderableType:
         if key is None:
             return list_view(client.list_experiments())
-        return status_view(client.status(key, metric=metric), metric)
+        return status_view(client.status(key, metric=metric, phase=phase), metric)
 
     if watch:
         with suppress(KeyboardInterrupt):

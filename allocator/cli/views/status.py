@@ -79,7 +79,8 @@ def _check(check: Check, prefix: str = "") -> Text:
 def _allocation(status: Status) -> Table:
     rows = table("Variant", HEADINGS["subjects"], HEADINGS["weight"], left=(0, 2))
     for variant, weight in zip(status.variants, view.weights(status), strict=True):
-        rows.add_row(plain(variant.key), f"{variant.subjects:,}", share_bar(weight))
+        name = plain(variant.key) + Text(" (disabled)" if variant.disabled else "", "red")
+        rows.add_row(name, f"{variant.subjects:,}", share_bar(weight))
     return rows
 
 

@@ -112,5 +112,8 @@ async def sidecar_json(reader: "SnapshotReader", key: str) -> bytes:
         enrolment_ended_at=run.enrolment_ended_at,
         delays=run_state.delays,
         trials=run.trials,
+        phase=run.phase,
+        superseded=run.superseded_at is not None,
+        rollout=run.rollout,
     )
     return json.format(json.encode(sidecar)) + b"\n"

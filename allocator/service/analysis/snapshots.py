@@ -98,6 +98,11 @@ class SnapshotReader:
             announced=run.announced,
             delays=delays,
             trials=run.trials,
+            phase=run.phase,
+            superseded=run.superseded_at is not None,
+            rollout=run.rollout,
+            ramp=run.ramp if run.is_ramping else None,
+            retired=run.retired_at is not None,
             set_aside=set_aside,
             uncounted=uncounted(run, *tallies),
             split_links=await self.store.experiments.split_links(run.id)

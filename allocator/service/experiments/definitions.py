@@ -163,7 +163,7 @@ class Definitions:
             document = self._accepted(key, document)
             if old is None:
                 runs[key] = created(key, "", document, runs.values(), self._cache.now())
-                return Outcome(key, "create", notes=[f"Its state is {runs[key].state}"])
+                return Outcome(key, "create", notes=["It is a draft"] * (runs[key].state == "draft"))
             revision = await self._revised(old, document, runs.values(), cosmetic)
         except (Invalid, Conflict) as error:
             return Outcome(key, "refuse", error=str(error))

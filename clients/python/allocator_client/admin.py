@@ -8,12 +8,14 @@ from urllib.parse import urlencode
 
 import msgspec
 from httpx import Response
+from msgspec.structs import replace
 
+from allocator.model.dry_run import Outcome
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment, State
 from allocator.model.export import Format, Salt
 from allocator.model.fields import Key
-from allocator.model.listing import Page, Summary
+from allocator.model.listing import Change, Page, Summary
 from allocator.model.messages import Holdout, Tokens
 from allocator.model.status import Status
 from allocator_client.backend import BackendMethods, Subject
@@ -34,9 +36,16 @@ def experiment_path(key: str) -> str:
         ) from None
 
 
-def _query(**parameters: str | None) -> str:
+def _query(**parameters: str | int | None) -> str:
     query = urlencode(without_none(**parameters))
     return query and f"?{query}"
+
+
+def _with_key(key: str, experiment: Experiment | Mapping[str, Any]) -> Experiment | dict[str, Any]:
+    own = experiment.key if isinstance(experiment, Experiment) else experiment.get("key")
+    if own not in (None, key):
+        raise Invalid(f"the experiment under {key!r} has the `key` {own!r}")
+    return replace(experiment, key=key) if isinstance(experiment, Experiment) else {**experiment, "key": key}
 
 
 class AdminMethods(BackendMethods):
@@ -44,14 +53,34 @@ class AdminMethods(BackendMethods):
         return read_answer((yield self._server.request("GET", path)), shape)
 
     @operation
-    def put_experiment(self, key: str, experiment: Experiment | Mapping[str, Any]) -> Steps[bool]:
-        """Creates or replaces an experiment. True if it is new."""
-        response: Response = yield self._server.request("PUT", experiment_path(key), experiment)
+    def put_experiment(
+        self, key: str, experiment: Experiment | Mapping[str, Any], *, cosmetic: bool = False
+    ) -> Steps[bool]:
+        """Creates or replaces an experiment. True if it is new.
+
+        A changed payload begins a new trial of its variant, unless the change is `cosmetic`.
+        """
+        path = experiment_path(key) + _query(cosmetic="true" if cosmetic else None)
+        response: Response = yield self._server.request("PUT", path, experiment)
         return response.status_code == 201
 
     @operation
-    def get_experiment(self, key: str) -> Steps[Experiment]:
-        return self._get(experiment_path(key), Experiment)
+    def dry_run(
+        self, experiments: Mapping[str, Experiment | Mapping[str, Any]], *, cosmetic: bool = False
+    ) -> Steps[list[Outcome]]:
+        """What `put_experiment` would do with each, by its key, in the order in which to put them."""
+        documents = [_with_key(key, experiment) for key, experiment in experiments.items()]
+        path = "/v1/dry-run" + _query(cosmetic="true" if cosmetic else None)
+        return read_answer((yield self._server.request("POST", path, documents)), list[Outcome])
+
+    @operation
+    def get_experiment(self, key: str, *, phase: int | None = None) -> Steps[Experiment]:
+        return self._get(experiment_path(key) + _query(phase=phase), Experiment)
+
+    @operation
+    def log(self, key: str) -> Steps[list[Change]]:
+        """The changes made to an experiment in all its phases, newest first."""
+        return self._get(f"{experiment_path(key)}/log", list[Change])
 
     @operation
     def list_experiments(self, state: State | None = None) -> Steps[list[Summary]]:
@@ -64,20 +93,29 @@ class AdminMethods(BackendMethods):
                 return found
 
     @operation
-    def status(self, key: str, *, compare_all: bool = False, metric: str | None = None) -> Steps[Status]:
+    def status(
+        self, key: str, *, compare_all: bool = False, metric: str | None = None, phase: int | None = None
+    ) -> Steps[Status]:
         """The results so far. Events still in this client's buffer are not in them: `flush` first.
 
         A very large experiment gives only one metric by segment: `metric`, or else the primary one.
         """
-        query = _query(compare="all" if compare_all else None, metric=metric)
+        query = _query(compare="all" if compare_all else None, metric=metric, phase=phase)
         return self._get(f"{experiment_path(key)}/status{query}", Status)
 
     @operation
     def report(
-        self, key: str, *, metric: str | None = None, baseline: str | None = None, variant: str | None = None
+        self,
+        key: str,
+        *,
+        metric: str | None = None,
+        baseline: str | None = None,
+        variant: str | None = None,
+        phase: int | None = None,
     ) -> Steps[str]:
         """One self-contained HTML page, which opens on this metric and pair."""
-        path = f"{experiment_path(key)}/report{_query(metric=metric, baseline=baseline, variant=variant)}"
+        query = _query(metric=metric, baseline=baseline, variant=variant, phase=phase)
+        path = f"{experiment_path(key)}/report{query}"
         page: Response = yield self._server.request("GET", path, timeout=LONGEST_SILENCE)
         return page.text
 
@@ -88,6 +126,7 @@ class AdminMethods(BackendMethods):
         path: str | Path,
         *,
         format: Format | None = None,
+        phase: int | None = None,
         progress: Callable[[int], object] = lambda size: None,
     ) -> Steps[Path]:
         """Saves one row a subject, and gives the sidecar's path. `progress` is told each chunk's size."""
@@ -98,7 +137,7 @@ class AdminMethods(BackendMethods):
                 raise InterruptedError
             progress(size)
 
-        save = partial(save_export, self._server, experiment_path(key), Path(path), format, advance)
+        save = partial(save_export, self._server, experiment_path(key), Path(path), format, phase, advance)
         try:
             sidecar: Path = yield Blocking(save)
             return sidecar
@@ -116,12 +155,47 @@ class AdminMethods(BackendMethods):
 
     @operation
     def resume(self, key: str) -> Steps[Experiment]:
+        """Enrols again, or starts a draft now."""
         return self._change(key, "resume")
 
     @operation
-    def stop(self, key: str, winner: str | None = None) -> Steps[Experiment]:
-        """Ends the experiment for good. Everyone then gets `winner`, else the control."""
-        return self._change(key, "stop", without_none(winner=winner))
+    def stop(self, key: str, winner: str | None = None, *, traffic: float | None = None) -> Steps[Experiment]:
+        """Ends the experiment. Everyone, or the share `traffic`, then gets `winner`, else the control."""
+        return self._change(key, "stop", without_none(winner=winner, traffic=traffic))
+
+    @operation
+    def set_traffic(self, key: str, share: float) -> Steps[Experiment]:
+        """The share that may enter, which ends a ramp. After the stop, the share that gets the winner."""
+        read: Response = yield self._server.request("GET", experiment_path(key))
+        request = self._server.request("PUT", experiment_path(key), read.json() | {"traffic": share})
+        request.headers["if-match"] = read.headers["etag"]
+        return read_answer((yield request), Experiment)
+
+    @operation
+    def disable(self, key: str, variant: str) -> Steps[Experiment]:
+        """Takes a variant from everyone at once. Its subjects get the control."""
+        return self._change(key, f"variants/-/disable{_query(named=variant)}")
+
+    @operation
+    def enable(self, key: str, variant: str) -> Steps[Experiment]:
+        """Gives a disabled variant back to its subjects. Its evidence starts again."""
+        return self._change(key, f"variants/-/enable{_query(named=variant)}")
+
+    @operation
+    def restart(
+        self, key: str, experiment: Experiment | Mapping[str, Any] | None = None
+    ) -> Steps[Experiment]:
+        """Begins a new phase with fresh draws and counts, under the same definition or this one."""
+        return self._change(key, "restart", experiment)
+
+    @operation
+    def retire(self, key: str) -> Steps[Experiment]:
+        """Leaves an archived experiment out of OpenFeature's bulk answer."""
+        return self._change(key, "retire")
+
+    @operation
+    def reinstate(self, key: str) -> Steps[Experiment]:
+        return self._change(key, "reinstate")
 
     @operation
     def archive(self, key: str) -> Steps[Experiment]:

@@ -38,7 +38,12 @@ def _download(server: RemoteServer, path: str, to: Path, progress: Callable[[int
 
 
 def save_export(
-    server: RemoteServer, experiment: str, to: Path, format: Format | None, progress: Callable[[int], object]
+    server: RemoteServer,
+    experiment: str,
+    to: Path,
+    format: Format | None,
+    phase: int | None,
+    progress: Callable[[int], object],
 ) -> Path:
     """Neither file appears, or replaces an older one, until both are whole."""
     format = format or ("parquet" if to.suffix.lower() == ".parquet" else "csv")
@@ -49,15 +54,16 @@ def save_export(
     if not to.parent.is_dir():
         raise Invalid(f"there is no folder {str(to.parent)!r}")
     sidecar = to.with_suffix(".sidecar.json")
+    of_phase = f"phase={'' if phase is None else phase}"  # the server takes an empty one as left out
     with TemporaryDirectory(prefix=".export-", dir=to.parent) as folder:
         rows, sidecar_draft = Path(folder, "rows"), Path(folder, "sidecar")
         try:
-            _download(server, f"{experiment}/export?format={format}", rows, progress)
+            _download(server, f"{experiment}/export?format={format}&{of_phase}", rows, progress)
         except CutShort:
             # Whatever broke the export is likely to refuse this too, and to say why.
-            _download(server, f"{experiment}/export/sidecar", sidecar_draft, progress)
+            _download(server, f"{experiment}/export/sidecar?{of_phase}", sidecar_draft, progress)
             raise
-        _download(server, f"{experiment}/export/sidecar", sidecar_draft, progress)
+        _download(server, f"{experiment}/export/sidecar?{of_phase}", sidecar_draft, progress)
         sidecar_draft.replace(sidecar)
         rows.replace(to)
     return sidecar

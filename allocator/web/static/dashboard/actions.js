@@ -41,7 +41,7 @@ export function stopDialog(view) {
         ),
     ],
     label: over ? "Serve it" : "Stop and ship",
-    act: () => post(view, "stop", `Serving ${winner} to everyone`, { winner }),
+    act: () => post(view, "stop", `Serving ${winner} to everyone`, { winner, traffic: 1 }),
   });
 }
 
@@ -110,6 +110,7 @@ export function actions(view) {
     h(
       "span",
       state === "running" && direct("Pause", "pause", "Paused: nobody new is enrolled"),
+      state === "draft" && direct("Start now", "resume", "Started"),
       state === "paused" && direct("Resume", "resume", "Resumed"),
       !isOver(state) && button("Ramp", rampDialog),
     ),

@@ -6,7 +6,7 @@ import { SECTIONS } from "./form-sections.js";
 import { explained, isOver, toast } from "./parts.js";
 
 const LOCKED =
-  "It has data, so what would change their meaning is locked: variants, what existing metrics count, the test and segments.";
+  "It has data, so what would change their meaning is locked: variants, what existing metrics count, the test and segments. A changed payload starts its variant's evidence again.";
 const OUTDATED =
   "Someone else changed this experiment after you opened it, so nothing was saved. Reload to see their version.";
 

@@ -8,7 +8,7 @@ import { badge, cell, explained, isOver, stateBadge, tabs } from "./parts.js";
 
 const REFRESH_MS = 1000;
 const MOST_ROWS = 200;
-const STATES = ["running", "paused", "stopped", "archived"];
+const STATES = ["running", "paused", "draft", "stopped", "archived"];
 
 const STEPS = [
   ["Create an experiment", "Name two or more variants, and the event that means success."],
