@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from allocator.counts import refunds
+from allocator.counts.events import Events
 from allocator.counts.queries import Queries
 from allocator.counts.rules import CLOCK_SKEW, REFUND_TOLERANCE
 from allocator.counts.tally import outcomes
@@ -40,6 +41,7 @@ class Reason(IntEnum):
     BEFORE_WINDOW = auto()
     WINDOW_CLOSED = auto()
     STEP_MISSING = auto()
+    NO_VALUE = auto()
     NOTHING_TO_REFUND = auto()
     DUPLICATE = auto()  # which is no loss, and so is in no tally
 
@@ -47,6 +49,7 @@ class Reason(IntEnum):
 class Totals(NamedTuple):
     totals: Floats  # by subject: the net total before the cap; NaN without an event
     uncounted: dict[str, int]
+    events: Events | None  # those that counted, for a metric that is of their values
 
 
 class Source(ABC):
@@ -124,6 +127,8 @@ class EventLog:
         amount = "coalesce(value, 0)" if metric.kind.adds_values else self._source.occurrences
         slot = f"coalesce(reason, subject + {first})::INTEGER AS slot"
         each = f"{slot}, if(reason IS NULL, {amount}, 1)::DOUBLE AS amount"
+        if metric.kind.per_event:
+            each = f"{slot}, coalesce(value, 0) AS amount"
         alone, entangled, net = self._judge(metric)
         query = f"SELECT {each} FROM {alone}"
         if entangled:
@@ -131,21 +136,29 @@ class EventLog:
                 f"AND subject NOT IN (SELECT subject FROM {self.queries.register(**net)})" if net else ""
             )
             query += f" UNION ALL SELECT {each} FROM {entangled} WHERE reason > 0 OR NOT is_refund {replaced}"
-        if not self._source.in_memory:
+        if not (self._source.in_memory or metric.kind.per_event):
             query = f"SELECT slot, sum(amount) AS amount FROM ({query}) GROUP BY slot"
         slots, amounts = self.queries.columns(query).values()
 
-        sums = np.bincount(slots, amounts, size).astype(np.float64)
-        if amounts.min(initial=0) < 0:  # 0.1 + 0.2 − 0.3 in a column is nothing, not a purchase of 5e-17
+        events = None
+        if metric.kind.per_event:
+            counted = slots >= first
+            events = Events((slots[counted] - first).astype(np.intp), amounts[counted])
+        sums = np.bincount(slots, None if events else amounts, size).astype(np.float64)
+        if (
+            not events and amounts.min(initial=0) < 0
+        ):  # 0.1 + 0.2 − 0.3 in a column is nothing, not a purchase of 5e-17
             sums[np.abs(sums) < REFUND_TOLERANCE * np.bincount(slots, np.abs(amounts), size) / 2] = 0
         happened = np.zeros(size, dtype=bool)
         happened[slots] = True
         if net:
             sums[first + net["subject"]] += net["total"]
             happened[first + net["subject"]] = True
+        if metric.kind.once:
+            sums[first:] = 1
         tallied = (why for why in Reason if sums[why] and why != Reason.DUPLICATE)
         uncounted = {why.name.lower(): int(sums[why]) for why in tallied}
-        return Totals(np.where(happened, sums, np.nan)[first:], uncounted)
+        return Totals(np.where(happened, sums, np.nan)[first:], uncounted, events)
 
     def covariate(self, metric: Metric) -> Floats | None:
         """For a log with a look-back: each subject's value of the metric in it. None if all are 0."""
@@ -190,6 +203,7 @@ class EventLog:
             Reason.NEEDS_SERVER_TOKEN: "NOT trusted" + ("" if metric.needs_token else " AND is_refund"),
             None: "is_refund",  # no time applies to a refund: it counts if its order did
             **timing,
+            Reason.NO_VALUE: metric.kind.per_event and "value IS NULL",
         }
         before = f"WHERE age < {-CLOCK_SKEW}" if self._lookback else ""
         return lambda rows: (
@@ -287,7 +301,7 @@ def _once_each(metric: Metric, rows: str) -> str:
         f"bool_or(reason IS NULL AND trusted) {earlier}, bool_or(reason IS NULL) {earlier})"
     )
     changes = {"reason": "reason"}
-    if metric.kind.adds_values and not metric.needs_token:
+    if (metric.kind.adds_values or metric.kind.per_event) and not metric.needs_token:
         # The backend's first copy with a value corrects a browser's, and its timestamp replaces the time.
         def corrected(expression: str, own: str) -> str:
             backends = "trusted AND NOT is_refund AND value IS NOT NULL"

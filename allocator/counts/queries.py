@@ -1,6 +1,6 @@
 """A DuckDB connection, with the few things that counting a log asks of it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -56,19 +56,20 @@ class Queries:
         """As arrays. No column may hold NULL."""
         return dict(self._database.execute(query).fetchnumpy())
 
-    def passes(self, rule: Rule, relation: str, texts: Mapping[str, str], read: Callable[[str], Any]) -> str:
+    def passes(self, rule: Rule, relation: str, texts: Mapping[str, str]) -> str:
         """A condition that holds on those rows of the relation that the rule admits.
 
-        `texts` has an expression for each attribute that the rule tests, and `read` makes a value of its
-        text. The rule itself judges each distinct row, so that its language has no second meaning in SQL.
+        `texts` has an expression for each attribute that the rule tests. The rule itself judges each distinct
+        row, so that its language has no second meaning in SQL.
         """
-        cells = [f"coalesce({text}, '')" for text in texts.values()]
+        # A mark tells an empty text from none, as NULL would match nothing.
+        cells = [f"coalesce('=' || {text}, '')" for text in texts.values()]
         key = cells[0] if len(cells) == 1 else f"[{', '.join(cells)}]"
         distinct = self.store(f"SELECT DISTINCT {key} AS key FROM {relation}")
         admitted = []
         for row, found in self.pages(f"SELECT rowid, key FROM {distinct}"):
             named = zip(texts, [found] if len(cells) == 1 else found, strict=True)
-            if rule.admits({name: read(text) for name, text in named if text}):
+            if rule.admits({name: text[1:] for name, text in named if text}):
                 admitted.append(row)
         chosen = self.register(row=np.array(admitted, np.int64))
         return f"({key} IN (SELECT key FROM {distinct} WHERE rowid IN (SELECT row FROM {chosen})))"

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment
 
+LONGEST_SEGMENT_VALUE = 64
 MOST_SEGMENT_RESULTS = 20_000  # segments × metrics × variants, which is about 8 MB of JSON
 
 
@@ -14,6 +15,11 @@ class SegmentValue(NamedTuple):
 
 
 EVERYONE = SegmentValue("", None)
+
+
+def may_have_row(value: str) -> bool:
+    """Whether a value that nobody declared can become a segment of its own."""
+    return 0 < len(value) <= LONGEST_SEGMENT_VALUE and value.isprintable()
 
 
 def segment_metrics(experiment: Experiment, axis: list[SegmentValue], wanted: str | None) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from allocator.counts.events import Events
 from allocator.counts.log import EventLog, Source
 from allocator.counts.moments import Moments, Sample
 from allocator.counts.queries import Queries
@@ -27,6 +28,7 @@ class Measure(NamedTuple):
     metric: Metric
     totals: Floats  # NaN without an event
     uncounted: dict[str, int]
+    events: Events | None
     past: Floats | None  # each subject's value in the look-back, if anyone has one
 
 
@@ -52,6 +54,7 @@ class Measurer(Source):
         past = EventLog(self._queries, self, metrics, spec.analysis.lookback_seconds)
         for wanted, metric in zip(spec.measured, metrics, strict=True):
             looks_back = spec.looks_back and not wanted.covariate and metric.key in self._has_past
+            looks_back &= metric.kind.takes_covariate
             covariate = past.covariate(metric) if looks_back else None
             measures[metric.key] = Measure(metric, *self.log.totals(metric), covariate)
         return measures
@@ -73,7 +76,7 @@ class Measurer(Source):
 
     def passes(self, rule: Rule, sent: str) -> str:
         texts = {name: self.table.fields[name] for name in rule.attributes}
-        admitted = f"(SELECT rowid FROM cells WHERE {self._queries.passes(rule, 'cells', texts, str)})"
+        admitted = f"(SELECT rowid FROM cells WHERE {self._queries.passes(rule, 'cells', texts)})"
         if not self._queries.scalar(f"SELECT count(*) FROM {admitted}"):
             name = rule.attributes[0]
             found = self._queries.rows(f"SELECT DISTINCT {texts[name]} FROM cells ORDER BY 1 LIMIT 21")

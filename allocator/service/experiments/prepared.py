@@ -7,12 +7,10 @@ from itertools import accumulate
 from allocator.model.experiment import MOST_SEGMENT_VALUES
 from allocator.model.messages import Assignment, Reason
 from allocator.model.run import Epoch, Run
-from allocator.model.segments import SegmentValue
+from allocator.model.segments import SegmentValue, may_have_row
 from allocator.model.subject_ids import DRAW_RANGE, draws, threshold
 from allocator.model.targeting import Attributes, as_text
 from allocator.store.codec import RunCodec
-
-LONGEST_SEGMENT_VALUE = 64
 
 
 def _bounds(weights: list[float]) -> list[int]:
@@ -131,14 +129,8 @@ class PreparedRun:
             given = attributes.get(segment.key) if attributes else None
             value = SegmentValue(segment.key, None if given is None else as_text(given))
             if value not in self._segment_codes:
-                text = value.value or ""
                 room = len(self.run.segment_values.get(segment.key, ())) < MOST_SEGMENT_VALUES
-                if (
-                    room
-                    and not segment.values
-                    and 0 < len(text) <= LONGEST_SEGMENT_VALUE
-                    and text.isprintable()
-                ):
+                if room and not segment.values and may_have_row(value.value or ""):
                     unseen.append(value)
                 value = SegmentValue(segment.key, None)
             codes.append(self._segment_codes[value])

@@ -1,0 +1,291 @@
+"""A run's counts, from the journal: of every metric, whenever it was added, and without what is excluded."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from allocator.counts.counts import Counts
+from allocator.counts.log import EventLog, Reason, Source
+from allocator.counts.queries import Queries
+from allocator.counts.tally import SubjectRows, tally
+from allocator.journal.persons import ALWAYS
+from allocator.journal.reader import Journal
+from allocator.journal.subjects import KNOWN_BEFORE, Subjects, period_of
+from allocator.model.experiment import NEW_OR_RETURNING
+from allocator.model.metric import Metric
+from allocator.model.run import Epoch, Run
+from allocator.model.segments import SegmentValue
+from allocator.model.targeting import Rule
+from allocator.stats.arrays import Floats
+from allocator.store.codec import milliseconds
+from allocator.store.to_counts import epoch_table
+
+# The serving processes come first, and the subjects' arrays need memory too.
+THREADS, MEMORY = 2, "500MB"
+LONGEST_LEAD = 3_600_000  # milliseconds; far more than the server lets a timestamp be ahead of its arrival
+
+
+@dataclass(frozen=True)
+class Recount:
+    """Times are Unix seconds."""
+
+    counts: Counts
+    uncounted: dict[str, dict[str, int]]
+    as_of: float
+    # Of the metrics that the journal does not have from the run's start: the first epoch that they cover,
+    # and when it opened. While it is still to come they cover nobody, and `since` is when the gap ended.
+    first_epochs: dict[str, int]
+    since: dict[str, float]
+    segments_since: dict[str, float]  # earlier subjects are "other", as their attribute was not kept
+    excluded: list[int]  # the subjects that each exclusion took
+    automatic: list[str]  # the metrics whose covariate is from the look-back
+    # The same cells as the counters have them, for the metrics with an event that came before its link.
+    on_arrival: Counts | None
+
+
+def recount(
+    journal: Journal, run: Run, epochs: Sequence[Epoch], segment_metric: str | None = None
+) -> Recount:
+    return RunLog(journal, run, epochs).recount(segment_metric)
+
+
+def limits(spill: Path) -> dict[str, Any]:
+    """Settings for `open_journal`. What memory cannot hold goes to `spill`, a private folder on a disk."""
+    return {"threads": THREADS, "memory_limit": MEMORY, "temp_directory": str(spill)}
+
+
+class RunLog:
+    """The steps of a recount, for callers that need subjects or events and not only their sums."""
+
+    def __init__(self, journal: Journal, run: Run, epochs: Sequence[Epoch]) -> None:
+        self._run, self._epochs, self._coverage = run, epochs, journal.coverage
+        self._queries, experiment = Queries(journal.database), run.experiment
+        self._measured = [metric for metric in experiment.metrics if not metric.kind.has_parts]
+        # The counters hear nothing more once a run is archived or restarted.
+        ends = (milliseconds(time) for time in (run.archived_at, run.superseded_at) if time)
+        self._until = min([journal.coverage.until, *ends])
+        self._began = milliseconds(max(epochs[run.first_epoch].opened, run.started_at or 0))
+        self.first_epochs = {metric.key: self._first_whole_epoch(metric) for metric in experiment.metrics}
+
+        self.subjects = Subjects(self._queries, run, min(self.first_epochs.values()), self._until)
+        columns = self.subjects.columns
+        numbers, groups = (columns[name].astype(np.intp) for name in ("epoch", "group"))
+        self.epochs, self._rows = epoch_table(run, epochs, numbers, groups)
+        self._source = _Events(self._queries, run, self.subjects, self._began, self._until)
+        self.log = EventLog(self._queries, self._source, experiment.metrics)
+        self.uncounted: dict[str, dict[str, int]] = {}
+        self.automatic: list[str] = []
+
+    def _whole_since(self, metric: Metric) -> int:
+        """From when the journal has all that the metric's figures rest on."""
+        experiment, coverage = self._run.experiment, self._coverage
+        events = (step.event_name for part in experiment.parts(metric) for step in experiment.steps(part))
+        tested = (name for one in experiment.exclusions if one.where for name in one.where.attributes)
+        return max([*map(coverage.event_since, events), *map(coverage.attribute_since, tested)])
+
+    def _first_whole_epoch(self, metric: Metric) -> int:
+        since, run = self._whole_since(metric), self._run
+        if since <= self._began:
+            return run.first_epoch
+        whole = (one.number for one in self._epochs[run.first_epoch :] if milliseconds(one.opened) >= since)
+        return next(whole, run.epoch.number + 1)
+
+    @cached_property
+    def _segments(self) -> tuple[list[SegmentValue], list[Any]]:
+        return self.subjects.segments()
+
+    @cached_property
+    def rows(self) -> SubjectRows:
+        """In the order of `subjects.columns`. It fills `uncounted` and `automatic`."""
+        totals, covariates, events = {}, {}, {}
+        for metric in self._measured:
+            totals[metric.key], self.uncounted[metric.key], counted = self.log.totals(metric)
+            if counted:
+                events[metric.key] = counted
+            if self.first_epochs[metric.key] > self._run.first_epoch:
+                # The events of the subjects whom it does not cover cannot be told from strangers'.
+                self.uncounted[metric.key].pop("not_enrolled", None)
+            if (covariate := self._covariate(metric)) is not None:
+                covariates[metric.key] = covariate
+        columns = self.subjects.columns
+        variant, enrolled = columns["variant"].astype(np.intp), columns["enrolled"] / 1000
+        return SubjectRows(self._rows, variant, totals, covariates, self._segments[1], enrolled, events)
+
+    def _covariate(self, metric: Metric) -> Floats | None:
+        if not metric.kind.takes_covariate:
+            return None
+        if (sent := self.subjects.sent_covariate(metric.key)) is not None:
+            return sent
+        lookback, metrics = self._run.experiment.analysis.lookback_seconds, self._run.experiment.metrics
+        # Where the journal began after the run, it cannot tell who had been shown a variant already.
+        if not lookback or not len(self.subjects) or self._coverage.since > self._began:
+            return None
+        seen = self.subjects.columns["seen"]
+        start = int(seen.min()) - milliseconds(lookback) - LONGEST_LEAD
+        past = _PastEvents(self._queries, self._run, self.subjects, start, int(seen.max()))
+        if (values := EventLog(self._queries, past, metrics, lookback).covariate(metric)) is not None:
+            self.automatic.append(metric.key)
+        return values
+
+    def recount(self, segment_metric: str | None = None) -> Recount:
+        run, rows, experiment = self._run, self.rows, self._run.experiment
+
+        def counts_of(subjects: SubjectRows) -> Counts:
+            axis = self._segments[0]
+            # A row's group is a place on the counters' segment axis, and this axis may be another.
+            places = [
+                axis.index(value) if value in axis else len(axis) + at for at, value in enumerate(coded)
+            ]
+            epochs = replace(self.epochs, group=np.array(places)[self.epochs.group])
+            return tally(experiment, epochs, subjects, axis, self.first_epochs, segment_metric)
+
+        coded, on_arrival = run.segment_codes(), None
+        if missed := self._without_late_links(rows.totals):
+            keys = [
+                one.key for one in experiment.metrics if any(p.key in missed for p in experiment.parts(one))
+            ]
+            on_arrival = _only(counts_of(replace(rows, totals=rows.totals | missed)), keys)
+        first_epochs = {key: first for key, first in self.first_epochs.items() if first > run.first_epoch}
+        opened = {epoch.number: epoch.opened for epoch in self._epochs}
+        named = (one.key for one in experiment.declared_segments if one.key != NEW_OR_RETURNING)
+        kept_since = {key: self._coverage.attribute_since(key) for key in named}
+        return Recount(
+            counts=counts_of(rows),
+            uncounted=self.uncounted,
+            as_of=self._coverage.until / 1000,
+            first_epochs=first_epochs,
+            since={
+                key: opened.get(first, self._whole_since(experiment.metric(key)) / 1000)
+                for key, first in first_epochs.items()
+            },
+            segments_since={key: since / 1000 for key, since in kept_since.items() if since > self._began},
+            excluded=self.subjects.excluded,
+            automatic=self.automatic,
+            on_arrival=on_arrival,
+        )
+
+    def _without_late_links(self, totals: dict[str, Floats]) -> dict[str, Floats]:
+        """The totals that differ if an event counts only through the links that there were when it came."""
+        queries, owners, differing = self._queries, self.subjects.owners, {}
+        late_ids = f"(FROM {owners} WHERE linked > enrolled AND subject >= 0)"
+        if self._run.experiment.exclusions or not queries.scalar(f"SELECT count(*) FROM {late_ids}"):
+            return {}
+        for metric in self._measured:
+            if metric.is_filtered or metric.kind.per_event:  # the counters do not have it
+                continue
+            late = f"(SELECT sender FROM {self._source.sent(metric)} JOIN {late_ids} USING (sender) "
+            late += "WHERE received >= enrolled AND received < linked)"
+            senders = queries.store(self._source.senders_alike(late))
+            concerned = queries.columns(f"SELECT subject FROM {owners} SEMI JOIN {senders} USING (sender)")
+            if len(subjects := concerned["subject"]):
+                source = replace(self._source, only=senders, waits_for_links=True)
+                counted = totals[metric.key].copy()
+                counted[subjects] = EventLog(queries, source, [metric]).totals(metric).totals[subjects]
+                if not np.allclose(counted, totals[metric.key], rtol=1e-12, atol=0, equal_nan=True):
+                    differing[metric.key] = counted
+        return differing
+
+    def explain(self, metric: Metric, senders: Collection[int]) -> dict[int, str | None]:
+        """By `arrival`, why each event of these ids did not count toward a metric, or None if it did.
+
+        It has the events that the metric listens to, from when the run began.
+        """
+        queries = self._queries
+        asked = queries.register(sender=np.array(list(senders), np.uint64))
+        alike = queries.store(f"FROM {asked} UNION {self._source.senders_alike(f'(FROM {asked})')}")
+        log = EventLog(queries, replace(self._source, only=alike), self._run.experiment.metrics)
+        reason = "reason"
+        if metric.kind.once:
+            earlier = "PARTITION BY subject ORDER BY arrival ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
+            reason = f"if(bool_or(reason IS NULL) OVER ({earlier}), {Reason.DUPLICATE}, reason)"
+        found = queries.rows(f"SELECT arrival, {reason} FROM {log.judged(metric)}")
+        return {arrival: why and Reason(why).name.lower() for arrival, why in found}
+
+
+def _only(counts: Counts, keys: list[str]) -> Counts:
+    by_segment = {key: cells for key, cells in counts.by_segment.metrics.items() if key in keys}
+    metrics = {key: counts.metrics[key] for key in keys}
+    return replace(counts, metrics=metrics, by_segment=replace(counts.by_segment, metrics=by_segment))
+
+
+@dataclass
+class _Events(Source):
+    """The events that reached the journal from `start` to `end`, as the run's counters would take them."""
+
+    queries: Queries
+    run: Run
+    enrolled: Subjects
+    start: int
+    end: int
+    only: str | None = None  # a relation of the senders to keep
+    waits_for_links: bool = False
+
+    def __post_init__(self) -> None:
+        exclusions = self.run.experiment.exclusions
+        periods = [period for one in exclusions if (period := period_of(one))]
+        self._in_period = (
+            " OR ".join(f"time >= {start} AND time < {end}" for start, end in periods) or "false"
+        )
+        sources = [str(int(one.source, 16)) for one in exclusions if one.source]
+        self._from_source = f"source IN ({', '.join(sources)})" if sources else "false"
+        self.subjects, self.withholds = len(self.enrolled), bool(periods)
+
+    def sent(self, metric: Metric) -> str:
+        name, key = self.queries.bind(metric.event_name), self.queries.bind(self.run.key)
+        tested = metric.where.attributes if metric.where else []
+        properties = "".join(
+            f", properties[{self.queries.bind(one)}] AS property_{at}" for at, one in enumerate(tested)
+        )
+        return (
+            "(SELECT subject AS sender, time AS stated, received, dated, value, id, refund_of, trusted, "
+            "source, arrival, coalesce(value < 0, false) AS is_refund, "
+            f"experiment IS NOT NULL AS in_scope{properties} "
+            f"FROM events WHERE event = {name} AND received BETWEEN {self.start} AND {self.end} "
+            f"AND coalesce(experiment = {key}, true)"
+            + (f" AND subject IN (FROM {self.only}))" if self.only else ")")
+        )
+
+    def placed(self, sent: str) -> str:
+        # Only one id's rows are sure to be in order within a millisecond, or after the clock went back.
+        came_after = f"if(linked = {ALWAYS}, arrival > enrolment, received >= enrolled)"
+        if self.waits_for_links:
+            came_after += " AND received >= linked"
+        stop = self.run.stopped_at
+        return self._with_rules(
+            f"SELECT events.*, person, owners.subject < 0 AS left_out, "
+            f"CASE WHEN owners.subject >= 0 AND {came_after} THEN owners.subject END AS subject, "
+            "if(dated, stated, greatest(stated, enrolled)) AS time, (time - enrolled) / 1000 AS age, "
+            f"{f'least(time, received) > {milliseconds(stop)}' if stop else 'false'} AS after_stop "
+            f"FROM {sent} AS events LEFT JOIN {self.enrolled.owners} AS owners USING (sender)"
+        )
+
+    def _with_rules(self, query: str) -> str:
+        return (
+            f"(SELECT sender, subject, person, time, age, arrival, value, id, refund_of, is_refund, trusted, "
+            f"dated, in_scope, after_stop, COLUMNS('^(property_.*|received)$'), "
+            f"left_out OR {self._from_source} AS excluded, {self._in_period} AS withheld FROM ({query}))"
+        )
+
+    def senders_alike(self, senders: str) -> str:
+        owners = self.enrolled.owners
+        persons = f"SELECT person FROM {owners} WHERE sender IN {senders}"
+        return f"SELECT sender FROM {owners} WHERE person IN ({persons})"
+
+    def passes(self, rule: Rule, sent: str) -> str:
+        texts = {name: f"property_{at}" for at, name in enumerate(rule.attributes)}
+        return self.queries.passes(rule, sent, texts)
+
+
+class _PastEvents(_Events):
+    """Only those that the variant cannot have caused, with ages from when the subject first got it."""
+
+    def placed(self, sent: str) -> str:
+        return self._with_rules(
+            "SELECT events.*, subject, person, false AS left_out, stated AS time, "
+            f"(stated - seen) / 1000 AS age, false AS after_stop FROM {sent} AS events "
+            f"JOIN {self.enrolled.owners} USING (sender) WHERE subject >= 0 AND {KNOWN_BEFORE}"
+        )
