@@ -1,16 +1,17 @@
 """What an experiment leaves out of its results, and why."""
 
 import re
-from datetime import datetime
+from collections.abc import Iterable
+from datetime import UTC, datetime
 from math import inf
 from typing import Annotated
 
-from msgspec import Meta, field
+from msgspec import Meta, field, json
 from msgspec.structs import replace
 
 from allocator.model.errors import Invalid
 from allocator.model.fields import Document, require_printable
-from allocator.model.subject_ids import HANDLE_BYTES, Id, handle_of
+from allocator.model.subject_ids import HANDLE_BYTES, Id, handle_of, is_missing
 from allocator.model.targeting import Rule
 
 MOST_EXCLUSIONS = 50
@@ -21,6 +22,10 @@ _HASHED = re.compile(rf"hashed:[0-9a-f]{{{2 * HANDLE_BYTES}}}")
 Moment = Annotated[datetime, Meta(tz=True)]
 # Two bytes of a keyed hash of the address that a call without a token came from.
 Source = Annotated[str, Meta(pattern=r"^[0-9a-f]{4}$(?!\n)")]
+
+
+def in_utc(time: float) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S}".removesuffix(":00") + " UTC"
 
 
 class Exclusion(Document, kw_only=True):
@@ -49,6 +54,22 @@ class Exclusion(Document, kw_only=True):
         """The subjects of an exclusion that is `hashed`, as a stored one is."""
         return [bytes.fromhex(str(subject).removeprefix("hashed:")) for subject in self.subjects or ()]
 
+    @property
+    def what(self) -> str:
+        """In words, to follow "Excluded"."""
+        if self.subjects:
+            return f"{len(self.subjects):,} named {'id' if len(self.subjects) == 1 else 'ids'}"
+        if self.where:
+            return f"the subjects where {json.format(json.encode(self.where), indent=0).decode()}"
+        if self.source:
+            return f"the source {self.source}"
+        ends = (("from", self.start), ("until", self.end))
+        return " ".join(["the time", *(f"{word} {in_utc(time.timestamp())}" for word, time in ends if time)])
+
+    def is_among(self, others: Iterable["Exclusion"]) -> bool:
+        """Whatever reason each gives."""
+        return any(replace(other, why=self.why) == self for other in others)
+
     def hashed(self, salt: str) -> "Exclusion":
         """Without raw ids. Those that are hashed already stay, so that what was read can be written back."""
         if self.subjects is None:
@@ -64,6 +85,12 @@ class Exclusion(Document, kw_only=True):
             raise Invalid(
                 "an entry of `exclude` is one of: a period (`from`, `to`), `subjects`, `where` or `source`"
             )
+        if any(not 1970 <= time.year < 9999 for time in (self.start, self.end) if time):
+            raise Invalid(
+                "a period in `exclude` must lie in the years 1970 to 9998: omit an end to leave it open"
+            )
+        if any(map(is_missing, self.subjects or ())):
+            raise Invalid("`subjects` in `exclude` has what a program sends for no id, such as 'undefined'")
         if self.start and self.end and self.end <= self.start:
             raise Invalid(
                 f"a period in `exclude` must end after it starts: `to` is {self.end.isoformat()}, "

@@ -23,6 +23,7 @@ from allocator.model.metric import Metric, funnel
 from allocator.model.ramp import MOST_STEPS, RampStep, check_ramp
 from allocator.model.targeting import Rule
 
+MOST_METRICS = 20
 MOST_SEGMENT_VALUES = 20
 LARGEST_PAYLOAD = 16_384
 DEEPEST_PAYLOAD = 32
@@ -170,7 +171,7 @@ class Experiment(Document, kw_only=True, omit_defaults=False):
     winner: Name | None = None
     variants: Annotated[list[Variant], Meta(min_length=2, max_length=100)]
     policy: Policy = field(default_factory=Policy)
-    metrics: Annotated[list[Metric], Meta(min_length=1, max_length=20)]
+    metrics: Annotated[list[Metric], Meta(min_length=1, max_length=MOST_METRICS)]
     traffic: Share | None = None
     analysis: Analysis = field(default_factory=Analysis)
     server_only: bool = False

@@ -22,21 +22,26 @@ def _test(analysis: Analysis) -> Analysis:
 
 
 def frozen_change(old: Experiment, new: Experiment) -> str | None:
-    """The first change that would make stored counts or tests mean something else."""
+    """The first change that would make stored counts or tests mean something else, journal or not."""
     if old.variant_keys != new.variant_keys[: len(old.variants)]:
         return (
             "`variants` cannot be removed, renamed or reordered (one may be appended, or given a weight of 0)"
         )
+    if _test(old.analysis) != _test(new.analysis):
+        return "`analysis` cannot change (but for its `grace`)"
+    if old.analysis.planned_subjects and old.starting_weights() != new.starting_weights():
+        return "the `weight`s of a planned test cannot change"
+    return None
+
+
+def change_to_counts(old: Experiment, new: Experiment) -> str | None:
+    """The first change that is possible, once there are subjects, only with a journal to recount."""
     if list(map(_meaning, old.metrics)) != list(map(_meaning, new.metrics[: len(old.metrics)])):
         return "`metrics` cannot be changed, removed or reordered (a new one may be appended)"
     if old.metrics[0].sign != new.metrics[0].sign:
         return "the `goal` of the first of the `metrics` cannot change"
-    if _test(old.analysis) != _test(new.analysis):
-        return "`analysis` cannot change (but for its `grace`)"
     if old.declared_segments != new.declared_segments:
         return "`segments` cannot change"
-    if old.analysis.planned_subjects and old.starting_weights() != new.starting_weights():
-        return "the `weight`s of a planned test cannot change"
     return None
 
 
@@ -46,6 +51,8 @@ def change_to_results(old: Experiment, new: Experiment) -> str | None:
     def bearing(experiment: Experiment) -> dict[str, object]:
         return {
             "`metrics`": [(_meaning(metric), metric.goal or "increase") for metric in experiment.metrics],
+            "`segments`": experiment.declared_segments,
+            "`exclude`": experiment.exclusions,
             "`analysis`": _test(experiment.analysis),
             "`analysis.grace`": experiment.analysis.grace,
             "`policy`": experiment.policy,

@@ -124,6 +124,11 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         return next((one for one in self.announced[-1:] if one.withdrawn_at is None), None)
 
     @property
+    def frozen_at(self) -> float | None:
+        """When its counts stopped changing for good."""
+        return self.superseded_at or self.archived_at
+
+    @property
     def counted_metrics(self) -> list[Metric]:
         return self.counting.metrics if self.counting else self.experiment.metrics
 

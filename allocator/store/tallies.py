@@ -29,6 +29,15 @@ def _of_run(run: Run, names: Names) -> NDArray[np.bool_]:
     return np.asarray(epochs == run.first_epoch)
 
 
+def grace_for(histogram: Floats, events: Floats) -> float:
+    """From the delays [variant, class], and each variant's number of events, the prompt ones included."""
+    this_late_or_more = histogram[:, ::-1].cumsum(axis=1)[:, ::-1]
+    events = np.maximum(events, this_late_or_more[:, 0])
+    too_many = (this_late_or_more * ONE_LATE_IN > events[:, None]) & (this_late_or_more >= FEWEST_LATE)
+    classes = int(too_many.sum(axis=1).max())
+    return SHORTEST_DELAY * 2 ** (classes / 2) if classes else 0.0
+
+
 def learned_grace(run: Run, counts: Counts, names: Names, sums: Floats) -> dict[str, float]:
     """By metric, the seconds within which 99% of its events were reported, in the slowest variant.
 
@@ -43,17 +52,13 @@ def learned_grace(run: Run, counts: Counts, names: Names, sums: Floats) -> dict[
         metric, rows = run.counted_metrics[number - 1], is_delay & (part == number)
         histogram = np.zeros((variants, CLASSES // CLASSES_A_COUNTER, CLASSES_A_COUNTER))
         histogram[segment[rows], group[rows] - DELAY_GROUP] = sums[rows, :CLASSES_A_COUNTER, 0]
-        this_late_or_more = histogram.reshape(variants, CLASSES)[:, ::-1].cumsum(axis=1)[:, ::-1]
 
         # Prompt events are known only from the metric's sums. A cap hides some, and a value metric knows
         # its buyers but not their orders. Either makes the grace longer, never shorter.
         cells = counts.metrics[metric.key]
         known = cells.conversions if metric.kind.adds_values else cells.outcome.total
-        events = np.maximum(known.sum(axis=0), this_late_or_more[:, 0])
-
-        too_many = (this_late_or_more * ONE_LATE_IN > events[:, None]) & (this_late_or_more >= FEWEST_LATE)
-        if classes := int(too_many.sum(axis=1).max()):
-            grace[metric.key] = SHORTEST_DELAY * 2 ** (classes / 2)
+        if seconds := grace_for(histogram.reshape(variants, CLASSES), known.sum(axis=0)):
+            grace[metric.key] = seconds
     return grace
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from allocator.model.differences import differences
@@ -11,11 +12,13 @@ from allocator.model.experiment import Experiment
 from allocator.model.fields import require_distinct
 from allocator.model.revisions import changed_fields, describe
 from allocator.model.run import Epoch, Run
+from allocator.model.sources import needs_journal
 from allocator.service.analysis import jobs
 from allocator.service.analysis.pool import Analyst
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.experiments.lifecycle import Lifecycle
 from allocator.service.experiments.prepared import PreparedRun
+from allocator.service.experiments.remeasuring import NO_JOURNAL
 from allocator.service.experiments.revising import Revision, created, layer_spans, revised
 from allocator.service.experiments.transitions import next_phase
 
@@ -43,19 +46,18 @@ class Definitions:
         """The checks that depend on no run."""
         if document.key not in (None, key):
             raise Invalid(f"`key` is {document.key!r} in the body and {key!r} in the path")
-        if any(metric.is_filtered for metric in document.metrics):
-            raise Conflict("`where`, `after`, `window_start` and `scope` need a journal: give `--journal`")
-        if any(metric.kind.per_event for metric in document.metrics):
-            raise Conflict("a mean or a quantile needs a journal: start the server with `--journal`")
-        if document.exclusions:
-            raise Conflict("`exclude` needs a journal: start the server with `--journal`")
-        return document
+        if part := needs_journal(document):
+            raise Conflict(f"{part} needs a journal: {NO_JOURNAL}")
+        hashed = [one.hashed(self._cache.installation.salt) for one in document.exclusions]
+        return replace(document, exclude=hashed or UNSET)
 
     async def _revised(
         self, run: Run, document: Experiment, others: Iterable[Run], cosmetic: bool
     ) -> Revision:
         empty = not (await self._cache.store.shards.progress([run.id]))[run.id].subjects
-        return revised(run, document, others, self._cache.now(), empty=empty, cosmetic=cosmetic)
+        return revised(
+            run, document, others, self._cache.now(), empty=empty, cosmetic=cosmetic, journal=False
+        )
 
     async def put(
         self,
@@ -176,7 +178,9 @@ def _redefined(fresh: Run, document: Experiment, others: list[Run], now: float) 
     """A phase that has not been stored yet, under another definition."""
     if document.state in ("stopped", "archived"):  # as read from the phase that ends
         document = replace(document, state=None, winner=None, traffic=None)
-    new = revised(replace(fresh, started_at=None), document, others, now, empty=True, cosmetic=False).run
+    new = revised(
+        replace(fresh, started_at=None), document, others, now, empty=True, cosmetic=False, journal=True
+    ).run
     return replace(
         new,
         first_epoch=0,

@@ -11,10 +11,11 @@ from allocator.model import layers
 from allocator.model.differences import same_json
 from allocator.model.errors import Conflict, Invalid
 from allocator.model.experiment import Experiment, State, Variant
-from allocator.model.revisions import change_to_results, frozen_change
+from allocator.model.revisions import change_to_counts, change_to_results, frozen_change
 from allocator.model.run import Epoch, Run, Span
 from allocator.model.segments import EVERYONE
 from allocator.model.stored_formats import FORMAT
+from allocator.service.experiments import remeasuring
 from allocator.service.experiments.traffic import with_traffic
 from allocator.service.experiments.transitions import with_new_trials, with_state
 from allocator.store.keys import buckets_for
@@ -55,7 +56,14 @@ def created(key: str, run_id: str, document: Experiment, others: Iterable[Run], 
 
 
 def revised(
-    run: Run, document: Experiment, others: Iterable[Run], now: float, *, empty: bool, cosmetic: bool
+    run: Run,
+    document: Experiment,
+    others: Iterable[Run],
+    now: float,
+    *,
+    empty: bool,
+    cosmetic: bool,
+    journal: bool,
 ) -> Revision:
     """`empty`: the run has no subjects. `cosmetic`: a changed payload is no new treatment."""
     state, over = _state(run, document, now), run.stopped_at is not None
@@ -83,7 +91,10 @@ def revised(
     # A stopped run counts no more, and a disabled variant gets its new trial when it is enabled.
     rewritten = [] if cosmetic or over else [key for key in reworded if key not in after.disabled]
     frozen = _frozen_change(run, document, after, rewritten)
-    if empty and not over and (frozen or appended or rewritten):
+    frozen = frozen or remeasuring.frozen_measure(run, after, journal=journal)
+    # Without subjects the counters can be set up afresh, and then serve all that they can.
+    remeasured = change_to_counts(before, after) or (journal and len(after.metrics) > len(before.metrics))
+    if empty and not over and (frozen or appended or rewritten or remeasured):
         revision = Revision(_from_scratch(new, now), [], from_scratch=True)
     elif frozen:
         raise Conflict(
@@ -91,7 +102,10 @@ def revised(
             "Restart it with the new definition, which keeps the results so far, or use another key."
         )
     else:
-        revision = _carried_on(run, replace(new, sealed_at=None), appended, rewritten, now)
+        new = remeasuring.remeasured(run, replace(new, sealed_at=None), journal=journal)
+        new = replace(new, first_rules=None) if empty else remeasuring.with_first_rules(run, new, now)
+        revision = _carried_on(run, new, appended, rewritten, now)
+        revision.notes.extend(remeasuring.notes_on(run, new))
         if kept := [key for key in reworded if cosmetic and not over and key not in after.disabled]:
             revision.notes.append(f"Kept the evidence of {_listed(kept)}, as the change was called cosmetic")
     if document.traffic not in (None, traffic := new.document().traffic):
@@ -174,11 +188,8 @@ def _after_the_stop(run: Run, new: Run) -> Run:
             raise Conflict(f"{change} cannot change once an experiment is archived: its results are final")
         # The same test may be written with or without the default `mde`, and the two give up differently.
         new = replace(new, experiment=replace(new.experiment, analysis=run.experiment.analysis))
-    for name in ("metrics", "variants"):
-        if len(getattr(new.experiment, name)) > len(getattr(run.experiment, name)):
-            raise Conflict(
-                f"`{name}` cannot be appended once an experiment is stopped: they would cover nobody"
-            )
+    if len(new.experiment.variants) > len(run.experiment.variants):
+        raise Conflict("`variants` cannot be appended once an experiment is stopped: they would cover nobody")
     return new
 
 
@@ -198,6 +209,8 @@ def _from_scratch(run: Run, now: float) -> Run:
         buckets=buckets_for(run.experiment.expected_subjects),
         first_epoch=run.epoch.number + 1,
         since={},
+        counting=None,
+        first_rules=None,
         trials={},
         announced=[],
         segment_values={},
@@ -208,8 +221,6 @@ def _from_scratch(run: Run, now: float) -> Run:
 def _carried_on(run: Run, new: Run, appended: list[str], rewritten: list[str], now: float) -> Revision:
     """Open an epoch if the weights change, or for what is new, which covers that epoch and later ones."""
     before, after = run.experiment, new.experiment
-    metrics = {metric.key: run.epoch.number + 1 for metric in after.metrics[len(before.metrics) :]}
-    new = replace(new, since=run.since | metrics)
     if run.stopped_at is not None:
         return Revision(new, [])
     notes = ["The ramp has ended, as the traffic was set by hand"] * (run.is_ramping and _has_ended(new))
@@ -224,7 +235,7 @@ def _carried_on(run: Run, new: Run, appended: list[str], rewritten: list[str], n
         notes += [f"Began a new trial of {_listed(rewritten)}, as the payload changed"] * bool(rewritten)
         return Revision(new, notes)
     weights = run.weights() if after.policy.is_bandit else {EVERYONE: after.starting_weights()}
-    if weights != run.weights() or after.policy.by != run.epoch.by or metrics:
+    if weights != run.weights() or after.policy.by != run.epoch.by or new.since != run.since:
         new = new.next_epoch(weights, now)
     return Revision(new, notes, needs_weights=after.policy.is_bandit and reweighted)
 

@@ -1,0 +1,60 @@
+"""Edits to what a run with subjects measures: its metrics, segments and exclusions. No I/O."""
+
+from msgspec.structs import replace
+
+from allocator.model.changed_rules import changed_rules, first_rules
+from allocator.model.errors import Conflict
+from allocator.model.experiment import MOST_METRICS, NEW_OR_RETURNING, Experiment
+from allocator.model.revisions import change_to_counts
+from allocator.model.run import Counting, Rules, Run
+
+NO_JOURNAL = "start the server with `--journal`"
+
+
+def frozen_measure(run: Run, after: Experiment, *, journal: bool) -> str | None:
+    """The first change that neither the counters nor a recount could follow."""
+    if not journal:
+        return (change := change_to_counts(run.experiment, after)) and f"Without `--journal`, {change}"
+    for segment in run.counted_segments:
+        if segment.key != NEW_OR_RETURNING and segment not in after.declared_segments:
+            return (
+                f"`segments` may be added, but {segment.key!r}, which was there from the start, cannot change"
+            )
+    if after.policy.by not in (None, *(segment.key for segment in run.counted_segments)):
+        return f"`policy.by` cannot be {after.policy.by!r}, a segment that is added"
+    return None
+
+
+def remeasured(run: Run, new: Run, *, journal: bool) -> Run:
+    """The counters go on as they are, and take on each new metric from the next epoch, if there is room."""
+    after, counted = new.experiment, run.counted_metrics
+    added = [metric for metric in after.metrics if metric.key not in {one.key for one in counted}]
+    if added and not journal and run.stopped_at is not None:
+        raise Conflict(
+            "`metrics` cannot be appended once an experiment is stopped: they would cover nobody. "
+            f"To count them from events already sent, {NO_JOURNAL}"
+        )
+    if run.stopped_at is not None or len(counted) + len(added) > MOST_METRICS:
+        added = []
+    counting = Counting(counted + added, run.counted_segments)
+    return replace(
+        new,
+        counting=None if counting == Counting(after.metrics, after.declared_segments) else counting,
+        since=run.since | {metric.key: run.epoch.number + 1 for metric in added},
+    )
+
+
+def with_first_rules(run: Run, new: Run, now: float) -> Run:
+    first = first_rules(run.first_rules, run.experiment, new.experiment, now)
+    unchanged = first == Rules(new.experiment.metrics, new.experiment.exclusions)
+    return replace(new, first_rules=None if unchanged else first)
+
+
+def notes_on(run: Run, new: Run) -> list[str]:
+    """For the log, and for a dry run."""
+    before, after = run.experiment.exclusions, new.experiment.exclusions
+    notes = [f"Excluded {one.what} ({one.why})" for one in after if not one.is_among(before)]
+    notes += [f"Put back {one.what}" for one in before if not one.is_among(after)]
+    if changed_rules(new.first_rules, new.experiment) and not changed_rules(run.first_rules, run.experiment):
+        notes.append("The rules changed after results could be seen, so nothing ships by itself")
+    return notes
