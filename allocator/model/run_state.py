@@ -30,6 +30,29 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     slack: float = 1.0  # a factor on alpha when it is checked again, if another test reached it
 
 
+class RecountState(Struct, kw_only=True, omit_defaults=True):
+    """What a recount of the journal has given the counts, and what it has not. Times are Unix seconds."""
+
+    as_of: float  # it has every event that was acknowledged before this
+    metrics: dict[str, float] = {}  # those that it serves, each with the first enrolment that it covers
+    partial: list[str] = []  # of those, the ones that the journal does not have from the start
+    awaits_epoch: bool = False  # one of them covers nobody until the next epoch opens
+    segments_since: dict[str, float] = {}  # of the added ones whose attribute was not always kept
+    excluded: list[int] = []  # the subjects that each exclusion took
+    journal_since: float | None = None  # if the journal begins later than the run
+    flooded: bool = False  # it has dropped the events of a source that filled it
+    missing_metrics: list[str] = []  # that it should serve, and does not have yet
+    missing_segments: list[str] = []
+    excluding: bool = False  # the counts still include what is excluded
+    behind: bool = False  # it is missing or stale, or closed windows have changed since
+    problem: str = ""
+
+    @property
+    def pending(self) -> bool:
+        """Whether the counts are not yet those of the definition."""
+        return self.excluding or bool(self.missing_metrics)
+
+
 class RunState(Struct, kw_only=True):
     """Times are Unix seconds."""
 
@@ -52,3 +75,10 @@ class RunState(Struct, kw_only=True):
     rollout: float = 1.0  # the share that gets the winner
     ramp: RampProgress | None = None
     retired: bool = False  # from OpenFeature's bulk answer
+    recount: RecountState | None = None  # None where the counts need none
+    changed_rules: list[str] = []  # see changed_rules.py
+
+    @property
+    def counted_until(self) -> float:
+        """A window is complete only if it closed before this."""
+        return min(self.now, self.recount.as_of) if self.recount else self.now

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from allocator.model.experiment import PolicyType, State
 from allocator.model.metric import KINDS, Goal, Kind, MetricType
@@ -106,6 +106,8 @@ class MetricResult(Struct, omit_defaults=True):
     grace: float = 0.0  # seconds that a verdict waits after a window has closed
     trusted: bool = True  # not under the sample-ratio alarm
     quantile: float | None = None
+    as_of: float | None = None  # if its figures are recounted: they have every event up to this time
+    since: float | None = None  # and cover the subjects enrolled from this time
 
     @property
     def kind(self) -> Kind:
@@ -138,12 +140,27 @@ class Imbalance(Struct):
     in_variant: float
 
 
+class JournalHealth(Struct, omit_defaults=True):
+    since: float | None = None  # from when it runs, if that is later than the experiment
+    pending: bool = False  # the recount that an edit calls for is not ready
+    problem: str = ""
+
+
+class Excluded(Struct):
+    """An entry of `exclude`, in the same order."""
+
+    what: str
+    why: str
+    subjects: int | None  # that it took, and no earlier entry had. None until it has been recounted
+
+
 class Health(Struct, omit_defaults=True):
     sample_ratio: SampleRatio
     outliers: list[Outlier]
     split_links: int
     warnings: list[str]
     imbalances: list[Imbalance] = []
+    journal: JournalHealth | None = None
 
 
 class Decision(Struct):
@@ -156,6 +173,7 @@ class Decision(Struct):
     seconds_needed: float | None = None
     reason: str = ""  # the rule that decided; any text, so that a later release may add rules
     explanation: str = ""  # the summary without the advice that it opens with
+    changed_rules: list[str] | UnsetType = UNSET  # after results could be seen, so nothing ships by itself
 
 
 class BanditGain(Struct):
@@ -194,6 +212,7 @@ class Status(Struct, omit_defaults=True):
     bandit: BanditGain | None
     segments: list[SegmentResult]
     enrolment_ended_at: float | None = None
+    excluded: list[Excluded] = []
     phase: int = 1
     superseded: bool = False  # by a later phase
     starts_at: float | None = None  # of a draft

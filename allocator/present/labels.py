@@ -21,13 +21,15 @@ VERDICTS = {
     "investigate": {"tone": "bad", "running": "Investigate"},
 }
 
-# What to do about each reason to investigate. It is the headline, and opens the status's summary.
+# What to do about each reason to investigate, or to wait for a recount.
+# It is the headline, and opens the status's summary.
 ADVICE = {
     "sample_ratio": "Do not trust these results yet",
     "guardrail_harm": "Investigate before shipping",
     "trade_off": "Weigh a trade-off",
     "margin_undefined": "Judge a guardrail yourself",
     "outlier": "Check an outlier",
+    "recounting": "Waiting for a recount",
 }
 
 # An alarm is one of these codes, or "guardrail:" and a metric's key, which then follows the label.
@@ -104,6 +106,8 @@ TERMS = {
     "guardrail": "A metric that must not get worse. Clear harm to it blocks a verdict to ship.",
     "sample_ratio": "Checks that each variant got its promised share. If not, suspect the tracking.",
     "uncounted": "Events that arrived but changed no metric, by cause.",
+    "excluded": "Subjects and events that were left out of every figure, each for a stated reason.",
+    "journal": "The stored events, from which a metric is counted again when it is added or changed.",
     "segments": "The same comparison within groups of subjects. Use it for ideas, and test those anew.",
     "variance_removed": "The share of noise taken out by using what subjects did before the experiment.",
 }

@@ -8,7 +8,7 @@ from allocator.counts.moments import divide
 from allocator.model.metric import Metric
 from allocator.model.status import Decision, Imbalance, Outlier, SampleRatio
 from allocator.policies.epochs import slowdown
-from allocator.present import numbers
+from allocator.present import numbers, recounts
 from allocator.present.labels import ADVICE
 from allocator.present.numbers import duration, rough_percent
 from allocator.present.view import is_over
@@ -29,6 +29,8 @@ def decision(evidence: Evidence, sample_ratio: SampleRatio) -> Decision:
     found = Decision(ruling.action, key, "", reason=ruling.reason)
     # Only a verdict names a variant that was announced: the control if it was kept, else the winner.
     fallen = [one for one in run_state.announced if not (ruling.is_verdict and one.variant == key)]
+    if ruling.reason == "recounting":
+        fallen = [one for one in fallen if one.withdrawn_at is not None]
     found.doubted = bool(fallen)
     if ruling.is_verdict:
         in_force = [one.at for one in run_state.announced if one not in fallen and one.withdrawn_at is None]
@@ -44,6 +46,11 @@ def decision(evidence: Evidence, sample_ratio: SampleRatio) -> Decision:
         explanation += ". These figures take an outlier as a usual subject"
     if fallen and ruling.reason != "withdrawn":
         explanation += f". The earlier verdict, to {_verdict(evidence, fallen[-1].variant)}, is withdrawn"
+    if run_state.changed_rules:
+        found.changed_rules = run_state.changed_rules
+        explanation += f". After results could be seen, {', and '.join(run_state.changed_rules)}"
+        if not is_over(run_state.state):
+            explanation += ", so nothing ships by itself"
     if winner_is_suspect(evidence, found):
         who = "Everyone still gets" if run_state.rollout == 1 else "Some still get"
         explanation += f". {who} {run_state.winner}: stop again without it to roll back"
@@ -57,7 +64,7 @@ def winner_is_suspect(evidence: Evidence, decision: Decision) -> bool:
     winner = evidence.run_state.winner
     if winner in (None, evidence.experiment.variant_keys[0], *evidence.experiment.disabled):
         return False
-    if evidence.run_state.superseded or not evidence.run_state.rollout:
+    if evidence.run_state.superseded or not evidence.run_state.rollout or decision.reason == "recounting":
         return False
     if decision.variant == winner:
         return decision.action == "investigate"
@@ -70,12 +77,14 @@ def warnings(evidence: Evidence, sample_ratio: SampleRatio, outliers: list[Outli
         f"The variant {key} is disabled. Its subjects get the control, so its figures are a mixture of both."
         for key in experiment.disabled
     ]
+    found += recounts.warnings(run_state.recount)
     if sample_ratio.alarm:
         misplaced = _misplaced_share(experiment.variant_keys, sample_ratio)
         found.append(f"Subjects are not arriving as the weights promise: {misplaced}.")
     found += [_outlier(experiment.metric(one.metric), one) for one in outliers]
     found += [_imbalance(experiment.variant_keys[0], one) for one in health.imbalances(evidence)]
-    if counts.subjects.sum() >= health.EXPECT_EVENTS_AFTER:
+    pending = run_state.recount and run_state.recount.pending
+    if counts.subjects.sum() >= health.EXPECT_EVENTS_AFTER and not pending:
         found += [
             f"No event has come for the guardrail {metric.key}, so it guards nothing yet. "
             "Check that it is being sent."
@@ -181,6 +190,9 @@ def _words(evidence: Evidence, ruling: Ruling, sample_ratio: SampleRatio) -> Wor
             )
 
         # No variant leads
+        case "recounting":
+            assert evidence.run_state.recount
+            text = recounts.why_waiting(evidence.run_state.recount)
         case "no_subjects" | "retired" | "too_early" if over:
             text = "the experiment stopped before it showed which variant is better"
             if worst := _worst(evidence):
@@ -260,7 +272,7 @@ def _doubt(evidence: Evidence, reason: str, variant: int, metric: Metric) -> str
 
 
 def _has_forecast(evidence: Evidence, ruling: Ruling) -> bool:
-    unforeseeable = ruling.reason in ("no_subjects", "retired", "possible_trade_off")
+    unforeseeable = ruling.reason in ("no_subjects", "retired", "recounting", "possible_trade_off")
     return not (unforeseeable or is_over(evidence.run_state.state))
 
 

@@ -9,7 +9,7 @@ from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment
 from allocator.model.run_state import RunState
 from allocator.model.status import Allocation, BanditGain, Health, Ramp, Status
-from allocator.present import sentences
+from allocator.present import recounts, sentences
 from allocator.results.comparisons import metric_result
 from allocator.results.evidence import Evidence
 from allocator.results.forecast import served_weights
@@ -39,8 +39,10 @@ def status(
     metrics = [metric_result(evidence, metric, among) for metric in experiment.metrics]
     for result in metrics:
         result.trusted = not split.alarm
+        if (recount := run_state.recount) and result.key in recount.metrics:
+            result.as_of, result.since = recount.as_of, recount.metrics[result.key]
     health = Health(split, outsized, run_state.split_links, sentences.warnings(evidence, split, outsized))
-    health.imbalances = imbalances(evidence)
+    health.imbalances, health.journal = imbalances(evidence), recounts.journal_health(run_state.recount)
     return Status(
         experiment=run_state.key,
         state=run_state.state,
@@ -55,6 +57,7 @@ def status(
         bandit=_gain(evidence) if experiment.policy.is_bandit else None,
         segments=segment_results(evidence) if by_segment else [],
         enrolment_ended_at=run_state.enrolment_ended_at,
+        excluded=recounts.excluded(experiment, run_state.recount),
         phase=run_state.phase,
         superseded=run_state.superseded,
         starts_at=experiment.start if run_state.state == "draft" and experiment.starts_at else None,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from allocator.model.exclusions import in_utc
 from allocator.model.experiment import Analysis, Experiment, State
 from allocator.model.fixed_horizon import Findings, TestedComparison
 from allocator.model.run_state import VERDICTS, Action
@@ -158,7 +159,8 @@ def alarm_name(alarm: str) -> str:
 def verdict(status: Status, experiment: Experiment | None = None) -> VerdictView:
     decision, best = status.decision, _likeliest_best(status.metrics[0])
     best_guess = basis = None
-    if decision.action == "wait" and best and (best.probability_best or 0) >= CONVINCING:
+    undecided = decision.action == "wait" and decision.reason != "recounting"
+    if undecided and best and (best.probability_best or 0) >= CONVINCING:
         why = "A verdict needs more: proof that holds however often you look."
         best_guess = Phrase("", best.key, f" is the best guess so far. {why}")
     if decision.action in VERDICTS and from_server(status, experiment):
@@ -190,6 +192,8 @@ def _headline(status: Status) -> Phrase:
             return Phrase("Verdict withdrawn")
         case "investigate":
             return Phrase(labels.ADVICE.get(decision.reason, "Investigate first"))
+        case "wait" if decision.reason == "recounting":
+            return Phrase(labels.ADVICE[decision.reason])
         case "wait" if over:
             return Phrase("No clear winner")
     return Phrase("Too early to call" if status.subjects else "Waiting for the first subjects")
@@ -352,9 +356,10 @@ def metric_view(status: Status, metric: MetricResult, experiment: Experiment | N
         "A lift compares like with like, such as subjects who came at the same time, "
         "so it can differ from what the overall figures beside it suggest."
     )
+    recounted = f" Recounted up to {in_utc(metric.as_of)}." if metric.as_of else ""
     return MetricView(
         key=metric.key,
-        note=f"{role} {metric.type} metric; {labels.GOALS[metric.goal]}.",
+        note=f"{role} {metric.type} metric; {labels.GOALS[metric.goal]}.{recounted}",
         mean_label=mean_label(metric),
         total_label=metric.kind.total_label,
         interval_label=interval_label(experiment.analysis, metric.guardrail) if experiment else "Interval",
@@ -393,7 +398,26 @@ def health_checks(status: Status) -> list[Check]:
     if not uncounted and from_server(status):
         uncounted = [Check("good", "No event was left uncounted", term="uncounted")]
     warnings = [Check("warn", text) for text in status.health.warnings]
-    return [_split_check(status), *warnings, *_late_variants(status), *uncounted]
+    return [_split_check(status), *warnings, *_late_variants(status), *_journal_checks(status), *uncounted]
+
+
+def _journal_checks(status: Status) -> list[Check]:
+    found, journal = [], status.health.journal
+    if status.excluded:
+        taken = [one.subjects for one in status.excluded if one.subjects is not None]
+        details = [
+            (
+                f"{one.what[0].upper()}{one.what[1:]} ({one.why})",
+                "" if one.subjects is None else numbers.plural(one.subjects, "subject"),
+            )
+            for one in status.excluded
+        ]
+        title = f"Excluded: {numbers.plural(sum(taken), 'subject')}" if taken else "To be excluded"
+        found.append(Check("plain", title, details, "excluded"))
+    if journal and journal.since:
+        title = f"The journal runs from {in_utc(journal.since)}, so a recount covers only later subjects"
+        found.append(Check("plain", title, term="journal"))
+    return found
 
 
 def _late_variants(status: Status) -> list[Check]:

@@ -225,14 +225,14 @@ class Evidence:
         return np.where(closes < (np.inf if stop is None else stop), closes + self.grace(metric), np.inf)
 
     def matured_rows(self, metric: Metric) -> Bools:
-        return self.matures_at(metric) < self.run_state.now
+        return self.matures_at(metric) < self.run_state.counted_until
 
     def next_maturity(self) -> float:
-        """When the results will next change with nothing written."""
+        """When the results will next change with nothing written. It is past while a recount is awaited."""
         if self.run_state.state == "archived":
             return np.inf
         times = np.concatenate([self.matures_at(metric) for metric in self.experiment.metrics])
-        return float(times[times >= self.run_state.now].min(initial=np.inf))
+        return float(times[times >= self.run_state.counted_until].min(initial=np.inf))
 
     def cohort(self, metric: Metric, rows: Bools) -> Cohort:
         key = metric.key, rows.tobytes()

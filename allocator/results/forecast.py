@@ -108,7 +108,7 @@ def _until_matured(evidence: Evidence, metrics: list[Metric]) -> float:
     times: list[float] = np.unique(closes[closes >= run_state.now]).tolist() or [run_state.now]
 
     def decided(time: float) -> bool:
-        then = structs.replace(run_state, now=time + 1e-3)
+        then = structs.replace(run_state, now=time + 1e-3, recount=None)
         return rule(Evidence(experiment, counts, then), uneven_split=False).is_verdict
 
     return times[bisect_left(times, True, hi=len(times) - 1, key=decided)] - run_state.now

@@ -29,7 +29,7 @@ Investigate = Literal[
 Ship = Literal["proven"]
 KeepControl = Literal["worse", "no_improvement"]
 Leading = Literal["windows_open", "margin_open", "possible_trade_off"]
-Undecided = Literal["outclassed", "faded", "retired", "too_early", "no_subjects"]
+Undecided = Literal["outclassed", "faded", "retired", "too_early", "no_subjects", "recounting"]
 RulingReason = Literal[Investigate, Ship, KeepControl, Leading, Undecided]
 
 ACTIONS: dict[RulingReason, Action] = {
@@ -61,6 +61,20 @@ class Ruling(NamedTuple):
 
 def rule(evidence: Evidence, uneven_split: bool | None = None) -> Ruling:
     """`uneven_split` replaces the sequential check of the split, for a caller that has made its own."""
+    recount = evidence.run_state.recount
+    if recount and recount.excluding:
+        return Ruling("recounting")
+    found = _as_counted(evidence, uneven_split)
+    # Harm and an uneven split cannot wait. All else that would make or unmake a verdict does.
+    if not recount or found.reason in ("sample_ratio", "guardrail_harm"):
+        return found
+    in_force = any(one.withdrawn_at is None for one in evidence.run_state.announced[-1:])
+    stands = in_force and found.is_verdict and found.variant == last_announced(evidence)
+    changes = (found.is_verdict or in_force) and not stands
+    return Ruling("recounting") if recount.pending or (recount.behind and changes) else found
+
+
+def _as_counted(evidence: Evidence, uneven_split: bool | None) -> Ruling:
     if sample_ratio(evidence.counts).alarm if uneven_split is None else uneven_split:
         return Ruling("sample_ratio")
     found = _by_the_counts(evidence)

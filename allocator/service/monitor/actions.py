@@ -44,6 +44,8 @@ class Review:
             self.notes += notes
 
     def announce(self, kind: str, cause: str, **data: Any) -> None:
+        if self.decision.changed_rules:
+            data["changed_rules"] = self.decision.changed_rules
         said = {name: getattr(self.decision, name) for name in ("action", "variant", "reason", "summary")}
         self.messages |= announcement(self.run, cause, kind, self.now, **said, **data)
 
@@ -53,6 +55,11 @@ def reweighted(snapshot: Snapshot) -> Run | None:
     run, counts, now = snapshot.run, snapshot.counts, snapshot.run_state.now
     if run.state != "running" or run.sealed_at is not None:
         return None
+    if (recount := snapshot.run_state.recount) and recount.awaits_epoch:
+        return run.next_epoch(run.weights(), now)
+    unready = recount and (recount.excluding or run.experiment.metrics[0].key in recount.missing_metrics)
+    if unready and run.experiment.policy.is_bandit:
+        return None  # It keeps its weights until it has the figures that it is to follow.
     if epoch_due(run.experiment, counts, run.epoch.number, run.epoch.opened, now):
         return run.next_epoch(next_weights(run.experiment, counts, now, run.trials), now)
     if not run.experiment.policy.is_bandit or counts.subjects[counts.epochs.number == run.epoch.number].any():
@@ -87,20 +94,27 @@ def review(snapshot: Snapshot, status: Status) -> Review:
     result = Review(snapshot.run, snapshot.run_state.now, status.decision)
     if result.now > (result.run.sealed_at or inf) + SEAL_SECONDS:
         result.run = replace(result.run, sealed_at=None)
-    for alarm in summary_of(snapshot, status).alarms:
+    recount = snapshot.run_state.recount
+    excluding = recount and recount.excluding  # what it takes out may be the very cause of an alarm
+    for alarm in () if excluding else summary_of(snapshot, status).alarms:
         if alarm not in result.run.alarms:
             result.run = replace(result.run, alarms=[*result.run.alarms, alarm])
             result.notes.append(f"Alarm ({alarm})")
             result.announce("experiment.alarm", alarm, alarm=alarm)
-    _withdraw_verdict(result)
-    _announce_verdict(result)
+    if result.decision.reason != "recounting":
+        _withdraw_verdict(result)
+        _announce_verdict(result)
     if result.notes and result.run.state == "running":
         # The test may have crossed its boundary inside the open epoch, and a replay looks only at the ends
         # of epochs. So this one ends here, which also keeps a new subject from making it immature again.
         result.run = result.run.next_epoch(result.run.weights(), result.now)
     result.take(exposure.started(result.run, result.now))
-    result.take(exposure.rolled_back(result.run, snapshot.evidence, result.now))
-    result.take(exposure.ramped(result.run, result.decision, result.now))
+    if not excluding:
+        result.take(exposure.rolled_back(result.run, snapshot.evidence, result.now))
+    if not (
+        recount and (recount.pending or (recount.problem and recount.metrics))
+    ):  # or harm might be unseen
+        result.take(exposure.ramped(result.run, result.decision, result.now))
     if result.run.stopped_at is None:
         _end(result, snapshot)
     elif result.now >= _retires_at(result.run):
@@ -138,17 +152,23 @@ def _announce_verdict(result: Review) -> None:
 def _end(result: Review, snapshot: Snapshot) -> None:
     """`auto_stop` and `ends_after`. A fixed split first stops enrolling, and lets its windows close."""
     run, now, decision = result.run, result.now, result.decision
-    shipped = decision.variant if decision.action == "ship" else None
-    if run.experiment.auto_stop and decision.action in VERDICTS:
+    recount, as_planned = snapshot.run_state.recount, not snapshot.run_state.changed_rules
+    # A stop cannot be taken back, so it waits for a recount that has all that it rests on.
+    counted_until = (
+        -inf if recount and (recount.pending or recount.behind) else snapshot.run_state.counted_until
+    )
+    shipped = decision.variant if decision.action == "ship" and as_planned else None
+    if run.experiment.auto_stop and decision.action in VERDICTS and as_planned and counted_until > -inf:
         _stop(result, shipped, "auto_stop")
     elif now < run.ends_at:
         return
     elif run.experiment.policy.is_bandit:
-        _stop(result, shipped or _safe_leader(snapshot, decision), "ends_after")
+        if counted_until >= run.ends_at:
+            _stop(result, shipped or _safe_leader(snapshot, decision), "ends_after")
     elif run.enrolment_ended_at is None:
         result.run = replace(run, enrolment_ended_at=now)
         result.notes.append("Enrolment ended. It stops once every window has closed")
-    elif now > last_maturity(snapshot.evidence):
+    elif counted_until > last_maturity(snapshot.evidence):
         _stop(result, shipped, "ends_after")
 
 
@@ -160,11 +180,11 @@ def _stop(result: Review, winner: str | None, stopped_by: str) -> None:
 
 def _safe_leader(snapshot: Snapshot, decision: Decision) -> str | None:
     """What a bandit serves when it ends without a variant to ship."""
-    if decision.reason == "sample_ratio" or decision.action == "keep_control":
+    if decision.reason == "sample_ratio" or decision.action == "keep_control" or decision.changed_rules:
         return None
     # It cannot wait for windows to close, so margins are judged on all that has come so far.
     experiment = snapshot.run.experiment
-    evidence = Evidence(experiment, snapshot.counts, replace(snapshot.run_state, now=inf))
+    evidence = Evidence(experiment, snapshot.counts, replace(snapshot.run_state, now=inf, recount=None))
     safe = [at for at in range(len(experiment.variants)) if at == 0 or is_safe(evidence, at)]
     return likeliest_best(experiment, snapshot.counts, snapshot.run_state.now, safe)
 
