@@ -90,8 +90,8 @@ def summary_of(snapshot: Snapshot, status: Status) -> ResultSummary:
     return ResultSummary(leader, decision.action, tuple(alarms))
 
 
-def review(snapshot: Snapshot, status: Status) -> Review:
-    result = Review(snapshot.run, snapshot.run_state.now, status.decision)
+def review(snapshot: Snapshot, status: Status, now: float | None = None) -> Review:
+    result = Review(snapshot.run, now or snapshot.run_state.now, status.decision)
     if result.now > (result.run.sealed_at or inf) + SEAL_SECONDS:
         result.run = replace(result.run, sealed_at=None)
     recount = snapshot.run_state.recount

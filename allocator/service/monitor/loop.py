@@ -132,7 +132,8 @@ class Monitor:
             last.mark, last.wake = mark, last.visited + RETRY_SECONDS
 
     async def _act(self, prepared: PreparedRun, snapshot: Snapshot, last: LastVisit) -> None:
-        now = snapshot.run_state.now
+        # An archived run's snapshot is of the moment when it was archived.
+        now = last.visited if snapshot.run.state == "archived" else snapshot.run_state.now
         last.wake = last.reviewed + REVIEW_SECONDS
         if not self._time_confirmed:  # a verdict, a stop or an archive cannot be taken back
             last.wake = now + REVIEW_SECONDS
@@ -141,7 +142,7 @@ class Monitor:
             if (summary := summary_of(snapshot, status)) != last.summary:
                 await self._store.experiments.set_summary(prepared.run.id, summary)
             last.summary, last.reviewed, last.wake = summary, now, next_review(snapshot)
-            found = review(snapshot, status)
+            found = review(snapshot, status, now)
             if found.run != prepared.run:
                 last.wake = now
                 await self._lifecycle.write(
