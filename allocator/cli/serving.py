@@ -22,7 +22,7 @@ from allocator.model.errors import Unavailable
 from allocator.model.messages import Probe
 from allocator.runtime.embedded_redis import embedded_redis
 from allocator.runtime.local_server import LocalServer, announce, data_dir_or_default, find_server
-from allocator.runtime.settings import ServeOptions, Settings
+from allocator.runtime.settings import JOURNAL_OFF, JournalSettings, ServeOptions, Settings, default_journal
 from allocator.runtime.sockets import listen, local_url
 from allocator.runtime.supervisor import STOP_SIGNALS, Supervisor
 
@@ -70,10 +70,12 @@ def serving(options: ServeOptions, *, demo: bool = False) -> Iterator[RunningSer
 
 def _start(stack: ExitStack, options: ServeOptions, demo: bool) -> RunningServer:
     data_dir = data_dir_or_default(options.data_dir)
-    embedded = None
+    embedded, journal = None, options.journal or ""
     if demo or not options.redis_url:
         throwaway = demo and stack.enter_context(tempfile.TemporaryDirectory(prefix="allocator-demo-"))
         embedded = stack.enter_context(embedded_redis(Path(throwaway or data_dir), options.redis_memory))
+        if not journal or (demo and journal != JOURNAL_OFF):
+            journal = default_journal(Path(throwaway or data_dir))
     sockets = listen(options.host, options.port, options.workers or default_workers())
     url = local_url(sockets[0])
     supervisor = Supervisor(sockets)
@@ -90,6 +92,13 @@ def _start(stack: ExitStack, options: ServeOptions, demo: bool) -> RunningServer
         keep_alive=options.keep_alive,
         short_cut=not options.no_short_cut,
         demo=demo,
+        journal=JournalSettings(
+            journal,
+            options.journal_days,
+            options.journal_size,
+            options.journal_attributes,
+            shared=not embedded,
+        ),
     )
 
     # Imported once, while Redis loads, and shared by the forks. numpy reads the variables on import.
@@ -115,6 +124,8 @@ def _start(stack: ExitStack, options: ServeOptions, demo: bool) -> RunningServer
 
     _wait_until_ready(url, supervisor)
     supervisor.fork("The monitor", partial(_monitor, settings))
+    if settings.journal.on:
+        supervisor.fork("The journal's drain", partial(_drain, settings))
     store = data_dir if owns_data else "a throwaway store" if demo else "the Redis of --redis-url"
     click.echo(
         f"Allocator is ready at {url}\nWorkers: {settings.workers}. Data: {store}. Ctrl-C stops it.\n"
@@ -153,6 +164,12 @@ def _monitor(settings: Settings) -> None:
     from allocator.service.monitor.loop import run_monitor  # Loads scipy, which the workers do without.
 
     run_monitor(settings)
+
+
+def _drain(settings: Settings) -> None:
+    from allocator.service.journal.drain import run_drain  # Loads DuckDB, which the workers do without.
+
+    run_drain(settings)
 
 
 def _wait_until_ready(url: str, supervisor: Supervisor) -> None:

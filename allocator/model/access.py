@@ -62,6 +62,7 @@ def roles_with(right: Right | None) -> list[Role]:
 class Caller(Struct, gc=False):
     rights: frozenset[Right]
     user_agent: str = ""
+    address: bytes = b""  # of one without a token. Only its `source_of` is ever stored.
 
 
 LINK_SECONDS = 15 * 60

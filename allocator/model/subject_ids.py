@@ -1,6 +1,7 @@
 """Which texts are ids, how an id is hashed, and how its draws are made. Stored data depends on the hashes."""
 
-from hashlib import sha256
+from functools import lru_cache
+from hashlib import blake2s, sha256
 from struct import Struct
 from typing import Annotated
 
@@ -17,6 +18,12 @@ _two_draws = Struct("<QQ").unpack_from
 def handle_of(salt: str, subject: str | int) -> bytes:
     """The name under which a subject is kept. Raw ids are never stored."""
     return sha256(f"{salt}{subject}".encode()).digest()[:HANDLE_BYTES]
+
+
+@lru_cache(maxsize=4096)
+def source_of(salt: str, address: bytes) -> int:
+    """Two bytes of a keyed hash: enough to tell one sender from the crowd, and too few to tell who it is."""
+    return int.from_bytes(blake2s(address, digest_size=2, key=salt.encode()[:32]).digest())
 
 
 def draws(salt: bytes, handle: bytes) -> tuple[int, ...]:

@@ -11,6 +11,9 @@ from allocator.runtime.shared_memory import SharedMemory
 
 # Longer than most load balancers keep an idle connection, so that they close it first.
 KEEP_ALIVE_SECONDS = 75
+JOURNAL_OFF = "off"
+JOURNAL_DAYS = 90
+JOURNAL_GB = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +34,26 @@ class ServeOptions:
     trusted_proxies: tuple[IPv4Network | IPv6Network, ...]
     keep_alive: int
     no_short_cut: bool
+    journal: str | None
+    journal_days: float
+    journal_size: int
+    journal_attributes: tuple[str, ...]
+
+
+class JournalSettings(Struct, frozen=True):
+    place: str = ""  # a folder's absolute path, an s3:// URL, JOURNAL_OFF, or nothing if none was named
+    days: float = JOURNAL_DAYS
+    size: int = JOURNAL_GB * 2**30
+    attributes: tuple[str, ...] = ()
+    shared: bool = False  # other servers may be using the same Redis
+
+    @property
+    def on(self) -> bool:
+        return self.place not in ("", JOURNAL_OFF)
+
+
+def default_journal(data_dir: Path) -> str:
+    return str(data_dir.resolve() / "journal")
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -45,5 +68,6 @@ class Settings(Struct, frozen=True, kw_only=True):
     keep_alive: int = KEEP_ALIVE_SECONDS
     short_cut: bool = True
     demo: bool = False
+    journal: JournalSettings = JournalSettings()
     metrics: SharedMemory = field(default_factory=partial(SharedMemory, 2**16))
     allowances: SharedMemory = field(default_factory=partial(SharedMemory, 2**20))  # of the rate limit

@@ -14,6 +14,7 @@ from allocator.service.experiments.lifecycle import Lifecycle
 from allocator.service.ingest.assign import Assigner
 from allocator.service.ingest.events import Recorder
 from allocator.service.ingest.links import Identities
+from allocator.service.journal.alarm import JournalAlarm
 from allocator.service.startup import serving_store, tokens_of
 
 
@@ -27,6 +28,7 @@ class Services:
         self.slow_analyst = Analyst(settings.redis_url, niceness=10)
         self.lifecycle = Lifecycle(self.cache)
         self.definitions = Definitions(self.cache, self.lifecycle, self.analyst)
+        self.journal_alarm = JournalAlarm(self.cache)
         self.identities = Identities(self.cache)
         self.assigner = Assigner(self.cache, self.identities, self.lifecycle)
         self.recorder = Recorder(self.cache, self.identities)
@@ -40,11 +42,13 @@ class Services:
         with suppress(Unavailable):  # a worker that is restarted while Redis is away must still answer
             await self.cache.refresh()
         following = asyncio.create_task(self.cache.follow())
+        watching = asyncio.create_task(self.journal_alarm.follow())
         self.analyst.warm_up()
         try:
             yield
         finally:
             following.cancel()
+            watching.cancel()
             dismiss_analysts()
             await self.recorder.close()
             await self.store.redis.close()

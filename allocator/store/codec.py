@@ -25,6 +25,7 @@ from allocator.model.run import Run
 from allocator.store.keys import SHARDS, RunKeys
 
 CELLS = 2**24
+GROUP_AT = 3  # in a place
 TIME_BYTES = 5
 ID_BYTES = 8  # of an event id's hash
 DELAY_GROUP = 247  # the first of the eight that mark reporting delays (see tallies.py)

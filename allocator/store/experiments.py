@@ -47,6 +47,14 @@ class Installation(Struct, frozen=True):
     earlier_holdouts: str = "[]"
     linked: bool = False  # until the first link, no script needs to look for one
     restoring: str = ""  # set while a restore is under way, and after one was cut short
+    # The marker: where the journal's files are, if there is one. See service/journal/marker.py.
+    journal: str = ""
+    journal_since: int = 0  # milliseconds; 0 until every worker is known to write it
+    journal_ended: str = ""  # where the one that was turned off is
+    journal_days: float = 0.0
+    journal_size: int = 0  # bytes
+    journal_attributes: str = "[]"  # kept besides those that experiments name
+    journal_backlog: int = 0  # the most bytes that may wait in one stream
 
 
 class RunPage(NamedTuple):

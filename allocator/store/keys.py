@@ -35,9 +35,13 @@ OUTBOX = meta("outbox")  # hash: webhook id → message
 OUTBOX_DUE = meta("due")  # sorted set: webhook id, by the time of its next attempt
 LEASE = meta("lease")
 CLOCK = meta("clock")  # a `clock.Checkpoint`, as JSON
+DRAIN_LEASE = meta("drain")
+DRAIN_PROGRESS = meta("drained")  # a `journal.DrainProgress`, as JSON
 
+JOURNAL = sharded("journal")  # stream: entries that are not in the journal's files yet
 VERSIONS = sharded("version")
-PROGRESS = sharded("progress")  # hash: run id → counter writes so far; run id + "n" → subjects
+# hash: run id → counter writes so far; run id + "n" → subjects; and two fields of journal.lua's
+PROGRESS = sharded("progress")
 LINKS = sharded("l%x")  # hash: field → the other handles of that subject
 
 

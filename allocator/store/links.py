@@ -7,11 +7,12 @@ order in which it met them.
 from typing import NamedTuple
 
 from allocator.model.subject_ids import HANDLE_BYTES
-from allocator.store.keys import link_key, split_handle
+from allocator.store.journal_rows import FOR_JOURNAL, NO_ROWS, Journalling, LinkRow
+from allocator.store.keys import JOURNAL, PROGRESS, link_key, shard_of, split_handle
 from allocator.store.redis.connection import Connection
 from allocator.store.redis.scripts import Script
 
-LINK = Script("link")
+LINK = Script("journal", "link", constants=FOR_JOURNAL)
 TIME_BYTES = 7
 
 
@@ -42,10 +43,16 @@ class Links:
         stored = await self._redis.call(key, "HGET", key, field)
         return linked_handles(stored) if stored else None
 
-    async def add(self, handle: bytes, anchor: Anchor, others: list[bytes]) -> LinkedHandles:
+    async def add(
+        self, handle: bytes, anchor: Anchor, others: list[bytes], row: LinkRow | None = None, time: int = 0
+    ) -> LinkedHandles:
+        """`row` is for the journal, and `time` is when it happened, in milliseconds."""
         field, number = split_handle(handle)
         packed = anchor.microseconds.to_bytes(TIME_BYTES) + anchor.handle
-        return linked_handles(await self._redis.run(LINK, [link_key(number)], field, packed, *others))
+        shard = shard_of(handle) if await self._redis.clustered() else 0
+        names = [link_key(number), *((PROGRESS[shard], JOURNAL[shard]) if row else ())]
+        journalled = Journalling().arguments([row]) if row else NO_ROWS
+        return linked_handles(await self._redis.run(LINK, names, field, packed, time, *others, *journalled))
 
     async def remove(self, handle: bytes) -> None:
         field, number = split_handle(handle)

@@ -10,10 +10,12 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from allocator.store.codec import RunCodec
+from allocator.store.journal_rows import Row
 from allocator.store.keys import link_key, split_handle
 
-_pack_enrolment = struct.Struct("<H8s?HBB").pack
+_pack_enrolment = struct.Struct("<H8s??HBB").pack
 _pack_occurrence = struct.Struct("<H8s????ddBB").pack
+_UNHEARD = _pack_occurrence(0, b"", *[0] * 8)  # of the run numbered 0
 _pack_removal = struct.Struct("<H8sB").pack
 _pack_miss = struct.Struct("<HBd").pack
 
@@ -33,6 +35,7 @@ class Enrolment(Operation):
     rivals: Sequence[RunCodec] = ()  # the other runs of its layer
     place: bytes = b""
     covariates: bytes = b""
+    row: Row | None = None  # for the journal, if the subject turns out to have no record
 
 
 class Occurrence(Operation):
@@ -43,6 +46,15 @@ class Occurrence(Operation):
     event_id: bytes = b""  # a refund's may be followed by its order's
     time: int | None = None  # milliseconds
     trusted: bool = False
+    row: Row | None = None  # for the journal, with only one of an event's operations
+
+
+class Unheard(Struct, gc=False):
+    """An event for the journal alone, for events.lua."""
+
+    handle: bytes
+    row: Row
+    counters: int = 0
 
 
 class Removal(Operation):
@@ -63,14 +75,18 @@ class Packed(Struct, gc=False):
     runs: dict[RunCodec, int]  # numbered from 1
     keys: list[bytes]
     operations: bytes
+    rows: Sequence[Row] = ()
 
 
 def pack_enrolments(enrolments: Sequence[Enrolment]) -> Packed:
     runs: dict[RunCodec, int] = {}
     keys: list[bytes] = []
     parts: list[bytes] = []
+    rows: list[Row] = []
     for one in enrolments:
-        codec, place, covariates = one.codec, one.place, one.covariates
+        codec, place, covariates, row = one.codec, one.place, one.covariates, one.row
+        if has_row := row is not None:
+            rows.append(row)
         field, number = split_handle(one.handle)
         keys.append(codec.record_key(number))
         if one.follow_links:
@@ -78,16 +94,24 @@ def pack_enrolments(enrolments: Sequence[Enrolment]) -> Packed:
         if one.rivals:
             keys += [rival.record_key(number) for rival in one.rivals]
         run = runs.get(codec) or runs.setdefault(codec, len(runs) + 1)
-        head = _pack_enrolment(run, field, one.follow_links, len(one.rivals), len(covariates), len(place))
+        head = _pack_enrolment(
+            run, field, one.follow_links, has_row, len(one.rivals), len(covariates), len(place)
+        )
         parts += head, place, covariates
-    return Packed(runs, keys, b"".join(parts))
+    return Packed(runs, keys, b"".join(parts), rows)
 
 
-def pack_occurrences(occurrences: Sequence[Occurrence]) -> Packed:
+def pack_occurrences(occurrences: Sequence[Occurrence | Unheard]) -> Packed:
     runs: dict[RunCodec, int] = {}
     keys: list[bytes] = []
     parts: list[bytes] = []
+    rows: list[Row] = []
     for one in occurrences:
+        if one.row is not None:
+            rows.append(one.row)
+        if isinstance(one, Unheard):
+            parts.append(_UNHEARD)
+            continue
         codec, time, value, event_id = one.codec, one.time, one.value, one.event_id
         field, number = split_handle(one.handle)
         keys.append(codec.record_key(number))
@@ -108,7 +132,7 @@ def pack_occurrences(occurrences: Sequence[Occurrence]) -> Packed:
             len(one.metrics),
         )
         parts += head, one.metrics, event_id
-    return Packed(runs, keys, b"".join(parts))
+    return Packed(runs, keys, b"".join(parts), rows)
 
 
 def pack_removals(removals: Sequence[Removal]) -> Packed:

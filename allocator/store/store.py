@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 
 from allocator.model.errors import Unavailable
 from allocator.store.experiments import ExperimentStore
+from allocator.store.journal import JournalStreams
 from allocator.store.links import Links
 from allocator.store.redis.clock import Clock
 from allocator.store.redis.connection import Connection, for_operator
@@ -21,6 +22,7 @@ class Store:
         self.shards = Shards(self.redis)
         self.subjects = Subjects(self.redis, self.clock)
         self.links = Links(self.redis)
+        self.journal = JournalStreams(self.redis)
         self.webhooks = WebhookQueue(self.redis)
 
 

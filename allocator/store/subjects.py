@@ -22,6 +22,7 @@ from allocator.store.codec import (
     RunCodec,
     milliseconds,
 )
+from allocator.store.journal_rows import FOR_JOURNAL, NO_ROWS, Journalling, Row, subject_of
 from allocator.store.keys import SHARDS, shard_of
 from allocator.store.operations import (
     Enrolment,
@@ -30,6 +31,7 @@ from allocator.store.operations import (
     Operation,
     Packed,
     Removal,
+    Unheard,
     pack_enrolments,
     pack_misses,
     pack_occurrences,
@@ -43,7 +45,7 @@ from allocator.store.redis.scripts import Script
 ENROLLED, ABSENT, TAKEN = -1, -2, -3
 UNMATCHED, DUPLICATE, COUNTED = 0, 1, 2
 
-_FOR_ASSIGN = {"ENROLLED": ENROLLED, "ABSENT": ABSENT, "TAKEN": TAKEN}
+_FOR_ASSIGN = {"ENROLLED": ENROLLED, "ABSENT": ABSENT, "TAKEN": TAKEN, **FOR_JOURNAL}
 _FOR_EVENTS = {
     "UNMATCHED": UNMATCHED,
     "DUPLICATE": DUPLICATE,
@@ -55,13 +57,14 @@ _FOR_EVENTS = {
     "OPEN_IDS": OPEN_IDS,
     "DELAY_GROUP": DELAY_GROUP,
     "MISSED_GROUP": MISSED_GROUP,
+    **FOR_JOURNAL,
     **{reason.upper(): slot for slot, reason in enumerate(MISSED_REASONS, 1)},
 }
-ASSIGN = Script("counters", "assign", constants=_FOR_ASSIGN)
-FIND = Script("counters", "assign", constants=_FOR_ASSIGN, flags="no-writes", confirmed=True)
-EVENTS = Script("counters", "tallies", "event_ids", "refunds", "events", constants=_FOR_EVENTS)
+ASSIGN = Script("counters", "journal", "assign", constants=_FOR_ASSIGN)
+FIND = Script("counters", "journal", "assign", constants=_FOR_ASSIGN, flags="no-writes", confirmed=True)
+EVENTS = Script("counters", "tallies", "event_ids", "refunds", "journal", "events", constants=_FOR_EVENTS)
 NOT_ENROLLED = Script("counters", "tallies", "not_enrolled", constants=_FOR_EVENTS)
-ERASE = Script("counters", "erase", flags="allow-oom")
+ERASE = Script("counters", "journal", "erase", constants=FOR_JOURNAL, flags="allow-oom")
 READ_HASHES = Script("read_hashes", flags="no-writes")
 
 ERASED_COUNTERS = 300  # that one call may move
@@ -79,7 +82,7 @@ class Stale(Exception):
 # Bytes are the other handles of a linked subject that has no record of its own. A failure is a reply too,
 # because in a cluster it concerns only the operations of one shard.
 Reply = int | bytes | Stale | Unavailable
-Op = TypeVar("Op", bound=Operation)
+Op = TypeVar("Op", bound=Operation | Unheard)
 
 
 def _replies(answer: list[Any] | int | Unavailable, size: int) -> list[Reply]:
@@ -92,10 +95,12 @@ class Subjects:
     def __init__(self, redis: Connection, clock: Clock) -> None:
         self._redis, self._clock = redis, clock
 
-    async def assign(self, version: int, enrolments: Sequence[Enrolment]) -> list[Reply]:
+    async def assign(
+        self, version: int, enrolments: Sequence[Enrolment], journal: Journalling | None = None
+    ) -> list[Reply]:
         """Where Redis is full, only the subjects that need a new record fail."""
         try:
-            replies = await self._apply(ASSIGN, pack_enrolments, version, enrolments)
+            replies = await self._apply(ASSIGN, pack_enrolments, version, enrolments, journal)
         except Unavailable as error:
             if not is_full(error):
                 raise
@@ -103,7 +108,7 @@ class Subjects:
         if Unavailable not in map(type, replies):
             return replies
         refused = [at for at, one in enumerate(replies) if isinstance(one, Unavailable) and is_full(one)]
-        looks = [replace(enrolments[at], place=b"", covariates=b"") for at in refused]
+        looks = [replace(enrolments[at], place=b"", covariates=b"", row=None) for at in refused]
         found = await self._apply(FIND, pack_enrolments, version, looks) if looks else []
         for at, reply in zip(refused, found, strict=True):
             if reply != ABSENT or not enrolments[at].place:
@@ -119,8 +124,10 @@ class Subjects:
                 raise reply
         return [reply for reply in replies if isinstance(reply, int | Unavailable)]
 
-    async def count(self, version: int, occurrences: Sequence[Occurrence]) -> list[Reply]:
-        return await self._apply(EVENTS, pack_occurrences, version, occurrences)
+    async def count(
+        self, version: int, occurrences: Sequence[Occurrence | Unheard], journal: Journalling | None = None
+    ) -> list[Reply]:
+        return await self._apply(EVENTS, pack_occurrences, version, occurrences, journal)
 
     async def count_not_enrolled(self, version: int, shard: int, misses: Sequence[Miss]) -> None:
         """Counters add up over shards, so any will do. Raises `Stale`."""
@@ -129,34 +136,48 @@ class Subjects:
         if isinstance(answer := await self._redis.run(NOT_ENROLLED, names, *arguments), int):
             raise Stale(answer)
 
-    async def erase(self, version: int, codecs: Sequence[RunCodec], handle: bytes) -> None:
-        """Take a handle out of these runs, in as many short calls as it takes. Raises `Stale`."""
+    async def erase(
+        self, version: int, codecs: Sequence[RunCodec], handle: bytes, journal: Journalling | None = None
+    ) -> None:
+        """Take a handle out of these runs, in as many short calls as it takes. Raises `Stale`.
+
+        Each call tells the journal, which may have the subject even if there is no run.
+        """
+        shard = shard_of(handle) if await self._redis.clustered() else 0
         left = [Removal(codec, handle, codec.counters) for codec in codecs]
-        while left:
+        while True:
             size = max(1, bisect(list(accumulate(one.counters for one in left)), ERASED_COUNTERS))
-            replies = await self._apply(ERASE, pack_removals, version, left[:size])
-            if isinstance(replies[0], Exception):  # one handle has one shard, so the others failed too
-                raise replies[0]
+            packed = replace(pack_removals(left[:size]), rows=[Row(subject_of(handle))])
+            names, arguments = self._script_call(packed, version, shard, journal)
+            if isinstance(replies := await self._redis.run(ERASE, names, *arguments), int):
+                raise Stale(replies)
             left[:size] = [
                 replace(removal, cursor=cursor)
                 for removal, cursor in zip(left[:size], replies, strict=True)
                 if isinstance(cursor, bytes)
             ]
+            if not left:
+                return
 
     async def _apply(
-        self, script: Script, pack: Callable[[Sequence[Op]], Packed], version: int, operations: Sequence[Op]
+        self,
+        script: Script,
+        pack: Callable[[Sequence[Op]], Packed],
+        version: int,
+        operations: Sequence[Op],
+        journal: Journalling | None = None,
     ) -> list[Reply]:
         """Run the operations in one call or, in a cluster, in one call a shard."""
         if not await self._redis.clustered():
             # Counters add up over shards, so one call can keep all of its own in the first.
-            names, arguments = self._script_call(pack(operations), version, 0)
+            names, arguments = self._script_call(pack(operations), version, 0, journal)
             return _replies(await self._redis.run(script, names, *arguments), len(operations))
 
         by_shard: dict[int, list[int]] = {}
         for index, operation in enumerate(operations):
             by_shard.setdefault(shard_of(operation.handle), []).append(index)
         calls = [
-            self._script_call(pack([operations[index] for index in indexes]), version, shard)
+            self._script_call(pack([operations[index] for index in indexes]), version, shard, journal)
             for shard, indexes in by_shard.items()
         ]
         answers = await self._redis.run_all(script, calls)
@@ -166,14 +187,20 @@ class Subjects:
                 replies[index] = reply
         return replies
 
-    def _script_call(self, packed: Packed, version: int, shard: int) -> ScriptCall:
-        """The KEYS and ARGV that counters.lua takes."""
+    def _script_call(
+        self, packed: Packed, version: int, shard: int, journal: Journalling | None = None
+    ) -> ScriptCall:
+        """The KEYS and ARGV that counters.lua and journal.lua take."""
         names = [keys.VERSIONS[shard], keys.PROGRESS[shard]]
         for codec in packed.runs:
             names += (codec.keys.counters[shard], codec.keys.written[shard])
         runs = msgpack.encode([codec.described for codec in packed.runs])
         now = milliseconds(self._clock.now()) if self._clock.known else b""
-        return names + packed.keys, (version, runs, packed.operations, now)
+        names += packed.keys
+        if not journal or not packed.rows:
+            return names, (version, runs, packed.operations, now, *NO_ROWS)
+        names.append(keys.JOURNAL[shard])
+        return names, (version, runs, packed.operations, now, *journal.arguments(packed.rows))
 
     async def scan(self, codec: RunCodec) -> AsyncIterator[list[Record]]:
         """Every record of a run, in slices that each hold Redis for a millisecond or two."""

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from allocator.runtime.settings import KEEP_ALIVE_SECONDS, ServeOptions
+from allocator.runtime.settings import JOURNAL_DAYS, JOURNAL_GB, JOURNAL_OFF, KEEP_ALIVE_SECONDS, ServeOptions
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
 UNITS = {"mb": 2**20, "gb": 2**30}  # as Redis reads them
@@ -51,6 +51,36 @@ def _size(text: str) -> int:
     if size := re.fullmatch(r"([0-9]{1,7})(mb|gb)", text.lower()):
         return int(size[1]) * UNITS[size[2]]
     raise ValueError("give a whole number of mb or gb, such as 1500mb or 4gb, or 0 for no limit")
+
+
+def _journal(text: str) -> str:
+    """Spelt one way, since servers compare it."""
+    if text == JOURNAL_OFF:
+        return text
+    if re.fullmatch(r"s3://[a-z0-9][a-z0-9.-]*(/[\w.=-]+)*/?", text):
+        return text.removesuffix("/")
+    if not text or "://" in text:
+        raise ValueError(f"give a folder, s3://BUCKET/PREFIX with no credentials in it, or {JOURNAL_OFF}")
+    return str(Path(text).expanduser().resolve())
+
+
+def _journal_size(text: str) -> int:
+    with suppress(ValueError):
+        if size := _size(text):
+            return size
+    raise ValueError("give a whole number of mb or gb above 0, such as 500mb or 10gb")
+
+
+def _days(text: str) -> float:
+    if not 0 < (days := float(text)) <= 36_500:
+        raise ValueError("give a number of days above 0 and up to 36500")
+    return days
+
+
+def _attribute(text: str) -> str:
+    if not 0 < len(text := text.strip()) <= 64:
+        raise ValueError("an attribute's name has from 1 to 64 characters")
+    return text
 
 
 def _origin(text: str) -> str:
@@ -106,6 +136,13 @@ REDIS_MEMORY = _option(
     metavar="SIZE",
     help="The embedded Redis's limit, such as 4gb. By default under half of the machine's or container's.",
 )
+JOURNAL = _option(
+    "--journal",
+    type=_journal,
+    metavar="PLACE",
+    help="Where the journal of events is kept: a folder, s3://BUCKET/PREFIX, or off. "
+    "With the embedded Redis, by default in the data directory. With another, by default there is none.",
+)
 OPTIONS = [
     _option("--host", type=_host, metavar="ADDRESS", default="127.0.0.1", help="Where to listen."),
     _option(
@@ -122,6 +159,29 @@ OPTIONS = [
     DATA_DIR,
     REDIS_URL,
     REDIS_MEMORY,
+    JOURNAL,
+    _option(
+        "--journal-days",
+        type=_days,
+        metavar="DAYS",
+        default=JOURNAL_DAYS,
+        help="Keep the journal's events this long.",
+    ),
+    _option(
+        "--journal-size",
+        type=_journal_size,
+        metavar="SIZE",
+        default=f"{JOURNAL_GB}gb",
+        help="Keep its files under this size.",
+    ),
+    _option(
+        "--journal-attribute",
+        "journal_attributes",
+        multiple=True,
+        callback=partial(_each, _attribute),
+        metavar="NAME",
+        help="Keep this attribute of enrolments too, so that it can be a segment later. Repeat it for more.",
+    ),
     _option(
         "--origin",
         "origins",

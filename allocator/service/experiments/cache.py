@@ -17,6 +17,7 @@ from allocator.model.run import Run, phase_name
 from allocator.model.subject_ids import draws, threshold
 from allocator.service.experiments.prepared import PreparedRun
 from allocator.store.experiments import PAGE, Installation
+from allocator.store.journal_rows import Journalling
 from allocator.store.keys import STATE
 from allocator.store.store import Store
 
@@ -45,6 +46,8 @@ class ExperimentCache:
         self.holdouts: list[float] = []  # the share that is held out of the winners of each era
         self.listeners: dict[str, dict[str, Listener]] = {}  # by event name, then experiment
         self.layers: dict[str, list[str]] = {}
+        self.journal: Journalling | None = None  # None if there is no journal
+        self.kept_attributes: tuple[str, ...] = ()  # of an enrolment, in the journal
         self._indexed: tuple[str, int] = ("", 0)  # the salt and version that those two were made for
         self._serial = 0
         self._turn = asyncio.Lock()
@@ -146,13 +149,25 @@ class ExperimentCache:
                 serial = 0
 
         # No await from here on: the runs must be those of the version.
-        if runs is not self.stored:
+        changed = runs is not self.stored
+        if changed:
             self.experiments = {name: one for name, one in runs.items() if one.run.superseded_at is None}
             self.runs = {key: one for key, one in self.experiments.items() if one.run.state != "draft"}
         self.installation, self.stored, self._serial = installation, runs, serial
         if (self._indexed, self._replication_id) != ((salt, installation.version), replication_id):
             self._index()
             self._indexed, self._replication_id = (salt, installation.version), replication_id
+            changed = True
+        if changed:
+            self._index_journal()
+
+    def _index_journal(self) -> None:
+        """What one experiment names is kept for all, so that any of them can add it as a segment later."""
+        installation = self.installation
+        named = (prepared.named_attributes for prepared in self.runs.values())
+        self.kept_attributes = tuple(sorted(set(json.decode(installation.journal_attributes)).union(*named)))
+        journal = Journalling(json.encode(self.kept_attributes), installation.journal_backlog)
+        self.journal = journal if installation.journal else None
 
     def _index(self) -> None:
         self.holdouts = [*json.decode(self.installation.earlier_holdouts), self.installation.holdout]

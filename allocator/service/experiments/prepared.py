@@ -4,7 +4,7 @@ from bisect import bisect_right
 from functools import cached_property
 from itertools import accumulate
 
-from allocator.model.experiment import MOST_SEGMENT_VALUES
+from allocator.model.experiment import MOST_SEGMENT_VALUES, NEW_OR_RETURNING
 from allocator.model.messages import Assignment, Reason
 from allocator.model.run import Epoch, Run
 from allocator.model.segments import SegmentValue, may_have_row
@@ -96,6 +96,16 @@ class PreparedRun:
         """With those of metrics that were removed, for which a backend may still send one."""
         metrics = (*self.run.experiment.metrics, *self.run.counted_metrics)
         return {metric.key for metric in metrics if not metric.kind.has_parts}
+
+    @cached_property
+    def named_attributes(self) -> set[str]:
+        """Those that its segments and exclusions go by."""
+        experiment = self.run.experiment
+        if self.run.state == "archived":
+            return set()
+        rules = (exclusion.where for exclusion in experiment.exclusions if exclusion.where)
+        segments = {segment.key for segment in experiment.declared_segments} - {NEW_OR_RETURNING}
+        return segments.union(*(rule.attributes for rule in rules))
 
     @cached_property
     def split(self) -> Split:

@@ -116,7 +116,7 @@ class _AssignTrip(RoundTrip[AssignJob, Enrolment]):
         return (choice.enrolment,) if choice and choice.enrolment else ()
 
     async def send(self, version: int, operations: list[Enrolment]) -> list[Reply]:
-        return await self.cache.store.subjects.assign(version, operations)
+        return await self.cache.store.subjects.assign(version, operations, self.cache.journal)
 
     async def follow_links(self, linked: list[Linked[AssignJob, Enrolment]]) -> list[AssignJob]:
         """Answer from a record under another of the subject's ids. Returns the jobs that have none."""

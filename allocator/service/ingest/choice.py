@@ -9,12 +9,13 @@ from allocator.model.access import Caller, Right
 from allocator.model.errors import AllocatorError, Forbidden, Invalid, Unavailable
 from allocator.model.messages import Assignment, AssignRequest, Reason
 from allocator.model.segments import SegmentValue
-from allocator.model.subject_ids import draws, handle_of, is_missing
+from allocator.model.subject_ids import draws, handle_of, is_missing, source_of
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.experiments.prepared import PreparedRun, Split
 from allocator.service.ingest.crawlers import is_crawler
 from allocator.service.ingest.segment_rows import SegmentRows
-from allocator.store.codec import RunCodec
+from allocator.store.codec import GROUP_AT, RunCodec
+from allocator.store.journal_rows import EnrolmentRow, subject_of
 from allocator.store.operations import Enrolment
 from allocator.store.subjects import ABSENT, TAKEN
 
@@ -140,6 +141,15 @@ class Chooser:
             enrolment.place = place
             if request.covariates:
                 enrolment.covariates = prepared.codec.covariates(request.covariates)
+        if cache.journal and not wants_row:
+            source = None if job.from_backend else source_of(installation.salt, job.caller.address)
+            row = enrolment.row = EnrolmentRow(subject_of(handle), prepared.run.id, source)
+            if request.record:
+                row.epoch, row.variant, row.covariates = split.number, variant, request.covariates
+                if segments:
+                    row.group = place[GROUP_AT]
+                if (sent := request.attributes) and (kept := cache.kept_attributes):
+                    row.attributes = {name: sent[name] for name in kept if name in sent} or None
         if prepared.screened:
             enrolment.rivals = rivals_of(cache, prepared)
         answer = (

@@ -3,21 +3,24 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from msgspec import Struct
 
 from allocator.model.access import Caller, Right
 from allocator.model.errors import Forbidden, Invalid, Unavailable
 from allocator.model.messages import Event
-from allocator.model.subject_ids import handle_of, is_missing, no_id, real_ids
+from allocator.model.subject_ids import handle_of, is_missing, no_id, real_ids, source_of
+from allocator.model.targeting import as_text
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.ingest.batcher import Batcher, Done
 from allocator.service.ingest.event_search import audience_of, locate
 from allocator.service.ingest.links import Identities
 from allocator.service.ingest.not_enrolled import NotEnrolled
 from allocator.service.ingest.round_trip import CALL_COUNTERS, Linked, RoundTrip, finish, refresh_for
-from allocator.store.codec import RunCodec, milliseconds, stored_id
-from allocator.store.operations import Occurrence
+from allocator.store.codec import ID_BYTES, RunCodec, milliseconds, stored_id
+from allocator.store.journal_rows import EventRow, id_of, subject_of
+from allocator.store.operations import Occurrence, Unheard
 from allocator.store.subjects import COUNTED, DUPLICATE, UNMATCHED, Reply
 
 _AS_BACKEND = Right.RECORD_AS_BACKEND  # an enum's members are slow to look up
@@ -38,10 +41,16 @@ events_by_outcome = dict.fromkeys(OUTCOMES, 0)
 
 
 class EventJob(Struct):
-    """An event, for all the runs that listen. Or a part of that: one run, and the handle to use there."""
+    """An event, for the journal and all the runs that listen. Or a part of that.
+
+    A part is for one run, with the handle to use there, or else for the journal alone. A job goes again only
+    if none of it ran, so the journal has each event once.
+    """
 
     event: Event
     trusted: bool
+    address: bytes = b""
+    journalled: bool = True  # whether this job takes the event to the journal
     outcome: int = UNMATCHED  # the best that it has done in any run
     failure: Unavailable | None = None
     part_of: "EventJob | None" = None
@@ -49,7 +58,13 @@ class EventJob(Struct):
     handle: bytes | None = None
 
     def part(self, experiment: str, handle: bytes) -> "EventJob":
-        return EventJob(self.event, self.trusted, part_of=self, experiment=experiment, handle=handle)
+        return EventJob(
+            self.event, self.trusted, journalled=False, part_of=self, experiment=experiment, handle=handle
+        )
+
+    def journal_part(self) -> "EventJob":
+        self.journalled = False
+        return EventJob(self.event, self.trusted, self.address, part_of=self)
 
     def settle(self, reply: int) -> bool:
         whole = self.part_of or self
@@ -82,7 +97,7 @@ class Recorder:
         """`done` gets a list of one: UNMATCHED, DUPLICATE or COUNTED, the best that it did in any run."""
         self.admit(event, caller)
         link = None if event.same_as is None else partial(self._link, [event])
-        self._batcher.add([EventJob(event, _AS_BACKEND in caller.rights)], done, link)
+        self._batcher.add([EventJob(event, _AS_BACKEND in caller.rights, caller.address)], done, link)
 
     def record_batch(self, events: list[Event], caller: Caller, done: Done[int]) -> None:
         """The same for each of many. If one is refused, none is stored."""
@@ -90,7 +105,7 @@ class Recorder:
         for index, event in enumerate(events):
             self.admit(event, caller, events, index)
         linking = [event for event in events if event.same_as is not None]
-        jobs = [EventJob(event, trusted) for event in events]
+        jobs = [EventJob(event, trusted, caller.address) for event in events]
         self._batcher.add(jobs, done, partial(self._link, linking) if linking else None)
 
     def admit(self, event: Event, caller: Caller, batch: Sequence[Event] = (), index: int = 0) -> None:
@@ -145,9 +160,12 @@ class Recorder:
         wide = self._wide_events() & {job.event.event for job in jobs if job.event.experiment is None}
         searched = wide | (refunded & cache.listeners.keys()) if cache.installation.linked else wide
         going = [job for job in jobs if not job.failure]
-        await finish([job for job in going if job.event.event not in searched], self._round_trip)
+        # The journal has them all in the order in which they were sent, which a funnel depends on.
+        first = [job.journal_part() if job.event.event in searched else job for job in going]
+        await finish(first, self._round_trip)
         if searched:
-            await self._search_and_count([job for job in going if job.event.event in searched], wide)
+            going = [job for job in going if job.event.event in searched and not job.failure]
+            await self._search_and_count(going, wide)
 
     def _wide_events(self) -> set[str]:
         """The names of the events that so many runs listen to that a search is cheaper than telling all."""
@@ -199,16 +217,17 @@ class Recorder:
         await finish(unplaced, self._round_trip)
 
 
-class _EventTrip(RoundTrip[EventJob, Occurrence]):
+class _EventTrip(RoundTrip[EventJob, Occurrence | Unheard]):
     def __init__(self, cache: ExperimentCache, identities: Identities) -> None:
         super().__init__(cache)
         self._identities = identities
 
-    def plan(self, job: EventJob) -> Sequence[Occurrence]:
-        """One operation for each run that listens."""
+    def plan(self, job: EventJob) -> Sequence[Occurrence | Unheard]:
+        """One operation for each run that listens. The first takes the journal's row."""
         event, cache = job.event, self.cache
-        listeners = cache.listeners.get(event.event)
-        if not listeners:
+        journalled = job.journalled and cache.journal and event.subject != NOBODY
+        listeners = {} if job.part_of and not job.handle else cache.listeners.get(event.event, {})
+        if not listeners and not journalled:
             return ()
         if only := job.experiment or event.experiment:
             listeners = {only: listeners[only]} if only in listeners else {}
@@ -216,7 +235,21 @@ class _EventTrip(RoundTrip[EventJob, Occurrence]):
         handle = job.handle or handle_of(installation.salt, event.subject)
         follow_links = installation.linked and not job.handle
         time = milliseconds(event.timestamp.timestamp()) if event.timestamp else None
-        ids, occurrences = b"", []
+        ids, occurrences, row = b"", [], None
+        if journalled:
+            source = None if job.trusted else source_of(installation.salt, job.address)
+            row = EventRow(subject_of(handle), event.event, source, value, time, event.experiment)
+            if event.id is not None:
+                ids = _stored_ids(event.event, event.id, event.refund_of)
+                row.id = id_of(ids)
+                if event.refund_of is not None:
+                    row.refund_of = id_of(ids[ID_BYTES:])
+            if event.properties:
+                row.properties = {
+                    name: one if type(one) is str else as_text(one)
+                    for name, one in event.properties.items()
+                    if one is not None
+                }
         for key, listener in listeners.items():
             prepared, metrics = cache.runs[key], listener.metrics
             codec = prepared.codec
@@ -227,14 +260,17 @@ class _EventTrip(RoundTrip[EventJob, Occurrence]):
                 event_id = ids = ids or _stored_ids(event.event, event.id, event.refund_of)
             counters = prepared.cells * (len(metrics) + codec.ratios)
             occurrences.append(
-                Occurrence(codec, handle, counters, follow_links, metrics, value, event_id, time, job.trusted)
+                Occurrence(
+                    codec, handle, counters, follow_links, metrics, value, event_id, time, job.trusted, row
+                )
             )
-        return occurrences
+            row = None
+        return occurrences if row is None else (Unheard(handle, row),)
 
-    async def send(self, version: int, operations: list[Occurrence]) -> list[Reply]:
-        return await self.cache.store.subjects.count(version, operations)
+    async def send(self, version: int, operations: list[Occurrence | Unheard]) -> list[Reply]:
+        return await self.cache.store.subjects.count(version, operations, self.cache.journal)
 
-    async def follow_links(self, linked: list[Linked[EventJob, Occurrence]]) -> list[EventJob]:
+    async def follow_links(self, linked: list[Linked[EventJob, Any]]) -> list[EventJob]:
         """Each goes again to the id that has the record or, to be tallied as not enrolled, to its own."""
         found = await self._identities.locate([(one.operation.codec, one.handles.others) for one in linked])
         parts = []

@@ -16,7 +16,8 @@ from allocator.model.subject_ids import handle_of
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.ingest.batcher import CALL_SIZE
 from allocator.service.ingest.round_trip import retry_while_stale
-from allocator.store.codec import RunCodec
+from allocator.store.codec import RunCodec, milliseconds
+from allocator.store.journal_rows import LinkRow, subject_of
 from allocator.store.keys import shard_of
 from allocator.store.links import Anchor
 
@@ -113,7 +114,8 @@ class Identities:
             }
             stored = await asyncio.gather(*(links.add(member, anchor, added[member]) for member in group[1:]))
             # `one` is written last. If the link is cut short, a repeat finds the sides unequal and goes on.
-            stored.append(await links.add(one, anchor, added[one]))
+            row = LinkRow(subject_of(one), subject_of(other)) if cache.journal else None
+            stored.append(await links.add(one, anchor, added[one], row, milliseconds(cache.now())))
             # A link that raced with this one may have brought more ids or an older anchor, for all to get.
             grown = _distinct(group + [handle for linked in stored for handle in linked.others])
             oldest = min(linked.anchor for linked in stored)
@@ -170,4 +172,6 @@ class Identities:
         codecs = [
             prepared.codec for prepared in self._cache.stored.values() if prepared.run.state != "archived"
         ]
-        await self._store.subjects.erase(self._cache.installation.version, codecs, handle)
+        await self._store.subjects.erase(
+            self._cache.installation.version, codecs, handle, self._cache.journal
+        )

@@ -4,6 +4,7 @@
 -- Its keys   the record's bucket, the link's if followed, and the subject's bucket in each rival run
 -- Its reply  the cell of an existing record, the handles linked to the subject, ENROLLED, ABSENT or TAKEN
 -- Takes      from counters.lua: version, now, runs, operations, next_key, count_subjects, contribute_all, save_counters
+--            from journal.lua: append_to_journal
 --            from subjects.py: ENROLLED, ABSENT, TAKEN
 
 -- Whether another run of the layer has the subject. It uses up the rivals' keys either way.
@@ -17,8 +18,9 @@ local function is_taken(field, rivals, worth_asking)
 end
 
 local replies, count, at = {}, 0, 1
+local mask, rows, any_new = {}, 0, false -- which of the journal's rows are of subjects without a record
 while at <= #operations do
-  local run, field, follow, rivals, size, place, rest = struct.unpack('<Hc8BHBBc0', operations, at)
+  local run, field, follow, has_row, rivals, size, place, rest = struct.unpack('<Hc8BBHBBc0', operations, at)
   local covariates = size > 0 and string.sub(operations, rest, rest + size - 1)
   run, place, follow, at = runs[run], place ~= '' and place, follow == 1, rest + size
   local key = next_key()
@@ -54,6 +56,17 @@ while at <= #operations do
   end
   count = count + 1
   replies[count] = reply
+  if has_row == 1 then
+    rows = rows + 1
+    if reply == ENROLLED or reply == ABSENT then
+      mask[rows], any_new = '1', true
+    else
+      mask[rows] = '0'
+    end
+  end
+end
+if any_new then
+  append_to_journal(KEYS[2], 'enrolments', now, table.concat(mask))
 end
 
 for _, run in ipairs(runs) do

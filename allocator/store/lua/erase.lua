@@ -3,8 +3,9 @@
 -- Operation  a `Removal`
 -- Its keys   the record's bucket and the event ids'
 -- Its reply  0 once all the ids are gone, or else the cursor to go on from
--- Takes      from counters.lua: runs, operations, next_key, read_record, contribute_all, count_subjects,
+-- Takes      from counters.lua: now, runs, operations, next_key, read_record, contribute_all, count_subjects,
 --            save_counters
+--            from journal.lua: append_to_journal
 
 local PAGE = 500
 
@@ -38,5 +39,6 @@ while at <= #operations do
   end
   replies[#replies + 1] = cursor
 end
+append_to_journal(KEYS[2], 'erasures', now, '')
 save_counters()
 return replies

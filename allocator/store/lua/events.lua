@@ -1,11 +1,11 @@
 -- Apply events to subjects' records and to the counters, together, so that a retry cannot count twice.
 -- counts/rules.py states which events count.
 --
--- Operation  an `Occurrence`
+-- Operation  an `Occurrence`, or an `Unheard`, whose run is 0 and which has no keys
 -- Its keys   the record's bucket, the link's if followed, and the event id's if there is one
 -- Its reply  the handles linked to a subject that has no record, UNMATCHED, DUPLICATE or COUNTED
 -- Takes      from counters.lua: now, runs, operations, next_key, read_record, contribute, save_counters
---            from tallies.lua, event_ids.lua and refunds.lua: all that they give
+--            from tallies.lua, event_ids.lua, refunds.lua and journal.lua: all that they give
 --            from subjects.py: the three replies, the reasons why an event did not count, CLOCK_SKEW, ID_BYTES
 
 -- The reason why an event does not count in a metric, or nil if it does.
@@ -172,15 +172,20 @@ while at <= #operations do
     struct.unpack('<Hc8BBBBddBBc0', operations, at)
   local id = size > 0 and string.sub(operations, rest, rest + size - 1)
   at = rest + size
-  local key = next_key()
-  local link_key = follow == 1 and next_key()
-  local id_key = id and next_key()
-  local record = redis.call('HGET', key, field)
-  local apply = value < 0 and apply_refund or apply_event
-  value = has_value == 1 and value
   count = count + 1
-  replies[count] = not record and link_key and redis.call('HGET', link_key, field)
-    or apply(runs[run], key, field, record, listeners, value, id_key, id, dated == 1 and time, trusted == 1)
+  if run == 0 then
+    replies[count] = UNMATCHED
+  else
+    local key = next_key()
+    local link_key = follow == 1 and next_key()
+    local id_key = id and next_key()
+    local record = redis.call('HGET', key, field)
+    local apply = value < 0 and apply_refund or apply_event
+    value = has_value == 1 and value
+    replies[count] = not record and link_key and redis.call('HGET', link_key, field)
+      or apply(runs[run], key, field, record, listeners, value, id_key, id, dated == 1 and time, trusted == 1)
+  end
 end
+append_to_journal(KEYS[2], 'events', now, '')
 save_counters()
 return replies

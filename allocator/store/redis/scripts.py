@@ -8,11 +8,12 @@ from importlib.resources import files
 # keeps what it has written, so a server makes sure of them all before it starts.
 COMMANDS = {
     "TIME": 1,
-    **dict.fromkeys(("DEL", "EXISTS", "GET", "HGETALL", "PTTL", "UNLINK", "ZCARD"), 2),
+    **dict.fromkeys(("DEL", "EXISTS", "GET", "HGETALL", "PTTL", "UNLINK", "XLEN", "ZCARD"), 2),
     **dict.fromkeys(
         ("HDEL", "HEXISTS", "HGET", "HMGET", "HSCAN", "LPUSH", "RPUSH", "SADD", "SET", "ZREM", "ZSCORE"), 3
     ),
-    **dict.fromkeys(("HINCRBY", "HSET", "HSETNX", "LTRIM", "ZADD", "ZRANGE"), 4),
+    **dict.fromkeys(("HINCRBY", "HSET", "HSETNX", "LTRIM", "XRANGE", "XTRIM", "ZADD", "ZRANGE"), 4),
+    "XADD": 5,
 }
 
 

@@ -1,0 +1,125 @@
+"""Which journal an installation has. A marker in Redis names it, and every server follows the marker.
+
+A journal has a folder of its own under `--journal`, with a random name. It is never taken up again once it
+has been turned off: it would have a gap, and would have missed the erasures.
+"""
+
+import errno
+import logging
+import secrets
+from contextlib import suppress
+
+from msgspec import json
+
+from allocator.journal.archive import Archive, NoJournal
+from allocator.journal.storage import storage_at
+from allocator.model.errors import Invalid, Unavailable
+from allocator.runtime.settings import JOURNAL_OFF, JournalSettings
+from allocator.service.experiments.cache import ExperimentCache
+from allocator.store.codec import milliseconds
+from allocator.store.keys import STATE
+from allocator.store.redis.connection import Argument, is_full
+
+BACKLOG_SHARE = 0.2  # of Redis's memory limit, which is the most that may wait for the drain
+MOST_BACKLOG = 2**30
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+log = logging.getLogger(__name__)
+
+
+def place_of(location: str) -> str:
+    """The `--journal` that a journal is under."""
+    return location.rpartition("/")[0]
+
+
+def new_location(place: str) -> str:
+    return f"{place}/{secrets.token_hex(8)}"
+
+
+async def _limits(cache: ExperimentCache, settings: JournalSettings) -> dict[str, Argument]:
+    memory = min(int(node.info.get("maxmemory", 0)) or 2**62 for node in await cache.store.redis.describe())
+    streams = len(await cache.store.journal.shards())
+    return {
+        "journal_days": str(settings.days),
+        "journal_size": settings.size,
+        "journal_attributes": json.encode(sorted(settings.attributes)).decode(),
+        "journal_backlog": int(min(MOST_BACKLOG, BACKLOG_SHARE * memory) / streams),
+    }
+
+
+async def follow_settings(cache: ExperimentCache, settings: JournalSettings) -> None:
+    """Make the marker say what the options do, or refuse them. The limits are the last server's to start."""
+    marked = cache.installation.journal
+    if settings.place == JOURNAL_OFF:
+        if marked:
+            await _turn_off(cache)
+    elif settings.place:
+        try:
+            await _turn_on(cache, settings.place, settings)
+        except OSError as error:
+            if place_of(marked) != settings.place and error.errno not in NO_ROOM:
+                raise Invalid(f"`--journal` cannot be used: {error}") from None
+            log.error("The journal cannot be used now, and its drain will keep trying: %s", error)
+        except Unavailable as error:
+            if not is_full(error):  # Only a running server can make room, and its drain tries again.
+                raise
+    elif marked:
+        raise Invalid(
+            f"the servers on this Redis keep a journal: give `--journal {place_of(marked)}` too, "
+            f"or `--journal {JOURNAL_OFF}` to end it for all of them"
+        )
+
+
+async def _turn_off(cache: ExperimentCache) -> None:
+    marked = cache.installation.journal
+    await cache.store.journal.mark(marked, journal="", journal_since=0, journal_ended=marked)
+    await cache.refresh()
+    await cache.store.shards.fence(cache.installation.version)
+    await cache.store.journal.clear()
+    log.warning("The journal is off. Nothing expires or is erased in %s any more: delete it.", marked)
+
+
+async def _turn_on(cache: ExperimentCache, place: str, settings: JournalSettings) -> None:
+    streams, limits = cache.store.journal, await _limits(cache, settings)
+    while not (found := _found_under(place, marked := cache.installation.journal, settings)):
+        await cache.store.redis.check_writable(STATE)
+        ended, archive = cache.installation.journal_ended, Archive.create(new_location(place))
+        if await streams.mark(marked, journal=archive.location, journal_since=0, journal_ended="", **limits):
+            if place_of(ended) == place:
+                storage_at(ended).destroy()
+        else:
+            archive.storage.destroy()  # another server has just begun one
+        await cache.refresh()
+    wanted = limits | {"journal": found}
+    if any(str(getattr(cache.installation, name)) != str(value) for name, value in wanted.items()):
+        await cache.store.experiments.set_state(0, **wanted)
+        await cache.refresh()
+    with suppress(Unavailable):  # one node of a cluster may be down, and the drain tries again
+        await note_start(cache)
+
+
+def _found_under(place: str, marked: str, settings: JournalSettings) -> str | None:
+    """The marked journal's location, which is another if its files have been moved. None to begin one."""
+    if not marked:
+        return None
+    location = f"{place}/{marked.rpartition('/')[2]}"
+    with suppress(NoJournal):
+        Archive(location).load()
+        return location
+    if settings.shared:
+        raise Invalid(
+            f"the servers on this Redis keep their journal in {marked}, and {location} does not have its "
+            f"files: all must reach the same ones. To begin anew, start once with `--journal {JOURNAL_OFF}`"
+        )
+    log.warning("The journal's files are not in %s, so it begins again from now.", location)
+    return None
+
+
+async def note_start(cache: ExperimentCache) -> None:
+    """A journal is whole only from when every shard refuses a worker that does not know of it."""
+    installation = cache.installation
+    if installation.journal and not installation.journal_since:
+        await cache.store.shards.fence(installation.version)
+        await cache.refresh()
+        await cache.store.journal.mark(installation.journal, journal_since=milliseconds(cache.now()))
+        await cache.refresh()
