@@ -22,7 +22,6 @@ from allocator.counts.rules import CLOCK_SKEW, REFUND_TOLERANCE
 from allocator.counts.tally import outcomes
 from allocator.model.fields import seconds
 from allocator.model.metric import Metric, funnel
-from allocator.model.targeting import Rule
 from allocator.stats.arrays import Floats
 
 IDS_AT_ONCE = 16_000_000  # that are sorted to find the repeated ones, at 8 bytes each
@@ -72,7 +71,7 @@ class Source(ABC):
 
     @abstractmethod
     def placed(self, sent: str) -> str:
-        """Some of the rows of `sent`, with these columns added:
+        """Some of the rows of `sent`, with those columns, the log's own `passes`, and these:
 
         subject     from 0, or NULL where there is none for the event to count toward
         person      the same for subjects that turned out to be one person
@@ -88,8 +87,8 @@ class Source(ABC):
         """A query for all the ids of the persons who have these."""
 
     @abstractmethod
-    def passes(self, rule: Rule, sent: str) -> str:
-        """A condition on a row of `sent`: that the rule admits its properties."""
+    def passes(self, metric: Metric, sent: str) -> str:
+        """A condition on a row of `sent`: that the metric's `where` admits its properties."""
 
     def window(self, metric: Metric) -> float:
         return seconds(metric.window)
@@ -175,18 +174,23 @@ class EventLog:
         sent = self._source.sent(metric)
         if not metric.kind.adds_values:
             sent = f"(FROM {sent} WHERE NOT is_refund)"
-        screen, narrow = self._screening(metric, sent), self._narrowing(metric)
-        conditions = self._entanglements(metric, sent)
+        conditions, narrow = self._entanglements(metric, sent), self._narrowing(metric)
+        entangled = f"coalesce({' OR '.join(conditions or ['false'])}, false)"
+        passes = self._source.passes(metric, sent) if metric.where else "true"
+        alone, others = (
+            f"(SELECT *, {passes} AS passes FROM {sent} WHERE {which})"
+            for which in (f"NOT {entangled}", entangled)
+        )
+        if metric.where:  # looking up an event's subject is most of the work, and these need none
+            alone = f"(SELECT * REPLACE (CASE WHEN passes THEN sender END AS sender) FROM {alone})"
+        alone = narrow(self._screened(metric, alone))
         if not conditions:
-            return _Judged(narrow(screen(sent)), None, None)
-        entangled = f"coalesce({' OR '.join(conditions)}, false)"
-        alone = narrow(screen(f"(FROM {sent} WHERE NOT {entangled})"))
-        once_each = _once_each(metric, screen(f"(FROM {sent} WHERE {entangled})"))
-        table = self.queries.store(f"FROM {narrow(once_each)}")
+            return _Judged(alone, None, None)
+        table = self.queries.store(f"FROM {narrow(_once_each(metric, self._screened(metric, others)))}")
         return _Judged(alone, table, self._take_back(table) if metric.kind.adds_values else None)
 
-    def _screening(self, metric: Metric, sent: str) -> Callable[[str], str]:
-        """A function that gives rows of `sent` the `reason` that each has by itself, and `mistimed`."""
+    def _screened(self, metric: Metric, rows: str) -> str:
+        """With the `reason` that each row has by itself, and `mistimed`, the one that its time gives."""
         closes = inf if self._lookback else self._source.window(metric)
         timing: dict[Reason | None, object] = {
             Reason.AFTER_STOP: "after_stop",
@@ -196,7 +200,7 @@ class EventLog:
         # A refund that names its order follows the order, whatever its own properties and scope.
         unnamed = "refund_of IS NULL AND"
         rules = {
-            Reason.FILTERED: metric.where and f"{unnamed} NOT {self._source.passes(metric.where, sent)}",
+            Reason.FILTERED: metric.where and f"{unnamed} NOT passes",
             Reason.OUT_OF_SCOPE: metric.scope and f"{unnamed} NOT in_scope",
             Reason.EXCLUDED: "excluded",
             Reason.NOT_ENROLLED: "subject IS NULL",
@@ -206,7 +210,7 @@ class EventLog:
             Reason.NO_VALUE: metric.kind.per_event and "value IS NULL",
         }
         before = f"WHERE age < {-CLOCK_SKEW}" if self._lookback else ""
-        return lambda rows: (
+        return (
             f"(SELECT *, {_first_of(rules)} AS reason, {_first_of(timing)} AS mistimed "
             f"FROM {self._source.placed(rows)} {before})"
         )
@@ -303,15 +307,14 @@ def _once_each(metric: Metric, rows: str) -> str:
     changes = {"reason": "reason"}
     if (metric.kind.adds_values or metric.kind.per_event) and not metric.needs_token:
         # The backend's first copy with a value corrects a browser's, and its timestamp replaces the time.
-        def corrected(expression: str, own: str) -> str:
-            backends = "trusted AND NOT is_refund AND value IS NOT NULL"
-            later = "OVER (copies ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING)"
-            found = f"first({expression}) FILTER ({backends}) {later}"
-            return f"if(trusted OR id IS NULL OR reason > 0, {own}, coalesce({found}, {own}))"
-
-        changes = {"value": corrected("value", "value")}
+        copy = "struct_pack(value, dated, time, age, mistimed)"
+        backends = f"CASE WHEN trusted AND NOT is_refund AND value IS NOT NULL THEN {copy} END"
+        later = "OVER (copies ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING)"
+        browsers = "NOT trusted AND id IS NOT NULL AND reason IS NULL"
+        correction = f"(CASE WHEN {browsers} THEN first({backends} IGNORE NULLS) {later} END)"
+        changes = {"value": f"coalesce({correction}.value, value)"}
         for column, given in {"time": "time", "age": "age", "reason": "mistimed"}.items():
-            changes[column] = corrected(f"CASE WHEN dated THEN {given} END", column)
+            changes[column] = f"if({correction}.dated, {correction}.{given}, {column})"
     changes["reason"] = f"if({repeats}, {Reason.DUPLICATE}, {changes['reason']})"
     replaced = ", ".join(f"{expression} AS {column}" for column, expression in changes.items())
     return (

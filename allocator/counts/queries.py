@@ -21,6 +21,8 @@ class Queries:
 
     def __init__(self, database: "DuckDBPyConnection") -> None:
         self._database = database
+        # Joins are written with the events first. DuckDB underestimates them, and would hold them in memory.
+        database.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
 
     def bind(self, value: Any) -> str:
         """An expression for the value. Queries are put together from parts, so it cannot be a parameter."""

@@ -19,7 +19,6 @@ from allocator.model.experiment import NEW_OR_RETURNING
 from allocator.model.metric import Metric
 from allocator.model.run import Epoch, Run
 from allocator.model.segments import SegmentValue
-from allocator.model.targeting import Rule
 from allocator.stats.arrays import Floats
 from allocator.store.codec import milliseconds
 from allocator.store.to_counts import epoch_table
@@ -266,7 +265,7 @@ class _Events(Source):
     def _with_rules(self, query: str) -> str:
         return (
             f"(SELECT sender, subject, person, time, age, arrival, value, id, refund_of, is_refund, trusted, "
-            f"dated, in_scope, after_stop, COLUMNS('^(property_.*|received)$'), "
+            f"dated, in_scope, after_stop, passes, "
             f"left_out OR {self._from_source} AS excluded, {self._in_period} AS withheld FROM ({query}))"
         )
 
@@ -275,9 +274,10 @@ class _Events(Source):
         persons = f"SELECT person FROM {owners} WHERE sender IN {senders}"
         return f"SELECT sender FROM {owners} WHERE person IN ({persons})"
 
-    def passes(self, rule: Rule, sent: str) -> str:
-        texts = {name: f"property_{at}" for at, name in enumerate(rule.attributes)}
-        return self.queries.passes(rule, sent, texts)
+    def passes(self, metric: Metric, sent: str) -> str:
+        assert metric.where
+        texts = {name: f"property_{at}" for at, name in enumerate(metric.where.attributes)}
+        return self.queries.passes(metric.where, sent, texts)
 
 
 class _PastEvents(_Events):

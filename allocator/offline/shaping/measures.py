@@ -13,7 +13,6 @@ from allocator.counts.queries import Queries
 from allocator.counts.rules import CLOCK_SKEW
 from allocator.model.errors import Invalid
 from allocator.model.metric import Metric
-from allocator.model.targeting import Rule
 from allocator.offline.files.numbers import numbers
 from allocator.offline.files.table import Labels, Table, listed
 from allocator.offline.shaping.enrolment import Enrolments
@@ -74,14 +73,18 @@ class Measurer(Source):
     def senders_alike(self, senders: str) -> str:
         return f"FROM {senders}"
 
-    def passes(self, rule: Rule, sent: str) -> str:
+    def passes(self, metric: Metric, sent: str) -> str:
+        rule = metric.where
+        assert rule
         texts = {name: self.table.fields[name] for name in rule.attributes}
         admitted = f"(SELECT rowid FROM cells WHERE {self._queries.passes(rule, 'cells', texts)})"
         if not self._queries.scalar(f"SELECT count(*) FROM {admitted}"):
             name = rule.attributes[0]
             found = self._queries.rows(f"SELECT DISTINCT {texts[name]} FROM cells ORDER BY 1 LIMIT 21")
             values = listed([text for (text,) in found if text])
-            raise Invalid(f"no row passes a metric's `where`; column {name!r} has {values or 'no values'}")
+            raise Invalid(
+                f"no row passes the `where` of {metric.key!r}; column {name!r} has {values or 'no values'}"
+            )
         return f"(line IN {admitted})"
 
     def window(self, metric: Metric) -> float:
