@@ -74,7 +74,7 @@ EXPERIMENTS = {
             Variant("free-trial", payload={"text": "Try a month for free"}),
             Variant("discount", payload={"text": "Subscribe and save 10%"}),
         ],
-        policy=Policy("epsilon_greedy", epsilon=0.2),
+        policy=Policy("adaptive"),
         analysis=BOLD,
         metrics=[Metric("subscribe", window=WINDOW)],
     ),
@@ -181,7 +181,7 @@ def _table(statuses: list[Status]) -> RenderableType:
                 share_bar(variant.weight),
             )
         rows.add_row()
-    note = "A bandit spends few visitors on losers, so its proof comes later than a split's."
+    note = "Adaptive keeps visitors on the control only until the proof is in hand."
     return Group(rows, Text(note, "dim"))
 
 

@@ -12,6 +12,12 @@ from allocator.counts.counts import Counts, SegmentCells
 from allocator.counts.moments import divide
 from allocator.model.experiment import Experiment
 from allocator.model.run_state import Trials
+from allocator.stats.arrays import Bools, Ints
+
+
+def in_current_trial(keys: list[str], epochs: Ints, trials: Trials) -> Bools:
+    """[epoch, variant]"""
+    return epochs[:, None] >= np.array([trials.get(key, [0])[-1] for key in keys])
 
 
 def current_trials(experiment: Experiment, counts: Counts, trials: Trials) -> tuple[Counts, dict[str, int]]:
@@ -21,7 +27,7 @@ def current_trials(experiment: Experiment, counts: Counts, trials: Trials) -> tu
     weight of 0. The others were still drawn at random among themselves, so their comparisons lose nothing.
     """
     keys, epochs, cells = experiment.variant_keys, counts.epochs, counts.by_segment
-    kept = epochs.number[:, None] >= [trials.get(key, [0])[-1] for key in keys]
+    kept = in_current_trial(keys, epochs.number, trials)
     weights = epochs.weights * kept
     if (weights == epochs.weights).all():
         return counts, {}

@@ -16,7 +16,7 @@ from allocator.stats.arrays import Bools, Floats
 from allocator.stats.best import Ranking, rank
 from allocator.stats.distributions import Distribution
 
-POINTS = 4096  # tests/metrics/test_ranking.py holds the chances to within 0.005
+POINTS = 4096  # tests/metrics/test_ranking.py holds the chances to within 0.01
 # The share of their own precision that is left to variants which never met, so that the matrix has an
 # inverse. Either is then as likely as the other to be the better.
 UNLINKED = 1e-6

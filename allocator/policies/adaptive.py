@@ -37,6 +37,7 @@ def undecided(evidence: Evidence, racing: list[int], probability_best: Floats) -
     if all(verdict.is_proven_and_harmless(view, leader) for view in views):
         return None
     among = np.isin(np.arange(1, len(evidence.experiment.variants)), challengers)
-    ruled_out = np.all([proof.ruled_out(view, view.all_rows, among) for view in views], axis=0)
-    left: Bools = ~ruled_out[challengers - 1]
-    return left if left.any() else None
+    if all(proof.futile(view, view.all_rows, among) for view in views):
+        return None
+    left: Bools = ~np.all([proof.futile_today(view) for view in views], axis=0)[challengers - 1]
+    return left

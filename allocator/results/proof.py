@@ -117,24 +117,21 @@ def not_worthwhile(evidence: Evidence) -> Test:
 
 def futile(evidence: Evidence, rows: Bools, among: Bools) -> bool:
     """Whether a worthwhile improvement is ruled out for each variant `among` them."""
-    # The plain check comes first, since one variant that fails it saves all the replays.
-    return bool(
-        _plainly_futile(evidence, rows)[among].all() and ruled_out(evidence, rows, among)[among].all()
-    )
+    if not _plainly_futile(evidence, rows)[among].all():
+        return False
+    return bool(_proven(evidence, evidence.primary, rows, not_worthwhile(evidence), among)[among].all())
 
 
-def ruled_out(evidence: Evidence, rows: Bools, among: Bools) -> Bools:
-    """The variants `among` these for which a worthwhile improvement is ruled out."""
-    borne_out = among & _plainly_futile(evidence, rows)
-    if not borne_out.any():
-        return borne_out
-    return _proven(evidence, evidence.primary, rows, not_worthwhile(evidence), borne_out) & borne_out
+def futile_today(evidence: Evidence) -> Bools:
+    """For each variant, by the latest look at all subjects alone. It takes no replay, and so costs little."""
+    plainly = _plainly_futile(evidence, evidence.all_rows)
+    return plainly & not_worthwhile(evidence)(evidence.open(evidence.primary)) if plainly.any() else plainly
 
 
 def _plainly_futile(evidence: Evidence, rows: Bools) -> Bools:
     experiment, metric = evidence.experiment, evidence.primary
     borne_out = np.ones(len(experiment.variants) - 1, dtype=bool)
-    for these in (rows, evidence.all_rows):
+    for these in (rows,) if rows.all() else (rows, evidence.all_rows):
         contrast = evidence.cohort(metric, these).contrast
         borne_out &= _plainly_short_of(
             evidence, contrast, metric.sign, worthwhile(experiment, contrast.baseline)

@@ -7,7 +7,7 @@ from loadtest.report import positive, progress
 
 
 def main(argv: list[str]) -> int:
-    from loadtest.proof import alarms, errors, one_look, race, regret, speed, verdicts
+    from loadtest.proof import adaptive, alarms, errors, one_look, race, regret, repairs, speed, verdicts
     from loadtest.proof.study import Settings
 
     studies = {
@@ -18,6 +18,10 @@ def main(argv: list[str]) -> int:
         "other-metrics": verdicts.other_metrics,
         "futility": verdicts.futility,
         "sample-ratio": alarms.sample_ratio,
+        "adaptive": adaptive.against_fixed,
+        "adaptive-false-positives": adaptive.false_positives,
+        "repairs": repairs.false_positives,
+        "late-variants": repairs.fair_trial,
         "regret": regret.lost,
         "upworthy": regret.upworthy,
         "segments": regret.by_segment,

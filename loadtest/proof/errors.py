@@ -33,18 +33,20 @@ def alarmed(case: Case, settings: Settings) -> dict[str, Alarmed]:
 
 
 def false_positives(settings: Settings) -> list[str]:
-    misses = []
-    for group in (cases.null_cases(), cases.null_metric_cases(), cases.null_segment_cases()):
-        found = {name: runs for case in group for name, runs in alarmed(case, settings).items()}
-        table(
-            ["No true effect", "Runs", "False positives", "z-test"],
-            (
-                [name, f"{len(ours):,}", share(ours), f"{naive.mean():.0%}"]
-                for name, (ours, naive) in found.items()
-            ),
-        )
-        misses += [f"false positives in {name}" for name, runs in found.items() if exceeds(runs.ours, ALPHA)]
-    return misses
+    groups = cases.null_cases(), cases.null_metric_cases(), cases.null_segment_cases()
+    return [miss for group in groups for miss in print_false_positives(group, settings)]
+
+
+def print_false_positives(group: list[Case], settings: Settings) -> list[str]:
+    found = {name: runs for case in group for name, runs in alarmed(case, settings).items()}
+    table(
+        ["No true effect", "Runs", "False positives", "z-test"],
+        (
+            [name, f"{len(ours):,}", share(ours), f"{naive.mean():.0%}"]
+            for name, (ours, naive) in found.items()
+        ),
+    )
+    return [f"false positives in {name}" for name, runs in found.items() if exceeds(runs.ours, ALPHA)]
 
 
 def uncovered(case: Case, settings: Settings) -> Bools:

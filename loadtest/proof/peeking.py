@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from allocator.counts.counts import stratify
+from allocator.counts.trials import in_current_trial
 from allocator.metrics import kinds
 from allocator.offline.simulation.batch import Batch
 from allocator.results.evidence import Cohort
@@ -28,13 +29,17 @@ class Look:
     @cached_property
     def cohort(self) -> Cohort:
         batch, size = self.batch, int(self.labels.max()) + 1
-        cells = batch.cells[:, :, slice(1, None) if self.by_segment else slice(1)]
+        keys = batch.experiment.variant_keys
+        cells = batch.cells[:, :, slice(1, None) if self.by_segment else slice(1), : len(keys)]
+        if batch.trials:
+            kept = in_current_trial(keys, batch.epochs(0).number, batch.trials)[:, None, None]
+            cells = cells.map(lambda array: array * kept)
         shape = cells.conversions.shape[2:]
         flat = (self.labels * batch.runs + np.arange(batch.runs)).ravel()
         strata = cells.map(lambda array: array.reshape(-1, *shape)).pool(flat, size * batch.runs)
         strata = strata.map(lambda array: array.reshape(size, batch.runs, *shape))
         others = np.arange(1, shape[1])
-        return Cohort(batch.experiment, batch.metric, lambda: strata, 0 * others, others)
+        return Cohort(batch.experiment, batch.metric, lambda: strata, 0 * others, others, batch.trials)
 
     @property
     def comparisons(self) -> int:
@@ -42,8 +47,9 @@ class Look:
 
     @cached_property
     def reading(self) -> Reading:
-        design = replace(self.cohort.design(self.batch.subjects), comparisons=self.comparisons)
-        return design.read(self.cohort.contrast)
+        design, contrast = self.cohort.design(self.batch.subjects), self.cohort.contrast
+        segments = contrast.difference.shape[1]
+        return replace(design, comparisons=design.comparisons * segments).read(contrast)
 
     @quietly
     def naive(self) -> Bools:
@@ -61,6 +67,10 @@ def looks(batch: Batch, *, by_segment: bool = False, an_epoch: int = LOOKS_AN_EP
     for _ in batch.advance(an_epoch):
         if epochs != len(batch.opened):
             differing = 1 if batch.experiment.policy.type == "fixed" else batch.runs
-            labels = np.array([stratify(batch.epochs(run)).labels for run in range(differing)]).T
+            # Setting an earlier trial aside changes the weights of its rows, and so the strata.
+            tables = (
+                batch.counts(run).epochs if batch.trials else batch.epochs(run) for run in range(differing)
+            )
+            labels = np.array([stratify(table).labels for table in tables]).T
             epochs = len(batch.opened)
         yield Look(batch, labels, by_segment)

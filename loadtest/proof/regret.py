@@ -28,10 +28,10 @@ POLICIES: dict[str, tuple[str, Schedule, int]] = {
     "Top-two": ("top_two", epoch_due, 50),
     "Epsilon-greedy": ("epsilon_greedy", epoch_due, 150),
     "Thompson, updated daily": ("thompson", _daily, 200),
-    "Thompson": ("thompson", epoch_due, 1000),
+    "Thompson": ("thompson", epoch_due, 500),
 }
 # The world, and the most that Thompson sampling may lose in it.
-DELAYS = {"No delay": (World(RATES), 155), "70% delayed": (World(RATES, delayed=0.7), 200)}
+DELAYS = {"No delay": (World(RATES), 115), "70% delayed": (World(RATES, delayed=0.7), 160)}
 # Each segment's rates, the runs, and the most that `by` may lose as a share of what plain Thompson does.
 SEGMENTS = {
     "Two segments, the rates reversed in one": (np.array([RATES, RATES[::-1]]), 50, 0.25),

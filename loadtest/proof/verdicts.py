@@ -10,6 +10,7 @@ from msgspec import structs
 
 from allocator.counts.counts import Counts
 from allocator.counts.moments import Moments
+from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
 from allocator.offline.simulation.batch import Batch
 from allocator.offline.simulation.compare import first_verdict
@@ -72,9 +73,13 @@ def decided(tested: Case, settings: Settings) -> Decided:
 def trial(name: str, *args: Any, subjects: int, window: str = WINDOW, **fields: Any) -> Case:
     """Two weeks of traffic."""
     found = case(f"{name}, {subjects:,} subjects", *args, daily_subjects=subjects / 14, **fields)
-    primary, *parts = found.experiment.metrics
+    return found._replace(experiment=with_window(found.experiment, window))
+
+
+def with_window(experiment: Experiment, window: str) -> Experiment:
+    primary, *parts = experiment.metrics
     metrics = [primary, *parts] if parts else [structs.replace(primary, window=window)]
-    return found._replace(experiment=structs.replace(found.experiment, metrics=metrics))
+    return structs.replace(experiment, metrics=metrics)
 
 
 def lifted_trials() -> list[Case]:

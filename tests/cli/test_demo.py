@@ -1,3 +1,6 @@
+import re
+
+
 def test_the_bandits_find_the_best_variant_and_real_data_is_left_alone(start_server, start_redis, wait_for):
     real = start_redis()
     demo = start_server("--redis-url", real.url, command="demo")
@@ -8,6 +11,7 @@ def test_the_bandits_find_the_best_variant_and_real_data_is_left_alone(start_ser
 
     wait_for(lambda: found("headline", "how-to") and found("signup", "free-trial"), timeout=90)
     wait_for(lambda: "headline (thompson): " in demo.log)
+    wait_for(lambda: re.search(r"signup \(adaptive\): .* ship free-trial", demo.log), timeout=60)
     checkout = demo.admin.get("/v1/experiments/checkout/status").json()
     assert [variant["weight"] for variant in checkout["variants"]] == [0.5, 0.5]
     assert sum(variant["total"] for variant in checkout["metrics"][1]["variants"]) > 0

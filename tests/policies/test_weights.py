@@ -117,3 +117,19 @@ def test_a_bandit_serves_no_retired_variant_however_good(kind, weights):
     assert sum(served) == pytest.approx(1)
     assert likeliest_best(definition, counts, 0) == ("v2" if weights[2] else "v0")
     assert likeliest_best(definition, counts, 0, among=[0, 1]) == "v0"
+
+
+@pytest.mark.parametrize(
+    ("fields", "floor"),
+    [
+        ({}, 0.01 / 16),
+        ({"auto_stop": True}, 0.01),
+        ({"auto_stop": True, "policy": {"type": "adaptive"}}, 0.01 / 16),
+        ({"policy": {"type": "thompson", "floor": 0.01}}, 0.01),
+        ({"metrics": [{"key": "m"}, {"key": "other", "guardrail": True, "goal": "decrease"}]}, 0.01),
+    ],
+)
+def test_the_default_floor_shrinks_unless_those_behind_must_be_watched(fields, floor):
+    definition = experiment(2, **{"policy": {"type": "thompson"}} | fields)
+    counts = rates([1e6] * 2, m=[5e4, 9e4], other=[100, 100])
+    assert next_weights(definition, counts, 0)[EVERYONE][0] == pytest.approx(floor)

@@ -73,7 +73,7 @@ def test_any_subjects(seed):
     metrics = [{**one, "goal": goal, "prior": prior if allowed(one, prior) else None} for one in METRICS]
     metrics = list(rng.permutation(metrics))
     metrics[-1] |= {"guardrail": True, "margin": 0.1}
-    policy = {"type": str(rng.choice(["thompson", "top_two", "epsilon_greedy"])), "by": "device"}
+    policy = {"type": str(rng.choice(["adaptive", "thompson", "top_two", "epsilon_greedy"])), "by": "device"}
     policy["half_life"] = rng.choice([None, "PT1S", "P1D", "P100D"])
     definition = experiment(3, metrics, policy=policy, segments=["device"], analysis={"sides": 1 + seed % 2})
 

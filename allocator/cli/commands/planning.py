@@ -76,7 +76,7 @@ def plan(as_json: bool, **question: Any) -> None:
     "--policy",
     "policies",
     multiple=True,
-    help="Repeat to compare: fixed, top_two, thompson:floor=0.05,half_life=P3D.  [default: all four]",
+    help="Repeat to compare: fixed, adaptive, thompson:floor=0.05,half_life=P3D.  [default: all]",
 )
 @click.option("--weights", type=Fractions(), help="The fixed policy's split: 9,1.  [default: equal]")
 @click.option("--alpha", type=Fraction(), help="As in an experiment's analysis.  [default: 0.05]")

@@ -12,6 +12,7 @@ from allocator.present import numbers
 LEGEND = (
     "Lost: conversions against always serving the best variant, with the policy left on to the end.",
     "Bad run: one run in twenty loses more.",
+    "If stopped: lost when the verdict ends the experiment, and everyone gets its variant.",
     "Days: until half the runs had a verdict, which waits for the {window} window.",
     "Wrong: shipped a variant no better than the control, or kept the control against a lift worth having.",
 )
@@ -57,12 +58,13 @@ def _headline(plan: Plan) -> str:
 
 def simulation_view(result: Simulation) -> RenderableType:
     scenario = result.scenario
-    rows = table("Policy", "Lost", "Bad run", "Days", "Decided", "Shipped best", "Wrong")
+    rows = table("Policy", "Lost", "Bad run", "If stopped", "Days", "Decided", "Shipped best", "Wrong")
     for one in result.policies:
         rows.add_row(
             plain(_name(one.policy)),
             f"{one.lost:,.0f} ± {one.lost_error:,.0f}",
             f"{one.worst_lost:,.0f}",
+            f"{one.lost_if_stopped:,.0f}",
             numbers.UNDEFINED if one.median_days is None else f"{one.median_days:.1f}",
             *(map(numbers.share, (one.decided, one.shipped_best, one.error_rate))),
         )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def _perform(scenario: Scenario, policy: Policy, progress: Callable[[int], None]
         _world(scenario),
         np.random.default_rng(scenario.seed),
     )
-    lost, verdicts = [], []
+    lost, stopped, verdicts = [], [], []
     for done in range(0, scenario.runs, RUNS_AT_ONCE):
         batch = Batch(experiment, world, min(RUNS_AT_ONCE, scenario.runs - done), rng)
         for _ in batch.advance():
@@ -39,6 +40,7 @@ def _perform(scenario: Scenario, policy: Policy, progress: Callable[[int], None]
         lost += batch.lost.tolist()
         for run in range(batch.runs):
             verdicts.append(first_verdict(batch, run))
+            stopped.append(lost_if_stopped(batch, run, verdicts[-1]))
             progress(1)
 
     merit = experiment.metrics[0].sign * world.means
@@ -52,6 +54,7 @@ def _perform(scenario: Scenario, policy: Policy, progress: Callable[[int], None]
         lost=float(np.mean(lost)),
         lost_error=float(np.std(lost, ddof=1) / math.sqrt(scenario.runs)),
         worst_lost=float(np.quantile(lost, 0.95)),
+        lost_if_stopped=float(np.mean(stopped)),
         median_days=round(median / DAY, 3) if math.isfinite(median) else None,
         decided=(len(shipped) + kept) / scenario.runs,
         shipped_best=int(((shipped == merit.max()) & (shipped > merit[0])).sum()) / scenario.runs,
@@ -89,6 +92,22 @@ def first_verdict(batch: Batch, run: int) -> Verdict | None:
         if ruling.is_verdict:
             return Verdict(ruling.action, str(ruling.variant), now)
     return None
+
+
+def lost_if_stopped(batch: Batch, run: int, verdict: Verdict | None) -> float:
+    """What a run loses if everyone gets the verdict's variant from then on, be it the best or not."""
+    if not verdict or verdict.at >= batch.now:
+        return float(batch.lost[run])
+    times, world = np.array([*batch.opened, batch.now]), batch.world
+    until = np.interp(verdict.at, times, [lost[run] for lost in (*batch.lost_by_epoch, batch.lost)])
+    # The rest of the time, epoch by epoch, because the rates may drift.
+    after = 0.0
+    for start, end in pairwise(np.unique(times.clip(verdict.at))):
+        means = world.means_at((start + end) / 2)
+        merit = batch.metric.sign * np.atleast_2d(means[run] if means.ndim == 3 else means)
+        gap = np.dot(world.mix, merit.max(axis=1) - merit[:, int(verdict.variant)])
+        after += gap * (end - start) / DAY * world.daily_subjects
+    return float(until + after)
 
 
 def _first_crossing(evidence: Evidence) -> int:

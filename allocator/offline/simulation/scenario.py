@@ -1,18 +1,18 @@
 """What `allocator simulate` is asked, and what it answers."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from allocator.model.errors import Invalid
-from allocator.model.experiment import Analysis, Experiment, Policy, Variant
+from allocator.model.experiment import Analysis, Experiment, Policy, PolicyType, Variant
 from allocator.model.fields import Document, Duration, Share, seconds
 from allocator.model.metric import Metric
 
 
 def _every_policy() -> list[Policy]:
-    return [Policy("fixed"), Policy("epsilon_greedy"), Policy("thompson"), Policy("top_two")]
+    return [Policy(name) for name in get_args(PolicyType)]
 
 
 class Scenario(Document, kw_only=True, omit_defaults=False):
@@ -71,6 +71,7 @@ class Performance(Struct):
     lost: float
     lost_error: float
     worst_lost: float  # one run in twenty loses more
+    lost_if_stopped: float  # at the verdict, with its variant served from then on
     median_days: float | None  # to a verdict; None if half the runs had none
     decided: float
     shipped_best: float
