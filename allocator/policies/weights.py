@@ -54,10 +54,12 @@ def next_weights(experiment: Experiment, counts: Counts, now: float, trials: Tri
         for at, segment in enumerate(counts.segments):
             if segment.attribute == policy.by:
                 beliefs[segment] = learned.get(at, overall)
-    events = counts.metrics[metric.key].conversions[joined[:, racing].all(axis=1)].sum()
-    shared = {"floor_scale": floor_scale(experiment, events), "undecided": undecided}
+    events = counts.metrics[metric.key].conversions[joined[:, racing].all(axis=1)][:, racing].sum()
+    scale = floor_scale(experiment, events)
     return {
-        segment: _published(experiment, belief._replace(**shared), racing, aside, late)  # type: ignore[arg-type]
+        segment: _published(
+            experiment, belief._replace(floor_scale=scale, undecided=undecided), racing, aside, late
+        )
         for segment, belief in beliefs.items()
     }
 
