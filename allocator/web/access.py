@@ -132,8 +132,16 @@ def right_for(handler: BaseRouteHandler) -> Right | None:
     return right
 
 
+def require(role: Role, needed: Right) -> None:
+    if needed not in RIGHTS[role]:
+        error = Unauthorized if role is Role.ANYONE else Forbidden
+        raise error(f"this route needs the {roles_with(needed)[0].value} token, in `Authorization: Bearer`")
+
+
 async def guard(connection: AnyConnection, handler: BaseRouteHandler) -> None:
     """Runs before every Litestar route."""
+    if handler.opt.get("write_key"):
+        return  # its token may be in the body, so the guard of routes/tracking.py asks for the right
     needed, role, method = right_for(handler), role_of(connection), connection.scope.get("method")
     if needed is None:
         if method == "POST":  # the other open routes are files and probes, which cost little
@@ -142,8 +150,6 @@ async def guard(connection: AnyConnection, handler: BaseRouteHandler) -> None:
     by_cookie = role is Role.ANYONE and await signed_in(connection)
     if by_cookie:
         role = Role.ADMIN  # only the admin token opens a session
-    if needed not in RIGHTS[role]:
-        error = Unauthorized if role is Role.ANYONE else Forbidden
-        raise error(f"this route needs the {roles_with(needed)[0].value} token, in `Authorization: Bearer`")
+    require(role, needed)
     if by_cookie and method not in ("GET", "HEAD"):
         require_dashboard(connection)

@@ -1,7 +1,10 @@
 """Request bodies, bounded in size and time, and read as JSON whatever their content type."""
 
 import asyncio
+import zlib
 from codecs import BOM_UTF8
+from gzip import GzipFile
+from io import BytesIO
 from typing import TypeVar
 
 from litestar.types import Receive
@@ -44,6 +47,16 @@ async def read_body(receive: Receive, content_length: str | bytes | None, limit:
         raise TooSlow(f"the body did not arrive within {BODY_SECONDS} seconds") from None
     finally:
         _arriving[trusted] -= len(body)
+
+
+def unzipped(body: bytes, limit: int) -> bytes:
+    try:
+        plain = GzipFile(fileobj=BytesIO(body)).read(limit + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise Invalid(f"the body is not gzip, as its `Content-Encoding` says: {error}") from None
+    if len(plain) > limit:
+        raise TooLarge(f"the body is over the limit of {limit:,} bytes once it is unzipped")
+    return plain
 
 
 def decode(body: bytes, decoder: json.Decoder[T]) -> T:
