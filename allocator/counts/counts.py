@@ -45,6 +45,31 @@ NO_CELLS = SegmentCells(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0, 
 
 
 @dataclass(frozen=True, slots=True)
+class Periods:
+    """The same subjects' cells [stratum, variant] in their first days, and in the days after those."""
+
+    turn: int  # the days since enrolment at which the early period ends
+    end: int
+    early: Moments
+    late: Moments
+    correlation: float  # of a subject's two outcomes; NaN where that is not known
+    among: int  # how many such pairs of periods the metric has, once subjects have been followed for long
+
+
+@dataclass(frozen=True, slots=True)
+class DayCells:
+    """One metric, day by day. Each day's cells are [stratum, variant], with only its own strata."""
+
+    until: float  # the time up to which events are in it
+    dates: Ints  # of enrolment, in days since 1970 (UTC)
+    closes: Floats  # when each date's last window closes
+    by_enrolment: list[Moments]
+    ages: list[int]  # whole days since enrolment
+    by_age: list[Moments]
+    periods: list[Periods]
+
+
+@dataclass(frozen=True, slots=True)
 class Counts:
     """`subjects` and `metrics` cover everyone, and are indexed [row of `epochs`, variant].
 
@@ -57,6 +82,7 @@ class Counts:
     segments: list[SegmentValue] = field(default_factory=lambda: [EVERYONE])  # the segment axis
     by_segment: SegmentCells = NO_CELLS
     shards: int = 1  # that the store spreads the cells over, each with counters of its own
+    days: dict[str, DayCells] = field(default_factory=dict)  # by metric; only a log or a table has them
 
     @property
     def nbytes(self) -> int:
@@ -77,8 +103,8 @@ class Counts:
 def _nbytes(value: object) -> int:
     if is_dataclass(value):
         return sum(_nbytes(getattr(value, one.name)) for one in fields(value))
-    if isinstance(value, dict):
-        return sum(map(_nbytes, value.values()))
+    if isinstance(value, dict | list):
+        return sum(map(_nbytes, value.values() if isinstance(value, dict) else value))
     return value.nbytes if isinstance(value, np.ndarray) else 0
 
 

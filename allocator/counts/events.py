@@ -30,6 +30,23 @@ class Events(NamedTuple):
             self.subject[chosen], self.value[chosen], None if self.age is None else self.age[chosen]
         )
 
+    @staticmethod
+    def joined(parts: list["Events"]) -> "Events":
+        return Events(
+            np.concatenate([one.subject for one in parts]), np.concatenate([one.value for one in parts])
+        )
+
+    def of(self, subjects: Bools) -> "Events":
+        """The events of the chosen subjects, which are numbered among themselves."""
+        kept = self.only(subjects[self.subject])
+        return kept._replace(subject=(subjects.cumsum() - 1)[kept.subject])
+
+    def totals(self, subjects: int) -> Floats:
+        """Of each subject's values, and NaN without an event."""
+        had = np.zeros(subjects, dtype=bool)
+        had[self.subject] = True
+        return np.where(had, np.bincount(self.subject, self.value, subjects), np.nan)
+
     def split(self, labels: Ints, size: int) -> list["Events"]:
         """The events with each label in range(size)."""
         order = np.argsort(labels.astype(np.min_scalar_type(size)), kind="stable")  # a radix sort

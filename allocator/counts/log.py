@@ -159,6 +159,19 @@ class EventLog:
         uncounted = {why.name.lower(): int(sums[why]) for why in tallied}
         return Totals(np.where(happened, sums, np.nan)[first:], uncounted, events)
 
+    def events(self, metric: Metric) -> Events:
+        """Those that counted, with their ages and amounts before refunds. Of conversions, only the first."""
+        amount = (
+            "coalesce(value, 0)"
+            if metric.kind.adds_values or metric.kind.per_event
+            else self._source.occurrences
+        )
+        columns, grouping = f"({amount})::DOUBLE AS amount, age::DOUBLE AS age", ""
+        if metric.kind.once:
+            columns, grouping = "1::DOUBLE AS amount, min(age)::DOUBLE AS age", "GROUP BY subject"
+        query = f"SELECT subject::BIGINT AS subject, {columns} FROM {self.counted(metric)} {grouping}"
+        return Events(*self.queries.columns(query).values())
+
     def covariate(self, metric: Metric) -> Floats | None:
         """For a log with a look-back: each subject's value of the metric in it. None if all are 0."""
         values = outcomes(metric, self.totals(metric).totals)

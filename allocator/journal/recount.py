@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from allocator.counts.counts import Counts
+from allocator.counts.counts import Counts, DayCells
+from allocator.counts.days import DayTally
 from allocator.counts.log import EventLog, Reason, Source
 from allocator.counts.queries import Queries
 from allocator.counts.tally import SubjectRows, tally
@@ -130,6 +131,14 @@ class RunLog:
             self.automatic.append(metric.key)
         return values
 
+    def days(self) -> dict[str, DayCells]:
+        run, experiment = self._run, self._run.experiment
+        until = min(self._until / 1000, run.stopped_at or np.inf)
+        by_day = DayTally(experiment, self.epochs, self.rows, until, self.first_epochs, run.trials)
+        return {
+            one.key: by_day.cells(one, experiment.window(one), self.log.events) for one in experiment.metrics
+        }
+
     def recount(self, segment_metric: str | None = None) -> Recount:
         run, rows, experiment = self._run, self.rows, self._run.experiment
 
@@ -153,7 +162,7 @@ class RunLog:
         named = (one.key for one in experiment.declared_segments if one.key != NEW_OR_RETURNING)
         kept_since = {key: self._coverage.attribute_since(key) for key in named}
         return Recount(
-            counts=counts_of(rows),
+            counts=replace(counts_of(rows), days=self.days()),
             uncounted=self.uncounted,
             as_of=self._coverage.until / 1000,
             first_epochs=first_epochs,

@@ -150,8 +150,13 @@ class Kind:
     total_label = "Total"
 
     @property
-    def takes_covariate(self) -> bool:
+    def per_subject(self) -> bool:
+        """Whether each subject has one outcome, and the metric is their mean."""
         return not (self.has_parts or self.per_event)
+
+    @property
+    def takes_covariate(self) -> bool:
+        return self.per_subject
 
     def check(self, metric: Metric) -> None:
         """Raise `Invalid` for a definition that makes no sense for this kind."""

@@ -9,6 +9,7 @@ from allocator.model.metric import KINDS, Goal, Kind, MetricType
 from allocator.model.run_state import Action
 
 Interval = tuple[float, float]
+Axis = Literal["by_enrolment", "since_enrolment"]  # the two ways to count days
 
 
 class Allocation(Struct, omit_defaults=True):
@@ -154,12 +155,25 @@ class Excluded(Struct):
     subjects: int | None  # that it took, and no earlier entry had. None until it has been recounted
 
 
+class Fading(Struct, omit_defaults=True):
+    """A lift that falls toward none, by a test that holds however often it is looked at."""
+
+    metric: str
+    variant: str
+    by: Axis
+    p_value: float
+    early_lift: float  # smoothed, on the first closed day of enrolment; or in a subject's first days
+    late_lift: float
+    days: tuple[int, int] | None = None  # since enrolment: where the early ones end, and the late ones
+
+
 class Health(Struct, omit_defaults=True):
     sample_ratio: SampleRatio
     outliers: list[Outlier]
     split_links: int
     warnings: list[str]
     imbalances: list[Imbalance] = []
+    fading: list[Fading] = []
     journal: JournalHealth | None = None
 
 

@@ -1,5 +1,6 @@
 """An export and its sidecar, back to the counts and the state that the server had."""
 
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import msgspec
 import numpy as np
 
 from allocator.counts.counts import Epochs
+from allocator.counts.days import DayTally
 from allocator.counts.tally import SubjectRows, tally
 from allocator.counts.trials import current_trials
 from allocator.model.errors import Invalid
@@ -70,6 +72,11 @@ def study_of_export(
     subjects = SubjectRows(row, variant, totals, covariates, list(segments.values()), enrolled)
     counts = tally(experiment, epochs, subjects, axis, sidecar.since, segment_metric)
     counts, set_aside = current_trials(experiment, counts, sidecar.trials)
+    by_day = DayTally(
+        experiment, epochs, subjects, min(now, sidecar.stopped_at or now), sidecar.since, sidecar.trials
+    )
+    days = {one.key: by_day.cells(one, experiment.window(one), None) for one in experiment.metrics}
+    counts = replace(counts, days=days)
     source = Source("subjects", table.rows, weights_assumed=False)
     if sidecar.last_enrolment <= now and table.rows != sidecar.subjects:
         source.notes.append(

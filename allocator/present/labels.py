@@ -102,6 +102,8 @@ TERMS = {
     "sequence": "The interval as subjects arrived. A band that is clear of zero marks a real difference.",
     "weights": "How new subjects were shared out. A bandit moves them toward what works.",
     "means": "Each variant's average over the subjects enrolled by then. It swings early on, then settles.",
+    "by_enrolment": "The effect among the subjects who came on each day. A fall may be novelty wearing off.",
+    "since_enrolment": "The effect on what subjects did on their first day, their second, and so on.",
     "bandit_gain": "An estimate of what the bandit has changed by not sharing subjects out equally.",
     "guardrail": "A metric that must not get worse. Clear harm to it blocks a verdict to ship.",
     "sample_ratio": "Checks that each variant got its promised share. If not, suspect the tracking.",

@@ -17,6 +17,7 @@ from allocator.model.run_state import VERDICTS, Action
 from allocator.model.status import (
     BanditGain,
     Effect,
+    Fading,
     Interval,
     MetricResult,
     Observed,
@@ -428,6 +429,15 @@ def _late_variants(status: Status) -> list[Check]:
     ]
     title = "A variant that was added, rewritten or enabled is compared only with those who came since"
     return [Check("plain", title, details)] if details else []
+
+
+def fading(found: Fading) -> str:
+    early, late = numbers.lift(found.early_lift), numbers.lift(found.late_lift)
+    course = f"{early} among the first subjects, and {late} among the latest whose windows have closed"
+    if found.days:
+        turn, end = (numbers.plural(days, "day") for days in found.days)
+        course = f"{early} within {turn} of enrolment, and {late} from then until {end}"
+    return f"The effect of {found.variant} on {found.metric} is fading: about {course}."
 
 
 def _split_check(status: Status) -> Check:

@@ -23,6 +23,7 @@ RULES = {
         GET /v1/experiments/{key}  PUT /v1/experiments/{key}  DELETE /v1/experiments/{key}
         POST /v1/experiments/{key}/pause  POST /v1/experiments/{key}/resume
         POST /v1/experiments/{key}/stop  POST /v1/experiments/{key}/archive
+        GET /v1/experiments/{key}/days
         GET /v1/experiments/{key}/status  GET /v1/experiments/{key}/history  GET /v1/experiments/{key}/stream
         POST /v1/experiments/{key}/variants/{variant}/disable  POST /v1/experiments/{key}/restart
         POST /v1/experiments/{key}/variants/{variant}/enable  POST /v1/dry-run

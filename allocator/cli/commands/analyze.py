@@ -20,7 +20,8 @@ CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
     "--metric",
     metavar="NAME[:TYPE]",
     multiple=True,
-    help="A column, or with --event an event. TYPE is conversion, count, value or ratio (A/B:ratio). "
+    help="A column, or with --event an event. TYPE is conversion, count, value, ratio (A/B:ratio), "
+    "mean or quantile (load:quantile,quantile=0.95). "
     "A metric's other fields may follow: revenue:value,cap=500. Repeat it; the first is primary.",
 )
 @click.option(
@@ -60,22 +61,30 @@ CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
     "--encoding", metavar="NAME", help="Of a text file, such as cp1252 or utf-16.  [default: utf-8]"
 )
 @click.option("--sheet", metavar="NAME", help="Of a workbook that has several.")
+@click.option("--days", is_flag=True, help="Also show the effect by day. It needs dates in --time.")
 @click.option("--html", metavar="OUT", type=click.Path(dir_okay=False), help="Also save a report, to share.")
 @json_option
-def analyze(file: Path, as_json: bool, **options: Any) -> None:
+def analyze(file: Path, as_json: bool, days: bool, **options: Any) -> None:
     """Analyse an experiment in a file: CSV, Parquet, JSON or xlsx."""
     with _step_reporter() as progress:
         from allocator.offline import analysis
 
         given = {name: value for name, value in options.items() if value is not None}
         findings = analysis.analyze(file, progress=progress, **given)
+    if days and not findings.days:
+        raise click.UsageError(
+            "--days needs the dates of enrolment: give --time, with a row for each subject or event."
+        )
     if as_json:
         print_json(findings)
     else:
         from allocator.cli.views.analysis import analysis_view
+        from allocator.cli.views.days import days_view
         from allocator.cli.views.screen import console
 
         console().print(analysis_view(findings))
+        for one in findings.days if days else ():
+            console().print("", days_view(one))
 
 
 @contextmanager

@@ -32,6 +32,8 @@ def tested(samples: Samples, comparison: Comparison, a: int, b: int, error: floa
         # The covariate is taken to remove the same share of each variant's variance.
         variances = variances * error**2 / variances.sum()
         means = np.average(means, weights=sizes) + difference * np.array([-sizes[1], sizes[0]]) / sizes.sum()
+    if samples.metric.kind.takes_quantile:  # its error allows for ties, which the variants' own cannot
+        variances = variances + max(error**2 - variances.sum(), 0) / 2
     variance, df = _beyond_rounding(variances.sum(), means, sizes.sum()), fixed.welch_df(variances, sizes)
     tests = {"welch_t": fixed.t_test(difference, variance, df, samples.direction)}
     ends = fixed.t_interval(difference, variance, df, samples.tail)
@@ -76,7 +78,12 @@ def _beyond_rounding(variance: float, means: Floats, n: float) -> float:
 def _choose(samples: Samples, a: int, b: int, adjusted: bool, welch: fixed.Result) -> tuple[str, str]:
     if adjusted:
         return "welch_t", "it is the test that uses the covariate (CUPED)"
-    if samples.metric.kind.has_parts:
+    if samples.metric.kind.takes_quantile:
+        return (
+            "welch_t",
+            "a quantile's error comes from the share of events below it, with subjects as the units",
+        )
+    if samples.metric.kind.has_denominator:
         return "welch_t", "a ratio of two totals is compared by the delta method, with subjects as the units"
     if samples.rates:
         if fixed.least_expected([samples.rates[a], samples.rates[b]]) < LEAST_EXPECTED:

@@ -1,6 +1,6 @@
 """A study's findings: its status and, where they are valid, the fixed-horizon tests."""
 
-from itertools import combinations
+from itertools import combinations, islice
 from typing import TYPE_CHECKING, Any, get_args
 
 import msgspec
@@ -9,14 +9,20 @@ import scipy
 
 from allocator.counts.counts import stratify
 from allocator.counts.tally import outcomes
+from allocator.model.days import Days
 from allocator.model.fixed_horizon import Correction, Correlation, Findings, Method, TestedMetric
+from allocator.model.history import Chosen
 from allocator.offline.findings.metrics import untested, with_tests
 from allocator.offline.study import OnProgress, Study, silent
 from allocator.present.status import status
 from allocator.results.corrections import corrected
+from allocator.results.days import days
+from allocator.results.evidence import Evidence
 from allocator.results.json_numbers import extended, outcome, plain
 from allocator.stats import fixed
 from allocator.stats.resampling import Resampler
+
+MOST_BY_DAY = 100  # comparisons, which is enough for every variant on the primary metric
 
 
 class Analyzed(Findings, dict=True, kw_only=True):
@@ -69,9 +75,18 @@ def conclude(study: Study, method: Method, progress: OnProgress = silent) -> Ana
         sides=experiment.analysis.sides,
         split_chi_square=split,
         correlations=_correlations(study) if steady else [],
+        days=_days(study),
     )
     analyzed.study = study
     return analyzed
+
+
+def _days(study: Study) -> list[Days]:
+    """Each variant against the control, metric by metric."""
+    experiment, evidence = study.experiment, Evidence(study.experiment, study.counts, study.run_state)
+    metrics = [one for one in experiment.metrics if one.key in study.counts.days]
+    pairs = (Chosen(metric, 0, at) for metric in metrics for at in range(1, len(experiment.variants)))
+    return [days(evidence, chosen) for chosen in islice(pairs, MOST_BY_DAY)]
 
 
 def _correct(metrics: list[TestedMetric], chosen: Correction, alpha: float) -> None:
@@ -94,6 +109,7 @@ def _correlations(study: Study) -> list[Correlation]:
         key: outcomes(study.experiment.metric(key), totals)
         for key, totals in subjects.totals.items()
         if study.counts.metrics[key].outcome.n.sum() == len(totals)
+        and study.experiment.metric(key).kind.per_subject
     }
     ranks = {key: scipy.stats.rankdata(each) for key, each in values.items()}
     return [

@@ -56,7 +56,7 @@ def _omnibus(samples: Samples) -> Omnibus:
     """These take subjects as independent, and a subject's outcome as one number."""
     study, key, found = samples.study, samples.metric.key, Omnibus()
     served = np.flatnonzero(samples.sizes).tolist()
-    if samples.metric.kind.has_parts or study.pairs is not None or len(served) < 2:
+    if not samples.metric.kind.per_subject or study.pairs is not None or len(served) < 2:
         return found
     cells = study.counts.metrics[key].merged().outcome
     found.anova = outcome(fixed.one_way_anova(cells.n, cells.mean, cells.spread))

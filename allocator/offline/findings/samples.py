@@ -66,9 +66,9 @@ class Samples:
 
     @cached_property
     def values(self) -> list[Floats] | None:
-        """None for a ratio, a table of totals, and a metric that covers only some of the subjects."""
+        """None unless the table has each subject's one outcome, and the metric covers them all."""
         subjects = self.study.subjects
-        if subjects is None or self.metric.kind.has_parts or self.sizes.sum() != len(subjects.variant):
+        if subjects is None or not self.metric.kind.per_subject or self.sizes.sum() != len(subjects.variant):
             return None
         each = outcomes(self.metric, subjects.totals[self.metric.key])
         return [each[subjects.variant == at] for at in range(len(self.seen))]

@@ -98,7 +98,7 @@ class Measurer(Source):
         sender = self.enrolment.subject[rows]
         columns: dict[str, Ints | Floats | Bools] = {"line": rows, "sender": sender, "value": amounts[rows]}
         derived = {
-            "is_refund": "value < 0" if self.spec.event else "false",
+            "is_refund": "coalesce(value < 0, false)" if self.spec.event else "false",
             **dict.fromkeys(("time", "age"), "0.0"),
             **dict.fromkeys(("id", "refund_of"), "NULL::BIGINT"),
             "in_scope": "true",
@@ -123,6 +123,10 @@ class Measurer(Source):
         empty = np.isnan(amounts)
         if empty.all():
             raise Invalid(f"column {column!r} has no values")
+        if metric.kind.per_event:  # a zero is a value like any other, and an empty cell is none
+            if empty.any():
+                self.notes.append(f"Empty cells of {column}, which are left out: {empty.sum():,}.")
+            return metric, amounts, ~empty
         other = ~empty & (amounts != 0) & (amounts != 1)
         if not wanted.typed and other.any():
             if metric.prior and metric.prior.alpha:
@@ -152,6 +156,12 @@ class Measurer(Source):
             cause = "names an order, but the row's value is not negative, as a refund's must be"
             misplaced = happened & (self._ids.order >= 0) & ~(self._values < 0)
             self.table.require(misplaced, self.spec.refund_of, cause)
+        if wanted.metric.kind.per_event:
+            if refunds := int((happened & (self._values < 0)).sum()):
+                self.notes.append(
+                    f"Negative values of {wanted.source}, which are left out as refunds: {refunds:,}."
+                )
+            return wanted.metric, self._values, happened
         if wanted.metric.kind.adds_values:
             assert self.spec.value
             self._handle_empty(happened & np.isnan(self._values), self.spec.value)

@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from allocator.counts.counts import Counts, Epochs
+from allocator.counts.counts import Counts, DayCells, Epochs
+from allocator.counts.days import DayTally
+from allocator.counts.events import Events
 from allocator.counts.moments import Moments, Sample
 from allocator.counts.tally import SubjectRows, outcomes, tally
 from allocator.model.errors import Invalid
@@ -57,9 +59,12 @@ def shape(table: Table, spec: TableSpec, name: str, progress: OnProgress) -> Stu
     }
     pasts = {key: measure.past[kept] for key, measure in measures.items() if measure.past is not None}
     totals = {key: measure.totals[kept] for key, measure in measures.items()}
-    subjects = SubjectRows(epoch, variant[rows], totals, covariates | pasts, places, enrolled)
+    events = {key: measure.events.of(kept) for key, measure in measures.items() if measure.events}
+    subjects = SubjectRows(epoch, variant[rows], totals, covariates | pasts, places, enrolled, events)
     epochs = _epochs(experiment, int(epoch.max()) + 1, enrolled.min())
     counts = tally(experiment, epochs, subjects, axis, segment_metric=spec.segment_metric)
+    if row_times is not None and row_times.min() > 0:  # numbers that only give an order begin at 0
+        counts = replace(counts, days=_days(DayTally(experiment, epochs, subjects, now, {}, {}), measurer))
 
     repeats = 0 if spec.event else np.count_nonzero(np.bincount(enrolment.subject + 1)[1:] > 1)
     tallies = {
@@ -93,8 +98,25 @@ def shape(table: Table, spec: TableSpec, name: str, progress: OnProgress) -> Stu
     each = {
         key: Moments(Sample.each(outcomes(measure.metric, totals[key]), ones), ones)
         for key, measure in measures.items()
+        if not measure.metric.kind.per_event
     }
     return _with_factor(study, table, spec.factor, rows, subjects.variant, each)
+
+
+def _days(by_day: DayTally, measurer: Measurer) -> dict[str, DayCells]:
+    """Where no row is later than its subject's first, outcomes are final and have no time of their own."""
+    experiment, (subject, first, row_times) = by_day.experiment, measurer.enrolment
+    assert row_times is not None
+    if not ((subject >= 0) & (row_times > row_times[first][subject])).any():
+        return {one.key: by_day.cells(one, experiment.window(one), None) for one in experiment.metrics}
+
+    def events(part: Metric) -> Events:
+        return measurer.log.events(part).of(~measurer.dropped)
+
+    return {
+        one.key: by_day.cells(one, max(map(measurer.window, experiment.parts(one))), events)
+        for one in experiment.metrics
+    }
 
 
 def _of_totals(table: Table, spec: TableSpec, name: str, variant: Ints, variants: list[Variant]) -> Study:

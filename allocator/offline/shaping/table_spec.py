@@ -83,7 +83,13 @@ class TableSpec:
         per_subject = self.subject or self.event or self.pair
         valued = any(one.metric.kind.adds_values for one in self.metrics)
         windowed = any(one.windowed for one in self.metrics)
+        per_event = any(one.metric.kind.per_event for one in self.metrics)
         rules = {
+            "a mean or a quantile in a log of events needs --value": self.event
+            and per_event
+            and not self.value,
+            "a mean or a quantile cannot go with --trials or --pair": per_event
+            and (self.trials or self.pair),
             "--value needs --event; without it, a metric names its own column": self.value and not self.event,
             "a value metric in a log of events needs --value": self.event and valued and not self.value,
             "--id names events, so it needs --event and --subject": self.id
@@ -168,8 +174,9 @@ def wanted_metrics(
     if len(by_metric) < len(covariates):
         raise Invalid("a metric takes one covariate; give each its own with --covariate METRIC=COLUMN")
     wanted = [_wanted(one, window, by_metric.get(one["key"], by_metric.get(None))) for one in described]
-    if any(one.metric.kind.has_parts and one.metric.key in by_metric for one in wanted):
-        raise Invalid("a ratio metric takes no covariate")
+    for one in wanted:
+        if one.metric.key in by_metric and not one.metric.kind.takes_covariate:
+            raise Invalid(f"a {one.metric.type} metric takes no covariate")
     return wanted
 
 
@@ -210,4 +217,6 @@ def _wanted(fields: dict[str, Any], window: str | None, covariate: str | None) -
     if "type" not in fields and ("cap" in fields or "model" in fields or sd):
         fields["type"] = "value"
     metric = replace(checked(fields | stand_ins, Metric, f"metric {key!r}"), **names)
-    return WantedMetric(metric, source, "type" in fields, bool(window), None if ratio else covariate, sd)
+    return WantedMetric(
+        metric, source, "type" in fields, bool(window), covariate if metric.kind.takes_covariate else None, sd
+    )

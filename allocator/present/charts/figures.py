@@ -12,6 +12,7 @@ from allocator.model.experiment import Experiment
 from allocator.model.history import Focus, choose
 from allocator.model.run_state import RunState
 from allocator.present import numbers
+from allocator.present.charts.by_day import day_charts
 from allocator.present.charts.drawing import (
     GAP,
     LIFT_AXIS,
@@ -60,6 +61,7 @@ def charts(
         "lift_cumulative": lift_cumulative(plot, lift),
         "means": means(plot),
         "weights": weights(plot),
+        **day_charts(plot),
     }
 
 

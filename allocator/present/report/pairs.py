@@ -21,6 +21,7 @@ from allocator.results.evidence import Evidence
 MOST_VIEWS = 120
 BELIEFS = ("lift_density", "lift_cumulative", "posteriors")
 TIMELINES = ("sequence", "means", "weights")
+BY_DAY = ("by_enrolment", "since_enrolment")
 
 PairChoice = tuple[int, int, int]  # metric, baseline, variant
 
@@ -72,7 +73,8 @@ def explorer(evidence: Evidence, status: Status, chosen: Chosen, level: str) -> 
             experiment, evidence.counts, evidence.run_state, metric.key, keys[choice[1]], keys[choice[2]]
         )
         own = []
-        for chart in (drawn[name] for name in BELIEFS + TIMELINES * view.from_server(status, experiment)):
+        names = BELIEFS + TIMELINES * view.from_server(status, experiment) + BY_DAY
+        for chart in (drawn[name] for name in names if name in drawn):
             if chart.figure:
                 del chart.figure["layout"]["uirevision"]
                 own.append(chart_numbers.setdefault(json.encode(chart), len(chart_numbers)))

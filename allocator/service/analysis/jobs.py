@@ -45,6 +45,13 @@ async def history_json(reader: "SnapshotReader", key: str, focus: Focus) -> byte
     return json.encode(history(snapshot.evidence, choose(snapshot.run.experiment, focus)))
 
 
+async def days_json(reader: "SnapshotReader", key: str, focus: Focus) -> bytes:
+    from allocator.results.days import days
+
+    snapshot = await reader.snapshot(key)
+    return json.encode(days(snapshot.evidence, choose(snapshot.run.experiment, focus)))
+
+
 async def status_update(reader: "SnapshotReader", key: str, metric: str | None = None) -> Update:
     snapshot = await reader.snapshot(key, by_segment=True, metric=metric)
     return Update(json.encode(snapshot.status()), snapshot.evidence.next_maturity())

@@ -13,6 +13,7 @@ from litestar.params import FromPath
 from litestar.response import Stream
 
 from allocator.model.access import Right, Role
+from allocator.model.days import Days
 from allocator.model.errors import AllocatorError
 from allocator.model.fields import Phase
 from allocator.model.history import Focus, History, choose
@@ -109,6 +110,12 @@ async def history(request: Request, services: Wired, key: FromPath[str]) -> Resp
     return json_response(await services.analyst.run(jobs.history_json, *await _asked(request, services, key)))
 
 
+@get("/v1/experiments/{key:str}/days", opt=spec(Right.READ_EXPERIMENTS, query=PhaseFocus, answer=Days))
+async def days(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
+    """One pair's effect by day of enrolment and by days since enrolment, plain and smoothed."""
+    return json_response(await services.analyst.run(jobs.days_json, *await _asked(request, services, key)))
+
+
 @get(
     "/v1/experiments/{key:str}/report",
     opt=spec(Right.READ_EXPERIMENTS, query=PhaseFocus, media_type="text/html"),
@@ -127,4 +134,4 @@ async def dashboard_page(request: Request, services: Wired, key: FromPath[str]) 
     return json_response(update.document)
 
 
-routes = [stream, dashboard_page, history, report]
+routes = [stream, dashboard_page, history, days, report]

@@ -10,6 +10,7 @@ import msgspec
 from httpx import Response
 from msgspec.structs import replace
 
+from allocator.model.days import Days
 from allocator.model.dry_run import Outcome
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment, State
@@ -102,6 +103,20 @@ class AdminMethods(BackendMethods):
         """
         query = _query(compare="all" if compare_all else None, metric=metric, phase=phase)
         return self._get(f"{experiment_path(key)}/status{query}", Status)
+
+    @operation
+    def days(
+        self,
+        key: str,
+        *,
+        metric: str | None = None,
+        baseline: str | None = None,
+        variant: str | None = None,
+        phase: int | None = None,
+    ) -> Steps[Days]:
+        """One pair's effect by day of enrolment and by days since enrolment, plain and smoothed."""
+        query = _query(metric=metric, baseline=baseline, variant=variant, phase=phase)
+        return self._get(f"{experiment_path(key)}/days{query}", Days)
 
     @operation
     def report(
