@@ -103,6 +103,10 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         return self.experiment.variant_keys.index(self.winner) if self.winner and served else 0
 
     @property
+    def never_started(self) -> bool:
+        return self.started_at is None and self.stopped_at is None and self.phase == 1
+
+    @property
     def is_ramping(self) -> bool:
         return bool(self.ramp and not self.ramp.ended and self.ramp.step < len(self.experiment.ramp_steps))
 

@@ -83,7 +83,7 @@ def study_of_export(
             f"The table has {table.rows:,} subjects, but the server had {sidecar.subjects:,}."
         )
     # The sidecar may be much younger than the rows, and know of a stop or a verdict that came after them.
-    stopped_later = (sidecar.stopped_at or 0) > now
+    stopped_later = (sidecar.stopped_at or 0) > now and not sidecar.superseded
     run_state = RunState(
         key=experiment.key or "export",
         now=now,

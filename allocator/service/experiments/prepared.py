@@ -83,7 +83,7 @@ class PreparedRun:
         self.disabled = {self.variant_numbers[key] for key in experiment.disabled}
         self.winner = self.variant_numbers.get(run.winner or "", 0)
         # Nobody has been shown its payloads, and a stranger must not be the first.
-        self.embargoed = run.unserved or (run.started_at is None and not self.stopped)
+        self.embargoed = run.unserved or run.never_started
         # Epochs that previews named, and when each closed.
         self.earlier: dict[int, tuple[Split, float] | None] = {}
 

@@ -78,7 +78,7 @@ def revised(
         new = _after_the_stop(run, new)
     elif now < new.ends_at:
         new = replace(new, enrolment_ended_at=None)
-    if empty and not over and not new.traffic:
+    if empty and not over and not new.traffic and run.phase == 1:
         new = replace(new, unserved=True)
 
     before, after = run.experiment, new.experiment

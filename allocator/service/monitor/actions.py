@@ -100,7 +100,7 @@ def review(snapshot: Snapshot, status: Status, now: float | None = None) -> Revi
         if alarm not in result.run.alarms:
             result.run = replace(result.run, alarms=[*result.run.alarms, alarm])
             result.notes.append(f"Alarm ({alarm})")
-            result.announce("experiment.alarm", alarm, alarm=alarm)
+            result.announce("experiment.alarm", f"{alarm}{result.run.trials or ''}", alarm=alarm)
     if result.decision.reason != "recounting":
         _withdraw_verdict(result)
         _announce_verdict(result)

@@ -28,8 +28,9 @@ def _listed(prepared: PreparedRun, from_backend: bool) -> bool:
     """An archived experiment stays for as long as it has a winner to serve, until it is retired."""
     run = prepared.run
     gone = run.state == "archived" and (run.winner is None or run.retired_at is not None)
-    unlaunched = run.started_at is None and not prepared.stopped
-    return not (gone or unlaunched) and (from_backend or not (prepared.server_only or prepared.embargoed))
+    return not (gone or run.never_started) and (
+        from_backend or not (prepared.server_only or prepared.embargoed)
+    )
 
 
 @post(

@@ -6,9 +6,10 @@ import pytest
 
 import allocator
 from tests.service.test_backup import FIXTURE, restore
+from tests.service.test_export import analysed
 from tests.support import stocked
 from tests.support.exported import assert_agrees
-from tests.support.repairs import document, given, log, variants
+from tests.support.repairs import document, flags, given, log, stranger, variants
 from tests.support.trial import Trial, ok, people, refused
 
 
@@ -46,8 +47,14 @@ def test_a_restart_draws_afresh_and_keeps_the_results_and_the_log(server, tmp_pa
         assert "ended by a restart" in admin.report(trial.key, phase=1)
         assert [one.key for one in admin.list_experiments() if trial.key in one.key] == [trial.key]
         sidecar = admin.export(trial.key, tmp_path / "first.csv", phase=1)
-    found = allocator.analyze(tmp_path / "first.csv", experiment=sidecar)
-    assert_agrees(json.loads(found.to_json()), earlier)
+    assert_agrees(analysed(tmp_path / "first.csv", sidecar), earlier)
+
+
+def test_a_paused_experiment_stays_paused_and_goes_on_serving_its_control(server):
+    trial = Trial(server, variants=variants(a="A", b="B"))
+    trial.do("pause")
+    assert trial.do("restart")["state"] == "paused"
+    assert ok(stranger(trial, "ann"))["payload"] == flags(server.anyone)[trial.key]["value"] == "A"
 
 
 def test_a_restart_may_bring_any_definition_and_reopens_a_stopped_experiment(server):

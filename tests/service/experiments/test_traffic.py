@@ -104,6 +104,16 @@ def test_harm_holds_a_ramp_until_it_is_mended(server, key, rollback, why):
     wait_for(lambda: document(trial)["traffic"] == 1)
 
 
+def test_the_alarm_rings_again_for_a_rewritten_variant(server, key):
+    with receiving() as (url, deliveries):
+        trial = guarded(server, key, variants=variants(a=1, b=2), webhook=url)
+        break_variant(trial, "b", key)
+        wait_for(lambda: heard(deliveries, "alarm"))
+        ok(trial.put(variants=variants(a=1, b="No better")))
+        break_variant(trial, "b", key)
+        wait_for(lambda: len({headers["webhook-id"] for _, headers in deliveries}) == 2)
+
+
 def test_a_winner_is_rolled_out_to_ever_more_of_the_same_people(server):
     trial, subjects = Trial(server, traffic=0.5), people(1000)
     trial.do("stop", winner="green")
