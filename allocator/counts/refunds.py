@@ -5,15 +5,16 @@ Each refund depends on all that came before it, so this is a loop and no query. 
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from allocator.counts.rules import remainder
 
 NO_ID = 0
 
 
-class Entry(NamedTuple):
+class Entry(Struct, gc=False):
     """An order that counted, or a refund, whose `amount` is negative."""
 
     row: int
@@ -25,30 +26,32 @@ class Entry(NamedTuple):
     too_early: bool  # it is dated before anything of its subject could count
 
 
-@dataclass(slots=True)
-class Account:
+class Account(Struct, gc=False):
     """One subject's orders, and the refunds that went to it."""
 
     total: float = 0.0
-    worth: dict[int, float] = field(default_factory=dict)  # by order
-    refunded: dict[int, float] = field(default_factory=dict)  # by order, even one that has not come
-    waiting: list[Entry] = field(default_factory=list)  # refunds that found too little, with what is left
-    in_vain: dict[int, int] = field(default_factory=dict)  # refunds that took nothing: from row to order
+    worth: dict[int, float] = {}  # by order
+    refunded: dict[int, float] = {}  # by order, even one that has not come
+    waiting: list[Entry] = []  # refunds that found too little, with what is left
+    in_vain: dict[int, int] = {}  # refunds that took nothing: from row to order
 
     def add(self, order: Entry) -> None:
         amount = self.worth[order.id] = order.amount
         if amount > 0 and order.id in self.refunded:
             amount = remainder(amount, self.refunded[order.id])
             self.in_vain = {row: named for row, named in self.in_vain.items() if named != order.id}
+        self.total += self._after_waiting(order, amount) if self.waiting else amount
+
+    def _after_waiting(self, order: Entry, amount: float) -> float:
         waiting, self.waiting = self.waiting, []
         for refund in waiting:
             if order.time < refund.time and amount > 0:
                 self.in_vain.pop(refund.row, None)
                 amount, left = remainder(amount, -refund.amount), remainder(-refund.amount, amount)
-                refund = refund._replace(amount=-left)
+                refund = replace(refund, amount=-left)
             if refund.amount:
                 self.waiting.append(refund)
-        self.total += amount
+        return amount
 
     def take_back(self, refund: Entry) -> None:
         amount, order = -refund.amount, refund.refund_of
@@ -60,7 +63,7 @@ class Account:
         elif refund.too_early:
             taken = 0.0
         elif remainder(amount, taken) > 0:
-            self.waiting.append(refund._replace(amount=taken - amount))
+            self.waiting.append(replace(refund, amount=taken - amount))
         self.total = remainder(self.total, taken)
         if not taken:
             self.in_vain[refund.row] = order
@@ -74,7 +77,7 @@ def settle(entries: Iterable[Entry]) -> dict[int, Account]:
 
     A person is several subjects if it was enrolled under several ids before they were linked.
     """
-    accounts = defaultdict[int, Account](Account)
+    accounts: dict[int, Account] = defaultdict(Account)
     for entry in entries:
         own = accounts[entry.subject]
         if entry.amount >= 0:

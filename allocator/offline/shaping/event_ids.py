@@ -14,7 +14,7 @@ WHOLE_NUMBER = r"^(\d+|\d{1,3}(?:[,.'\pZ]\d{3})+)(?:[.,]00?)?$"
 
 
 class EventIds(NamedTuple):
-    """For each row. The same id has the same number in both, and no id is -1."""
+    """For each row. The same id has the same hash in both, and no id is -1."""
 
     own: Ints
     order: Ints
@@ -22,21 +22,13 @@ class EventIds(NamedTuple):
 
 def event_ids(table: Table, own: str | None, order: str | None) -> EventIds:
     numbered = np.full((2, table.rows), -1, dtype=np.intp)
-    selects = []
     for at, column in enumerate(filter(None, (own, order))):
         field = table.fields[column]
-        rounded = table.array(f"coalesce(regexp_full_match({field}, ?), false)", ROUNDED_ID)
-        table.require(rounded, column, "is what remains of an id that was rounded; export ids as text")
-        digits = rf"regexp_replace(regexp_extract({field}, $whole, 1), '\D', '', 'g')"
-        selects.append(
-            f"SELECT {at} AS side, rowid AS line, coalesce(nullif({digits}, ''), {field}) AS id "
-            f"FROM cells WHERE NOT regexp_full_match({field}, $none)"
-        )
-    if selects:
-        found = table.database.execute(
-            f"SELECT side, line, min(2 * line + side) OVER (PARTITION BY id) AS number "
-            f"FROM ({' UNION ALL '.join(selects)})",
-            {"none": NO_ID, "whole": WHOLE_NUMBER},
-        ).fetchnumpy()
-        numbered[found["side"], found["line"]] = found["number"]
+        rounded = f"CASE WHEN contains({field}, '+') THEN regexp_full_match({field}, ?) ELSE false END"
+        cause = "is what remains of an id that was rounded; export ids as text"
+        table.require(table.array(rounded, ROUNDED_ID), column, cause)
+        digits = rf"regexp_replace(regexp_extract({field}, $2, 1), '\D', '', 'g')"
+        spelt = f"if(regexp_full_match({field}, '[0-9]+'), {field}, coalesce(nullif({digits}, ''), {field}))"
+        number = f"CASE WHEN NOT regexp_full_match({field}, $1) THEN hash({spelt}) >> 2 END"
+        numbered[at] = table.array(f"coalesce(({number})::BIGINT, -1)", NO_ID, WHOLE_NUMBER)
     return EventIds(*numbered)
