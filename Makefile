@@ -7,7 +7,7 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
-.PHONY: run demo test test-extra test-all lint constraints redis
+.PHONY: run demo test test-extra test-all lint lint-js constraints redis
 .NOTPARALLEL:
 
 run: $(if $(ALLOCATOR_REDIS_URL)$(findstring --redis-url,$(ARGS)),.venv/installed,redis)
@@ -19,8 +19,8 @@ demo: redis
 test: .venv/dev-installed redis
 	$(PYTEST) -m "not extra" $(ARGS)
 
-# These need Chromium, Node, nginx or libfaketime, or are slow.
-test-extra: .venv/dev-installed redis
+# These need Chromium, Firefox, Node, nginx or libfaketime, or are slow.
+test-extra: .venv/dev-installed redis clients/js/node_modules
 	$(PYTEST) -m extra $(ARGS)
 
 test-all: test test-extra
@@ -30,6 +30,14 @@ lint: .venv/dev-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# This also fails if /allocator.js is older than its source in clients/js.
+lint-js: clients/js/node_modules
+	cd clients/js && npm run --silent lint
+
+clients/js/node_modules: clients/js/package-lock.json
+	cd clients/js && npm ci --no-audit --no-fund --ignore-scripts
+	@touch $@
 
 # For every Python and system at once: one version of a package does not always have wheels for them all.
 constraints: | $(BIN)/pip

@@ -28,10 +28,18 @@ def _serving(respond):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listener:
+    class Listener(ThreadingHTTPServer):
+        request_queue_size = 128
+
+    with Listener(("127.0.0.1", 0), Handler) as listener:
         Thread(target=listener.serve_forever, args=(0.01,), daemon=True).start()
         yield listener.server_port
         listener.shutdown()
+
+
+def asks(body):
+    """Whether a request only asks for variants."""
+    return "record" in (body[0] if isinstance(body, list) else body)
 
 
 class Site:
@@ -40,6 +48,7 @@ class Site:
     def __init__(self, server, stack):
         self.server, self._client = server, server.client()
         self.fault = lambda path, body: None
+        self.script_fault = None  # the same, for the script itself
         self.release = Event()  # lets stalled requests, and the rest of a page, go on
         self.methods, self.posts, self.cookies = [], [], []
         self._pages = {}
@@ -60,10 +69,13 @@ class Site:
 
     def events(self):
         """Every event that the browser sent, delivered or not."""
-        bodies = [(path, body) for path, body in self.posts if path != "/v1/assign"]
-        return [body["event"] if path == "/v1/beacon" else body for path, body in bodies]
+        sent = [body["event"] for path, body in self.posts if path == "/v1/beacon"]
+        sent += [body for path, body in self.posts if path == "/v1/events"]
+        return [event for some in sent for event in (some if isinstance(some, list) else [some])]
 
     def _page(self, request):
+        if request.path.startswith(SUB_PATH):  # the site's own proxy
+            return self._forward(request)
         self.cookies.append(request.headers.get("cookie"))
         (first, *rest), headers = self._pages.get(request.path.partition("?")[0], (["Elsewhere"], {}))
         request.start(200, {"content-type": "text/html; charset=utf-8", **headers})
@@ -71,13 +83,14 @@ class Site:
         for part in rest:
             self.release.wait()
             request.wfile.write(part.encode())
+        return None
 
     def _forward(self, request):
         assert request.path.startswith(SUB_PATH)
         path = request.path.removeprefix(SUB_PATH)
         content = request.rfile.read(int(request.headers.get("content-length", 0)))
         self.methods.append(request.command)
-        fault = None
+        fault = self.script_fault
         if content:
             fault = self.fault(path, json.loads(content))
             self.posts.append((path, json.loads(content)))

@@ -14,7 +14,7 @@ RULES = {
         GET /  GET /dashboard/{name}  GET /shop  GET /allocator.js  GET /allocator.d.ts
         GET /healthz  GET /readyz  GET /openapi.json
         GET /session  POST /session  DELETE /session
-        POST /v1/assign  POST /v1/assign/batch  POST /v1/events  POST /v1/beacon
+        POST /v1/assign  POST /v1/assign/batch  POST /v1/events  POST /v1/beacon  POST /v1/cookie
         POST /ofrep/v1/evaluate/flags  POST /ofrep/v1/evaluate/flags/{key}
     """,
     "server": "GET /metrics  POST /v1/links",

@@ -2,13 +2,15 @@
 
 # ruff: noqa: F401
 
+import time
+
 import pytest
 from playwright.sync_api import sync_playwright
 
 from allocator.model.subject_ids import _STAND_INS
 from tests.support.browser import launch, new_page, page
 from tests.support.green import trial
-from tests.support.site import site
+from tests.support.site import asks, site
 
 pytestmark = pytest.mark.extra
 
@@ -215,3 +217,38 @@ def test_a_page_comes_back_from_the_back_forward_cache_and_carries_on(page, site
     assert evaluate("document.querySelector('a').innerText") == "Green"
     evaluate("document.querySelector('a').click()")
     trial.reaches(1, 2)
+
+
+def test_a_click_on_the_default_is_not_credited_to_a_later_variant(page, site, trial):
+    click = f"data-allocator-click={trial.event}"
+    url = site.page(f"<h1 data-allocator={trial.key} {click}>Old</h1><p {click}>Anywhere</p>")
+    site.fault = always("down")
+    page.goto(url)
+    page.click("text=Old")
+    page.click("text=Anywhere")
+    # The first try after the outage is stored, but its answer is lost, so it is sent again.
+    faults = iter(["lost"])
+    site.fault = lambda path, body: None if asks(body) else next(faults, None)
+    page.goto(url)
+    page.wait_for_selector("text=Green")
+    trial.reaches(1, 0)
+    page.click("text=Green")
+    page.wait_for_function(SETTLED)
+    assert trial.counts() == {"green": (1, 1)}
+
+
+def test_forty_clicks_in_an_outage_make_few_requests_and_all_count(page, site, trial):
+    page.goto(site.page(f"<h1 data-allocator={trial.key} data-allocator-click={trial.event}>Old</h1>"))
+    trial.reaches(1, 0)
+    page.wait_for_function(SETTLED)
+    site.fault, before, began = always("busy"), len(site.posts), time.monotonic()
+    page.evaluate("""async () => {
+        for (let i = 0; i < 40; i++) {
+            document.querySelector("h1").click();
+            await new Promise(done => setTimeout(done, 25));
+        }
+    }""")
+    assert len(site.posts) - before <= 2 + (time.monotonic() - began)
+    site.fault = always(None)
+    page.reload()
+    trial.reaches(1, 40)

@@ -27,7 +27,7 @@ export { label };
 def test_the_script_is_small_and_cached(server):
     zipped = server.anyone.get("/allocator.js", headers={"accept-encoding": "gzip, br"})
     assert zipped.headers["content-encoding"] == "gzip"
-    assert zipped.num_bytes_downloaded < 4000
+    assert zipped.num_bytes_downloaded < 6000
     assert zipped.headers["content-type"] == "text/javascript; charset=utf-8"
     assert "max-age=3600" in zipped.headers["cache-control"]
     assert "no-store" not in zipped.headers["cache-control"]
@@ -53,6 +53,25 @@ def test_a_refused_assignment_costs_a_beacon_nothing_else(server, key):
 
     backdated = {"assignments": [], "event": event | {"timestamp": "2020-01-01T00:00:00Z"}}
     assert server.anyone.post("/v1/beacon", json=backdated).status_code == 403
+
+
+def test_a_beacon_takes_several_events(server, key):
+    trial = Green(server, key).put()
+    events = [{"subject": "u", "event": key, "id": number} for number in (1, 2)]
+    beacon = {"assignments": [{"experiment": key, "subject": "u"}], "event": events}
+    assert server.anyone.post("/v1/beacon", json=beacon).json() == {"accepted": 2}
+    assert trial.counts() == {"green": (1, 2)}
+
+
+def test_only_the_scripts_own_cookie_is_renewed(server):
+    def renew(cookie, **scope):
+        return server.client().post("/v1/cookie", json=scope, headers={"cookie": cookie})
+
+    renewed = renew("a=b; allocator_id=1-2-3-4", domain="shop.example", secure=True).headers["set-cookie"]
+    parts = "allocator_id=1-2-3-4; Domain=shop.example; Max-Age=30000000; Path=/; SameSite=lax; Secure"
+    assert set(renewed.split("; ")) == set(parts.split("; "))
+    for answer in (renew("a=b"), renew("allocator_id=user-1"), renew("allocator_id=1", domain="a; HttpOnly")):
+        assert (answer.status_code, answer.headers.get("set-cookie")) == (400, None)
 
 
 def test_only_the_demo_has_a_shop(server):

@@ -1,6 +1,7 @@
 // Code to copy into a site, and links that show each variant there.
 
 import { h } from "./dom.js";
+import { browserSnippet, attributesOf } from "./browser-snippet.js";
 import { cardHead, colourOf, copyButton, swatch, tabs } from "./parts.js";
 
 const SITE = "allocator-site";
@@ -11,39 +12,31 @@ const shell = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
 function snippets({ key, experiment }) {
   const server = new URL(".", location.href).href;
-  const [control, other] = experiment.variants.map((variant) => quoted(variant.key));
+  const [control] = experiment.variants.map((variant) => quoted(variant.key));
   const [primary] = experiment.metrics;
   const metric = experiment.metrics.find((one) => one.key === primary.numerator) ?? primary;
   const event = metric.event ?? metric.key;
   const valued = metric.type === "value";
-  const track =
-    (metric.server_only ?? valued)
-      ? `// Your backend sends ${quoted(event)}, which needs the server token: see Python or HTTP.`
-      : `// When the visitor does it. Here that is a click on the element with id="goal".
-  document.querySelector("#goal")?.addEventListener("click", () => {
-    allocator.track(${quoted(event)}${valued ? ", { value: 49.9 }" : ""});
-  });`;
+  const attributes = attributesOf(experiment);
+  const fromBackend = metric.server_only ?? valued;
   const curl = (path, body) =>
     `curl ${shell(server + path)} \\\n  -H "Authorization: Bearer $ALLOCATOR_SERVER_TOKEN" \\\n  -d ${shell(JSON.stringify(body))}`;
-  const browser = `<script src="${server}allocator.js"></script>
-<script type="module">
-  const { variant, payload } = await allocator.assign(${quoted(key)}, { default: ${control} });
-  if (variant === ${other}) { /* show it */ }
-
-  ${track}
-</script>`;
+  const browser = browserSnippet({ server, key, experiment, event, valued, fromBackend });
+  const passed = Object.keys(attributes ?? {}).map((name) => `${quoted(name)}: None`);
+  const filled = attributes ? `attributes = {${passed.join(", ")}}  # Fill in this user's values.\n` : "";
   return {
     ...(experiment.server_only ? {} : { Browser: browser }),
     Python: `import os
 import allocator
 
 client = allocator.Client(${quoted(server)}, os.environ["ALLOCATOR_SERVER_TOKEN"])
-variant = client.assign(${quoted(key)}, "user-17", default=${control}).variant
+${filled}variant = client.assign(${quoted(key)}, "user-17", default=${control}${attributes ? ", attributes=attributes" : ""}).variant
 
 # Later, when the user does it:
 client.track("user-17", ${quoted(event)}${valued ? ", value=49.9" : ""})`,
     HTTP: [
-      curl("v1/assign", { experiment: key, subject: "user-17" }),
+      (attributes ? "# Replace each null with this user's value.\n" : "") +
+        curl("v1/assign", { experiment: key, subject: "user-17", attributes }),
       curl("v1/events", { subject: "user-17", event, ...(valued && { value: 49.9 }) }),
     ].join("\n\n"),
   };

@@ -1,0 +1,41 @@
+// Builds the files that the server hands out. They are committed, so that running it needs no Node.
+// With --check it writes nothing, and fails if one is stale.
+
+import { readFileSync, writeFileSync } from "node:fs";
+import { buildSync } from "esbuild";
+
+const STATIC = new URL("../../allocator/web/static/", import.meta.url);
+const BUILT = "// Built from Allocator's clients/js by `npm run build`. Do not edit.\n";
+const source = (name) => new URL(`src/${name}`, import.meta.url);
+
+function bundle(name) {
+  const stdin = {
+    contents: readFileSync(source(name), "utf8"),
+    resolveDir: `${import.meta.dirname}/src`,
+    loader: "ts",
+  };
+  const options = { stdin, bundle: true, minify: true, format: "iife", target: "es2021", write: false };
+  return buildSync(options).outputFiles[0].text.replace('"use strict";', "");
+}
+
+function declarations() {
+  const types = readFileSync(source("types.ts"), "utf8")
+    .replace(/^export /gm, "")
+    .replace(/^(?=.)/gm, "  ");
+  return `\ndeclare namespace Allocator {\n${types}}\n\ndeclare var allocator: Allocator.Script;\n`;
+}
+
+const files = {
+  "allocator.js": bundle("script.ts"),
+  "allocator.d.ts": declarations(),
+  "dashboard/loader.js": `export const LOADER = ${JSON.stringify(bundle("loader.ts").trim())};\n`,
+};
+
+for (const [name, content] of Object.entries(files)) {
+  const file = new URL(name, STATIC);
+  if (!process.argv.includes("--check")) writeFileSync(file, BUILT + content);
+  else if (readFileSync(file, "utf8") !== BUILT + content) {
+    console.error(`${name} is stale. Run \`npm run build\` in clients/js, and commit the result.`);
+    process.exitCode = 1;
+  }
+}

@@ -1,0 +1,87 @@
+// The answers that a page is showing, kept current. All that shows one experiment shares one view of it.
+
+import type { Preview, WatchOptions } from "../types.js";
+import { type AssignRequest, isAnswered } from "../wire.js";
+
+const FRESH = 250; // milliseconds in which an element that is rendered again asks nothing
+const POLL = 60_000; // so that a stop reaches a page that stays open
+
+export type ViewOptions = WatchOptions & Pick<AssignRequest, "flag">;
+export type Listener = (answer: Preview) => void;
+
+interface View {
+  experiment: string;
+  options: ViewOptions;
+  listeners: Set<Listener>;
+  answer?: Preview;
+  /** Whose the answer is, and where and when it was asked for. */
+  owner?: string;
+  path?: string;
+  time?: number;
+  asking?: Promise<Preview>;
+}
+
+interface Source {
+  preview(experiment: string, options: ViewOptions): Promise<Preview>;
+  /** The server's rendering as an answer, if it is of use. */
+  adopt(experiment: string, options: ViewOptions): Preview | undefined;
+  /** Differs whenever answers would be somebody else's. */
+  owner(): string;
+}
+
+export const createViews = ({ preview, adopt, owner }: Source) => {
+  const views = new Map<string, View>();
+  const isCurrent = (view: View) => view.answer && isAnswered(view.answer) && view.owner === owner();
+
+  const ask = async (view: View) => {
+    const asking = preview(view.experiment, view.options);
+    const askedFor = owner();
+    Object.assign(view, { asking, path: location.pathname });
+    const answer = await asking;
+    if (view.asking !== asking) return;
+    view.asking = undefined;
+    view.time = Date.now();
+    // An outage takes nothing back.
+    if (isCurrent(view) && ["unavailable", "cached"].includes(answer.reason)) return;
+    Object.assign(view, { answer, owner: askedFor });
+    for (const listener of [...view.listeners]) listener(answer);
+  };
+
+  const refresh = (wanted: (view: View) => unknown = () => true) => {
+    for (const view of views.values()) if (view.listeners.size && wanted(view)) ask(view);
+  };
+
+  // These leave a default alone: it must not turn into a variant while somebody is reading it.
+  const poll = () => document.hidden || refresh((view) => !view.asking && isCurrent(view));
+  setInterval(poll, POLL);
+  addEventListener("visibilitychange", poll);
+  (window as { navigation?: EventTarget }).navigation?.addEventListener("currententrychange", () =>
+    refresh((view) => view.path !== location.pathname),
+  );
+
+  /** Calls the listener with the answer, at once if it is known, and with each later one. */
+  const watch = (experiment: string, options: ViewOptions, listener: Listener) => {
+    const key = JSON.stringify([experiment, options.attributes, options.subject, options.flag]);
+    const view = views.get(key) ?? { experiment, options, listeners: new Set() };
+    views.set(key, view);
+    const moved = view.path !== location.pathname;
+    const outdated = view.owner !== owner() || Date.now() - (view.time ?? 0) > FRESH;
+    if (moved || (!view.listeners.size && outdated)) {
+      if (!view.listeners.size && !isCurrent(view)) {
+        Object.assign(view, { answer: adopt(experiment, options), owner: owner() });
+      }
+      if (!view.asking || view.owner !== owner()) ask(view);
+    }
+    view.listeners.add(listener);
+    if (view.answer) listener(view.answer);
+    return () => void view.listeners.delete(listener);
+  };
+
+  /** Drops the answers that are on their way, and those that nothing shows: they are somebody else's. */
+  const reset = (redraw: boolean) => {
+    for (const [key, view] of views) if (!view.listeners.size) views.delete(key);
+    refresh((view) => redraw || !view.answer);
+  };
+
+  return { watch, reset };
+};

@@ -1,0 +1,154 @@
+// Events on their way to the server: queued by `track`, and posted in order, in batches.
+
+import { type Connection, Refused, Unavailable } from "./connection.js";
+
+// In milliseconds.
+const LINGER = 50; // for a batch to gather
+const LATE = 1000; // of waiting, after which an event's time of arrival will no longer do
+const POST_TIMEOUT = 5000;
+const LONGEST_PAUSE = 10_000;
+const HURRIED_PAUSE = 250; // while somebody waits for a flush
+const EXIT_PATIENCE = 5000;
+
+export type Logger = Pick<Console, "warn" | "error">;
+
+interface Queued {
+  json: string;
+  since: number;
+}
+
+export class Outbox {
+  dropped = 0;
+  #queue: Queued[] = [];
+  #settled = 0; // how many have left the queue
+  #limit = 100;
+  #failures = 0;
+  #overflowed = false;
+  #sending = false;
+  #timer?: NodeJS.Timeout;
+  #refusal?: Refused;
+  readonly #onProgress = new Set<() => void>();
+
+  constructor(
+    private readonly connection: Connection,
+    private readonly capacity: number,
+    private readonly log: Logger,
+  ) {}
+
+  add(json: string): boolean {
+    if (this.#queue.length >= this.capacity) {
+      if (!this.#overflowed) this.log.error(`Allocator: dropping new events, since ${this.capacity} are waiting`);
+      this.#overflowed = true;
+      this.dropped++;
+      return false;
+    }
+    if (this.#queue.push({ json, since: performance.now() }) === 1) process.once("beforeExit", this.#atExit);
+    if (!this.#sending) this.#timer ??= setTimeout(() => this.#send(), LINGER);
+    return true;
+  }
+
+  /** Waits for the events added so far, as long as some get through every `timeout` milliseconds. */
+  async flush(timeout: number): Promise<boolean> {
+    const goal = this.#settled + this.#queue.length;
+    if (this.#settled < goal) {
+      await new Promise<void>((resolve) => {
+        const finish = () => {
+          clearTimeout(patience);
+          this.#onProgress.delete(progress);
+          resolve();
+        };
+        const patience = setTimeout(finish, timeout);
+        const progress = () => (this.#settled >= goal ? finish() : patience.refresh());
+        this.#onProgress.add(progress);
+        this.#send();
+      });
+    }
+    const refusal = this.#refusal;
+    this.#refusal = undefined;
+    if (refusal) throw refusal;
+    return this.#settled >= goal;
+  }
+
+  abandon(): void {
+    const lost = this.#queue.length;
+    if (lost) this.log.error(`Allocator: gave up on ${lost} events that the server did not acknowledge`);
+    this.dropped += lost;
+    this.#settle(lost);
+  }
+
+  readonly #atExit = async () => {
+    // A refusal has been logged already.
+    await this.flush(EXIT_PATIENCE).catch(() => {});
+    this.abandon();
+  };
+
+  #settle(count: number): void {
+    this.#queue.splice(0, count);
+    this.#settled += count;
+    if (!this.#queue.length) process.off("beforeExit", this.#atExit);
+    for (const progress of this.#onProgress) progress();
+  }
+
+  async #send(): Promise<void> {
+    clearTimeout(this.#timer);
+    this.#timer = undefined;
+    if (this.#sending || !this.#queue.length) return;
+    this.#sending = true;
+    const batch = this.#queue.slice(0, this.#limit);
+    const began = performance.now();
+    try {
+      await this.#deliver(batch);
+      const largest = this.connection.trusted ? 1000 : 100;
+      const quick = performance.now() - began < POST_TIMEOUT / 4;
+      if (quick) this.#limit = Math.max(this.#limit, Math.min(2 * batch.length, largest));
+      this.#failures = 0;
+      this.#overflowed = false;
+    } catch (error) {
+      if (!this.#failures++) this.log.warn(`Allocator: events are kept and will be sent again: ${error}`);
+      // A batch that takes the server longer than the timeout would fail for ever.
+      this.#limit = Math.ceil(batch.length / 10);
+    }
+    this.#sending = false;
+    if (this.#queue.length) this.#sendLater();
+  }
+
+  #sendLater(): void {
+    const hurried = this.#onProgress.size > 0;
+    if (this.#failures) {
+      const pause = Math.min(LINGER * 2 ** this.#failures, hurried ? HURRIED_PAUSE : LONGEST_PAUSE);
+      // An outage must not keep the process alive: `beforeExit` makes the last tries.
+      this.#timer = setTimeout(() => this.#send(), pause * (0.5 + Math.random() / 2)).unref();
+    } else {
+      this.#timer = setTimeout(() => this.#send(), hurried || this.#queue.length >= this.#limit ? 0 : LINGER);
+    }
+  }
+
+  /** Sends the head of the queue. A refused batch is halved to find the culprits. */
+  async #deliver(batch: Queued[]): Promise<void> {
+    try {
+      const events = await this.#dated(batch);
+      await this.connection.call("/v1/events", `[${events.join()}]`, POST_TIMEOUT);
+    } catch (error) {
+      if (!(error instanceof Refused)) throw error;
+      if (batch.length > 1 && error.status !== 401) {
+        const half = batch.length >> 1;
+        await this.#deliver(batch.slice(0, half));
+        return this.#deliver(batch.slice(half));
+      }
+      this.log.error(`Allocator: ${batch.length} event(s) refused: ${error.message}`);
+      this.dropped += batch.length;
+      this.#refusal ??= error;
+    }
+    if (this.#queue[0] === batch[0]) this.#settle(batch.length); // else they were abandoned meanwhile
+  }
+
+  /** Events that were kept waiting go with the time at which they were tracked, by the server's clock. */
+  async #dated(batch: Queued[]): Promise<string[]> {
+    const late = performance.now() - (batch[0]?.since ?? 0) >= LATE;
+    if (!late || !this.connection.trusted) return batch.map(({ json }) => json);
+    const { time } = await this.connection.call<{ time: number | null }>("/healthz", undefined, POST_TIMEOUT);
+    if (!time) throw new Unavailable("the server has not reached Redis yet");
+    const origin = time * 1000 - performance.now();
+    return batch.map(({ json, since }) => JSON.stringify({ timestamp: new Date(origin + since), ...JSON.parse(json) }));
+  }
+}
