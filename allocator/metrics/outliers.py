@@ -16,6 +16,9 @@ from allocator.model.metric import Metric
 from allocator.stats.arrays import Bools, Floats
 from allocator.stats.outsized import MOST_MASKED, OUTSIZED, SWAYING_SHARE
 
+# Outliers that multiply a metric's sum of squares by this much are wild. A judgement: they double its error.
+WILD = 4
+
 
 class Standouts(NamedTuple):
     size: Floats  # of each cell's largest subject, and 0 where none stands out
@@ -25,6 +28,19 @@ class Standouts(NamedTuple):
 
 def _squares(values: Sample) -> Floats:
     return values.spread + values.total * values.mean
+
+
+def has_wild_outliers(cells: Moments) -> bool:
+    """For a mean or a quantile. Anyone may send their values, so one request could put off every verdict.
+
+    It goes by all variants together, and so favours none.
+    """
+    if not (tamed := cells.tamed):
+        return False
+    parts = [(cells.outcome, tamed.outcome)] + (
+        [(cells.pair.x, tamed.pair.x)] if cells.pair and tamed.pair else []
+    )
+    return any(_squares(whole).sum() > WILD * _squares(rest).sum() for whole, rest in parts)
 
 
 def standouts(metric: Metric, cells: Moments) -> Standouts:

@@ -5,6 +5,7 @@ from typing import NamedTuple, assert_never
 import numpy as np
 
 from allocator.counts.moments import divide
+from allocator.metrics.outliers import has_wild_outliers
 from allocator.model.metric import Metric
 from allocator.model.status import Decision, Imbalance, Outlier, SampleRatio
 from allocator.policies.epochs import slowdown
@@ -81,7 +82,7 @@ def warnings(evidence: Evidence, sample_ratio: SampleRatio, outliers: list[Outli
     if sample_ratio.alarm:
         misplaced = _misplaced_share(experiment.variant_keys, sample_ratio)
         found.append(f"Subjects are not arriving as the weights promise: {misplaced}.")
-    found += [_outlier(experiment.metric(one.metric), one) for one in outliers]
+    found += [_outlier(evidence, one) for one in outliers]
     found += [_imbalance(experiment.variant_keys[0], one) for one in health.imbalances(evidence)]
     pending = run_state.recount and run_state.recount.pending
     if counts.subjects.sum() >= health.EXPECT_EVENTS_AFTER and not pending:
@@ -104,10 +105,12 @@ def warnings(evidence: Evidence, sample_ratio: SampleRatio, outliers: list[Outli
     return found
 
 
-def _outlier(metric: Metric, one: Outlier) -> str:
+def _outlier(evidence: Evidence, one: Outlier) -> str:
     advice = "Check that value; a cap on the metric prevents this."
-    if metric.kind.per_event:
-        advice = "Check its events: they can hold up a verdict until the subject is excluded."
+    if has_wild_outliers(evidence.counts.metrics[one.metric]):
+        advice = "Its events are in that variant's own figure, but are left out of the comparisons."
+    elif evidence.experiment.metric(one.metric).kind.per_event:
+        advice = "A verdict has to hold with and without its events."
     share = rough_percent(one.share)
     return f"One subject seems to make up about {share} of {one.metric} in {one.variant}. {advice}"
 

@@ -48,7 +48,7 @@ def metric_result(evidence: Evidence, metric: Metric, all_pairs: Evidence | None
         type=metric.type,
         goal=metric.goal or "increase",
         guardrail=metric.guardrail,
-        variants=_variants(evidence.open(metric)),
+        variants=_variants(evidence.open(metric), evidence.counts.metrics[metric.key]),
         comparisons=found,
         uncounted=evidence.run_state.uncounted.get(metric.key, {}),
         grace=evidence.grace(metric),
@@ -128,7 +128,8 @@ def _known(cohort: Cohort) -> Floats:
 
 
 @quietly
-def _variants(cohort: Cohort) -> list[VariantResult]:
+def _variants(cohort: Cohort, cells: Moments) -> list[VariantResult]:
+    """What was observed is from all the `cells`, even where a wild outlier is left out of the `cohort`."""
     keys, posterior, known = cohort.experiment.variant_keys, cohort.posterior, _known(cohort)
     alpha = cohort.experiment.analysis.alpha
     shapes = (
@@ -146,7 +147,7 @@ def _variants(cohort: Cohort) -> list[VariantResult]:
     best, loss = np.full((2, len(keys)), np.nan)
     if (ranked := (known > 0) & ~cohort.disabled).sum() > 1:
         best[ranked], loss[ranked] = cohort.rank(ranked)
-    seen = observed(keys, cohort.metric, cohort.strata.merged())
+    seen = observed(keys, cohort.metric, (cells if cells.tamed else cohort.strata).merged())
     return [
         VariantResult(*astuple(one), *rest)
         for one, *rest in zip(seen, summaries, plain(best), plain(loss), strict=True)

@@ -12,7 +12,7 @@ from allocator.counts.late import present
 from allocator.counts.moments import Moments, sum_by
 from allocator.metrics import kinds
 from allocator.metrics.balance import Balance, balance
-from allocator.metrics.outliers import without_outliers
+from allocator.metrics.outliers import has_wild_outliers, without_outliers
 from allocator.metrics.ranking import ranking
 from allocator.model.experiment import Experiment
 from allocator.model.fields import seconds
@@ -159,7 +159,9 @@ class Evidence:
         return {key: balance(self.strata.pool(cells[key]), len(keys)) for key in keys}
 
     def as_tested(self, key: str, cells: Moments) -> Moments:
-        """Some cells of a metric, without its covariate if any variant has moved that."""
+        """Some cells of a metric, without wild outliers, and without a covariate that a variant has moved."""
+        if cells.tamed and has_wild_outliers(cells):
+            return cells.tamed
         moved = cells.pair and key in self.balances and (self.balances[key].p_value < ALARM_BELOW).any()
         return replace(cells, pair=None) if moved else cells
 

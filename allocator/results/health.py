@@ -5,7 +5,7 @@ import numpy as np
 from allocator.counts.counts import Counts
 from allocator.counts.moments import Moments, divide
 from allocator.counts.tally import SubjectRows, outcomes
-from allocator.metrics.outliers import standouts
+from allocator.metrics.outliers import has_wild_outliers, standouts
 from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
 from allocator.model.status import Imbalance, Outlier, SampleRatio
@@ -72,7 +72,7 @@ def _outliers(metric: Metric, keys: list[str], counts: Counts, rows: SubjectRows
     share = np.minimum(divide(value, totals), 1)
     return [
         Outlier(metric.key, keys[at], float(value[at]), float(share[at]))
-        for at in np.flatnonzero(share >= DOMINANT_SHARE)
+        for at in np.flatnonzero(share > 0 if has_wild_outliers(cells) else share >= DOMINANT_SHARE)
     ]
 
 

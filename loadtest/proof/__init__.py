@@ -7,7 +7,20 @@ from loadtest.report import positive, progress
 
 
 def main(argv: list[str]) -> int:
-    from loadtest.proof import adaptive, alarms, errors, one_look, race, regret, repairs, speed, verdicts
+    from loadtest.proof import (
+        adaptive,
+        alarms,
+        balance,
+        errors,
+        event_values,
+        fading,
+        one_look,
+        race,
+        regret,
+        repairs,
+        speed,
+        verdicts,
+    )
     from loadtest.proof.study import Settings
 
     studies = {
@@ -26,6 +39,9 @@ def main(argv: list[str]) -> int:
         "upworthy": regret.upworthy,
         "segments": regret.by_segment,
         "cuped": speed.cuped,
+        "balance": balance.alarms,
+        "event-values": event_values.errors,
+        "fading": fading.alarms,
         "plans": speed.plans,
         "gbstats": race.by_default,
         "gbstats-planned": race.against_gbstats,

@@ -24,8 +24,8 @@ CASES = {
 }
 
 
-def peeked(split: float, factor: float, runs: int, rng: np.random.Generator) -> tuple[Bools, Bools]:
-    """Whether the check ever rang, and whether the test was ever significant, at a correlation of 0.7."""
+def peeked(split: float, factor: float, runs: int, rng: np.random.Generator) -> tuple[Bools, Bools, Bools]:
+    """Whether the check ever rang, and the test was significant ever and at the end. The correlation is 0.7."""
     look, run = (
         ENDS.searchsorted(np.arange(SUBJECTS), "right").repeat(runs),
         np.tile(np.arange(runs), SUBJECTS),
@@ -46,8 +46,8 @@ def peeked(split: float, factor: float, runs: int, rng: np.random.Generator) -> 
             for one in (Moments(strata.outcome, strata.conversions), strata)
         )
         rang |= moved
-        significant |= np.where(moved, plain, adjusted)
-    return rang[:, 0], significant[:, 0]
+        significant |= (latest := np.where(moved, plain, adjusted))
+    return rang[:, 0], significant[:, 0], latest[:, 0]
 
 
 def alarms(settings: Settings) -> list[str]:
@@ -55,9 +55,11 @@ def alarms(settings: Settings) -> list[str]:
     for name, (split, factor, usual) in CASES.items():
         rng, runs = settings.rng(name), settings.runs(usual)
         batches = [min(RUNS_AT_ONCE, runs - done) for done in range(0, runs, RUNS_AT_ONCE)]
-        rang, significant = np.hstack([peeked(split, factor, size, rng) for size in batches])
-        rows.append([name, f"{runs:,}", share(rang, 2 if factor == 1 else 1), share(significant)])
+        rang, significant, lasted = np.hstack([peeked(split, factor, size, rng) for size in batches])
+        rows.append(
+            [name, f"{runs:,}", share(rang, 2 if factor == 1 else 1), share(significant), share(lasted)]
+        )
         if factor == 1 and (exceeds(rang, ALARM_BELOW) or exceeds(significant, ALPHA)):
             misses.append(f"false alarms or positives with a covariate: {name}")
-    table(["The covariate", "Runs", "Reported", "False positives"], rows)
+    table(["The covariate", "Runs", "Reported", "Significant at any look", "At the last look"], rows)
     return misses

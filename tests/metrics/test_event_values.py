@@ -157,6 +157,21 @@ def test_one_subject_neither_makes_harm_nor_hides_it(load, wild, subject):
     assert seen(primary, variant, events).decision.action not in ("ship", "leading")
 
 
+@EITHER
+@pytest.mark.parametrize("wild", [[1e12], [30.0] * 5000], ids=["value", "events"])
+def test_one_wild_subject_is_shown_but_does_not_put_off_a_verdict(load, wild):
+    variant = np.arange(4000) % 2
+    events = plus(timings(np.random.default_rng(7), variant, 0.8), 1, wild)
+    found, values = seen(experiment(2, [load]), variant, events), events.value[events.subject % 2 == 1]
+    exact = values.mean() if load is MEAN else np.quantile(values, 0.95, method="inverted_cdf")
+    assert found.metrics[0].variants[1].mean == pytest.approx(exact)
+    low, high = found.metrics[0].comparisons[0].sequential.lift_interval
+    assert -0.3 < low < -0.2 < high < -0.05
+    assert found.decision.action == "ship"
+    if load is MEAN or len(wild) > 1:
+        assert "left out of the comparisons" in found.health.warnings[0]
+
+
 def test_a_cap_applies_to_each_value_of_a_mean():
     events = Events(np.array([0, 0, 0, 1]), np.array([1.0, 2, 900, 4]))
     found = seen(experiment(2, [MEAN | {"cap": 6}]), np.array([0, 1]), events)

@@ -28,6 +28,8 @@ def tested(samples: Samples, comparison: Comparison, a: int, b: int, error: floa
     d = fixed.cohens_d(means, samples.sds[both], sizes)
     effect_size = EffectSize(number(d), fixed.cohens_h(*means) if samples.rates else None)
     difference = np.nan if comparison.difference is None else comparison.difference
+    if samples.metric.kind.per_event:  # these tests are of every row, wild outliers included
+        difference = means[1] - means[0]
     if adjusted := comparison.variance_removed is not None:
         # The covariate is taken to remove the same share of each variant's variance.
         variances = variances * error**2 / variances.sum()
