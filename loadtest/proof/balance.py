@@ -25,7 +25,7 @@ CASES = {
 
 
 def peeked(split: float, factor: float, runs: int, rng: np.random.Generator) -> tuple[Bools, Bools, Bools]:
-    """Whether the check ever rang, and the test was significant ever and at the end. The correlation is 0.7."""
+    """Whether the check ever rang, and the test was significant ever and at the end, at ρ = 0.7."""
     look, run = (
         ENDS.searchsorted(np.arange(SUBJECTS), "right").repeat(runs),
         np.tile(np.arange(runs), SUBJECTS),
