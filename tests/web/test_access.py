@@ -17,7 +17,10 @@ RULES = {
         POST /v1/assign  POST /v1/assign/batch  POST /v1/events  POST /v1/beacon  POST /v1/cookie
         POST /ofrep/v1/evaluate/flags  POST /ofrep/v1/evaluate/flags/{key}
     """,
-    "server": "GET /metrics  POST /v1/links",
+    "server": """
+        GET /metrics  POST /v1/links  POST /v1/batch
+        POST /v1/track  POST /v1/identify  POST /v1/alias  POST /v1/page  POST /v1/screen  POST /v1/group
+    """,
     "admin": """
         GET /v1/experiments
         GET /v1/experiments/{key}  PUT /v1/experiments/{key}  DELETE /v1/experiments/{key}
