@@ -126,6 +126,7 @@ def _start(stack: ExitStack, options: ServeOptions, demo: bool) -> RunningServer
     supervisor.fork("The monitor", partial(_monitor, settings))
     if settings.journal.on:
         supervisor.fork("The journal's drain", partial(_drain, settings))
+        supervisor.fork("The recounter", partial(_recounter, settings))
     store = data_dir if owns_data else "a throwaway store" if demo else "the Redis of --redis-url"
     click.echo(
         f"Allocator is ready at {url}\nWorkers: {settings.workers}. Data: {store}. Ctrl-C stops it.\n"
@@ -170,6 +171,12 @@ def _drain(settings: Settings) -> None:
     from allocator.service.journal.drain import run_drain  # Loads DuckDB, which the workers do without.
 
     run_drain(settings)
+
+
+def _recounter(settings: Settings) -> None:
+    from allocator.service.recounts.loop import run_recounter
+
+    run_recounter(settings)
 
 
 def _wait_until_ready(url: str, supervisor: Supervisor) -> None:

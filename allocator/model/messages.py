@@ -112,6 +112,7 @@ class Receipt(Struct, omit_defaults=True):
     counted: int | None = None
     duplicate: int | None = None
     unmatched: int | None = None
+    deferred: int = 0  # stored for a metric that is counted from the journal, a moment later
 
 
 class Link(Document):

@@ -46,6 +46,8 @@ def counting_rule(metric: Metric, metrics: Sequence[Metric]) -> dict[str, Any]:
 def first_counted_epochs(run: Run) -> dict[str, int]:
     """The definition's metrics that the counters have, each with the first epoch that they have it for."""
     asked, counted = run.experiment.metrics, run.counted_metrics
+    if run.counting is None:  # as nearly always
+        return {metric.key: run.since.get(metric.key, 0) for metric in asked if countable(metric, asked)}
     rules = {one.key: counting_rule(one, counted) for one in counted if countable(one, counted)}
     return {
         metric.key: run.since.get(metric.key, 0)
@@ -58,6 +60,16 @@ def recounted_metrics(run: Run) -> list[Metric]:
     """Those that the counters cannot give for every subject."""
     counted = {} if run.experiment.exclusions else first_counted_epochs(run)
     return [metric for metric in run.experiment.metrics if counted.get(metric.key) != 0]
+
+
+def recounted_events(run: Run) -> dict[str, bool]:
+    """The events that may count without the counters: true if for any subject, false if for early ones."""
+    experiment, counted, found = run.experiment, first_counted_epochs(run), dict[str, bool]()
+    for metric in experiment.metrics:
+        if counted.get(metric.key) != 0 and not metric.kind.has_parts:
+            for step in experiment.steps(metric):
+                found[step.event_name] = found.get(step.event_name, False) or metric.key not in counted
+    return found
 
 
 def recounted_segments(run: Run) -> list[str]:

@@ -43,15 +43,13 @@ def warnings(recount: RecountState | None) -> list[str]:
     found = []
     if recount.problem:
         stale = f" Recounted figures are as of {in_utc(recount.as_of)}." if recount.metrics else ""
-        found.append(
-            f"The journal has a problem, and no verdict changes until it is mended: {recount.problem}.{stale}"
-        )
+        found.append(f"The journal has a problem, which may hold up a verdict: {recount.problem}.{stale}")
     if recount.excluding:
         found.append("These figures still include what is excluded: the recount without it is not ready.")
     elif missing := recount.missing_metrics + recount.missing_segments:
         found.append(f"The figures of {_listed(missing)} are not complete: their recount is not ready.")
     by_start: dict[float, list[str]] = {}
-    for key in recount.partial:
+    for key in recount.first_epochs:
         by_start.setdefault(recount.metrics[key], []).append(key)
     lacking = "their events, or an attribute that an exclusion tests" if recount.excluded else "their events"
     found += [

@@ -35,6 +35,7 @@ OUTBOX = meta("outbox")  # hash: webhook id → message
 OUTBOX_DUE = meta("due")  # sorted set: webhook id, by the time of its next attempt
 LEASE = meta("lease")
 CLOCK = meta("clock")  # a `clock.Checkpoint`, as JSON
+RECOUNTER_LEASE = meta("recounter")
 DRAIN_LEASE = meta("drain")
 DRAIN_PROGRESS = meta("drained")  # a `journal.DrainProgress`, as JSON
 
@@ -49,6 +50,11 @@ def link_key(number: int) -> bytes:
     return LINKS[number % SHARDS] % (number % LINK_BUCKETS)
 
 
+def recount_key(run_id: str) -> bytes:
+    """A hash: see recounts.py."""
+    return meta(f"{run_id}:recount")
+
+
 class RunKeys:
     """The keys of one run. `records` and `event_ids` are templates, by shard, that take the bucket."""
 
@@ -56,6 +62,7 @@ class RunKeys:
         self.epochs = meta(f"{run_id}:epochs")
         self.log = meta(f"{run_id}:log")
         self.split_links = meta(f"{run_id}:split")
+        self.recount = recount_key(run_id)
         self.records = sharded(f"{run_id}:s%x")
         self.event_ids = sharded(f"{run_id}:i%x")
         self.counters = sharded(f"{run_id}:counters")

@@ -78,6 +78,8 @@ class Shards:
             await self.unlink(names)
 
         await asyncio.gather(*map(free, await groups_of(self._redis)))
+        if scope == "all" and not rest:
+            await self.unlink([run.recount])
         await self._redis.run(SWEPT, [keys.GARBAGE], entry, rest)
         return rest
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from allocator.model.errors import AllocatorError
 from allocator.service.analysis.jobs import Update
+from allocator.service.recounts.waiting import recount_mark
 from allocator.service.services import Services
 
 log = logging.getLogger(__name__)
@@ -71,7 +72,11 @@ class Feed:
         seen, good_until = None, 0.0
         while True:
             began, prepared = monotonic(), cache.require(key)
-            mark = prepared.serial, await shards.progress([prepared.run.id])
+            mark = (
+                prepared.serial,
+                await shards.progress([prepared.run.id]),
+                await recount_mark(cache, prepared.run),
+            )
             if mark != seen or cache.now() > good_until:
                 document, good_until = await self._services.analyst.run(job, key, *arguments)
                 if document != self.latest:

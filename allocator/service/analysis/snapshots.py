@@ -6,14 +6,18 @@ from time import monotonic
 
 from allocator.counts.counts import Counts
 from allocator.counts.trials import current_trials
+from allocator.model.changed_rules import changed_rules
 from allocator.model.errors import NotFound
+from allocator.model.experiment import MOST_SEGMENT_VALUES
 from allocator.model.run import Epoch, Run
 from allocator.model.run_state import RunState
-from allocator.model.segments import segment_metrics
+from allocator.model.segments import EVERYONE, SegmentValue, segment_metrics
+from allocator.model.sources import recounted_segments
 from allocator.model.status import Status
 from allocator.present.status import status
 from allocator.results.evidence import Evidence
 from allocator.service.experiments.cache import ExperimentCache
+from allocator.service.recounts.reading import RecountCopy, Tallied
 from allocator.store.counters import Counters
 from allocator.store.redis.connection import Connection
 from allocator.store.tallies import learned_grace, uncounted
@@ -57,17 +61,20 @@ class SnapshotReader:
         await self.cache.refresh()
         while True:
             before, now = self.cache.readable(key).run, self.cache.now()
-            wanted = (
-                segment_metrics(before.experiment, list(before.segment_codes()), metric) if by_segment else ()
-            )
+            wanted = segment_metrics(before.experiment, _widest_axis(before), metric) if by_segment else ()
             copy = self._cached.of(before, wanted)
+            await copy.recount.pull(self.cache, before)
             counted, copy.counted = copy.counted, None
             if await copy.counters.pull():
                 counted = None
                 # The counters may name an epoch or a segment value that the run did not have a moment ago.
                 await self.cache.refresh()
             run = self.cache.readable(key).run
-            if (run.id, run.first_epoch) == (before.id, before.first_epoch):
+            if (run.id, run.first_epoch, run.counted_metrics) == (
+                before.id,
+                before.first_epoch,
+                before.counted_metrics,
+            ):
                 break
 
         if copy.epochs[run.epoch.number :] != [run.epoch]:
@@ -79,11 +86,15 @@ class SnapshotReader:
                 raise NotFound(f"`experiment` {key!r} was deleted")
         if not counted or counted[0] is not run:
             counted = None  # or the old counts would be held while the new are made
+            copy.recount.forget_merged()
             self._cached.make_room()
             counted = run, from_counters(run, copy.epochs, copy.counters, copy.segment_metrics)
         copy.counted, counts, tallies = counted, counted[1], copy.counters.tallies()
+        live = Tallied(counts, learned_grace(run, counts, *tallies), uncounted(run, *tallies))
+        counts, delays, missed, recount = copy.recount.beside(
+            self.cache, run, copy.epochs, live, copy.segment_metrics
+        )
         self._cached.make_room()
-        delays = learned_grace(run, counts, *tallies)
         counts, set_aside = current_trials(run.experiment, counts, run.trials)
         run_state = RunState(
             key=run.key,
@@ -104,12 +115,23 @@ class SnapshotReader:
             ramp=run.ramp if run.is_ramping else None,
             retired=run.retired_at is not None,
             set_aside=set_aside,
-            uncounted=uncounted(run, *tallies),
+            uncounted=missed,
+            recount=recount,
+            changed_rules=changed_rules(run.first_rules, run.experiment),
             split_links=await self.store.experiments.split_links(run.id)
             if self.cache.installation.linked
             else 0,
         )
         return Snapshot(run, copy.epochs, counts, run_state)
+
+
+def _widest_axis(run: Run) -> list[SegmentValue]:
+    """The counters' segment axis, and room for every value that a recount may add to it."""
+    added = [
+        segment for segment in run.experiment.declared_segments if segment.key in recounted_segments(run)
+    ]
+    room = sum(1 + len(segment.values or range(MOST_SEGMENT_VALUES)) for segment in added)
+    return [*run.segment_codes(), *[EVERYONE] * room]
 
 
 @dataclass
@@ -120,11 +142,12 @@ class CachedCounters:
     segment_metrics: tuple[str, ...]
     epochs: list[Epoch] = field(default_factory=list)
     counted: tuple[Run, Counts] | None = None  # until the counters or the run change
+    recount: RecountCopy = field(default_factory=RecountCopy)
     used: float = 0  # when it was last asked for, on the monotonic clock
     size: int = 0  # bytes, as last measured
 
     def measure(self) -> int:
-        size = COPY_BYTES + self.counters.nbytes
+        size = COPY_BYTES + self.counters.nbytes + self.recount.nbytes
         if self.counted:
             run, counts = self.counted
             weights = len(run.epoch.weights) * (1 + len(run.epoch.group_weights))
@@ -137,17 +160,17 @@ class CountersCache:
 
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
-        self._copies: OrderedDict[tuple[str, str, int], CachedCounters] = OrderedDict()  # latest last
+        self._copies: OrderedDict[tuple[str, str, int, int], CachedCounters] = OrderedDict()  # latest last
         self.size = 0
 
     def of(self, run: Run, segment_metrics: tuple[str, ...]) -> CachedCounters:
         """With the segments' counters of at least those metrics. A run has one copy at a time."""
-        name = (run.id, run.salt, run.first_epoch)
+        name = (run.id, run.salt, run.first_epoch, len(run.counted_metrics))
         if name in self._copies and segment_metrics not in ((), self._copies[name].segment_metrics):
             self.size -= self._copies.pop(name).size
         if name not in self._copies:
             numbers = [n for n, one in enumerate(run.counted_metrics, 1) if one.key in segment_metrics]
-            parts = [0, *numbers] if numbers else []
+            parts = [0, *numbers] if segment_metrics else []
             self._copies[name] = CachedCounters(Counters(self._redis, run.id, parts), segment_metrics)
         self._copies.move_to_end(name)
         self._copies[name].used = monotonic()

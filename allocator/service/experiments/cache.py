@@ -14,6 +14,7 @@ from msgspec import json
 
 from allocator.model.errors import NotFound, Unavailable
 from allocator.model.run import Run, phase_name
+from allocator.model.sources import countable, recounted_events
 from allocator.model.subject_ids import draws, threshold
 from allocator.service.experiments.prepared import PreparedRun
 from allocator.store.experiments import PAGE, Installation
@@ -45,6 +46,7 @@ class ExperimentCache:
         self.runs: dict[str, PreparedRun] = {}  # without the drafts either: all that a visitor may know of
         self.holdouts: list[float] = []  # the share that is held out of the winners of each era
         self.listeners: dict[str, dict[str, Listener]] = {}  # by event name, then experiment
+        self.recounted: dict[str, dict[str, bool]] = {}  # likewise: see `recounted_events`
         self.layers: dict[str, list[str]] = {}
         self.journal: Journalling | None = None  # None if there is no journal
         self.kept_attributes: tuple[str, ...] = ()  # of an enrolment, in the journal
@@ -172,6 +174,7 @@ class ExperimentCache:
     def _index(self) -> None:
         self.holdouts = [*json.decode(self.installation.earlier_holdouts), self.installation.holdout]
         listeners: dict[str, dict[str, Listener]] = defaultdict(dict)
+        recounted: dict[str, dict[str, bool]] = defaultdict(dict)
         layers = defaultdict(list)
         for key, prepared in self.runs.items():
             experiment = prepared.run.experiment
@@ -179,10 +182,12 @@ class ExperimentCache:
                 layers[experiment.layer.key].append(key)
             if prepared.run.state == "archived":
                 continue
+            for name, wholly in recounted_events(prepared.run).items() if self.installation.journal else ():
+                recounted[name][key] = wholly
             for number, metric in enumerate(prepared.run.counted_metrics, 1):
-                if not metric.kind.has_parts:
+                if not metric.kind.has_parts and countable(metric, ()):
                     numbers, sums = listeners[metric.event_name].get(key, (b"", False))
                     listeners[metric.event_name][key] = Listener(
                         numbers + bytes([number]), sums or not metric.kind.once
                     )
-        self.listeners, self.layers = dict(listeners), dict(layers)
+        self.listeners, self.recounted, self.layers = dict(listeners), dict(recounted), dict(layers)

@@ -21,6 +21,7 @@ from allocator.service.experiments.prepared import PreparedRun
 from allocator.service.experiments.remeasuring import NO_JOURNAL
 from allocator.service.experiments.revising import Revision, created, layer_spans, revised
 from allocator.service.experiments.transitions import next_phase
+from allocator.service.recounts.waiting import after_edit
 
 
 def _check_tags(old: PreparedRun | None, if_match: str | None, if_none_match: str | None) -> None:
@@ -46,7 +47,7 @@ class Definitions:
         """The checks that depend on no run."""
         if document.key not in (None, key):
             raise Invalid(f"`key` is {document.key!r} in the body and {key!r} in the path")
-        if part := needs_journal(document):
+        if not self._cache.installation.journal and (part := needs_journal(document)):
             raise Conflict(f"{part} needs a journal: {NO_JOURNAL}")
         hashed = [one.hashed(self._cache.installation.salt) for one in document.exclusions]
         return replace(document, exclude=hashed or UNSET)
@@ -55,9 +56,8 @@ class Definitions:
         self, run: Run, document: Experiment, others: Iterable[Run], cosmetic: bool
     ) -> Revision:
         empty = not (await self._cache.store.shards.progress([run.id]))[run.id].subjects
-        return revised(
-            run, document, others, self._cache.now(), empty=empty, cosmetic=cosmetic, journal=False
-        )
+        now, journal = self._cache.now(), bool(self._cache.installation.journal)
+        return revised(run, document, others, now, empty=empty, cosmetic=cosmetic, journal=journal)
 
     async def put(
         self,
@@ -82,6 +82,7 @@ class Definitions:
                 if await self._lifecycle.write(None, new, text, version=version):
                     return new, True
             elif written := await self._revise(old, accepted, others, version, cosmetic):
+                await after_edit(self._cache, old.run, written)
                 return written, False
 
     async def _revise(

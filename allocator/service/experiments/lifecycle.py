@@ -15,6 +15,7 @@ from allocator.service.experiments import transitions
 from allocator.service.experiments.announcements import messages_about, stop_message, stop_text
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.experiments.prepared import PreparedRun
+from allocator.service.recounts.waiting import after_edit
 from allocator.store.codec import CELLS, Cells
 from allocator.store.experiments import Replacement
 
@@ -166,7 +167,9 @@ class Lifecycle:
         return await self._change(key, transitions.reinstated, "Reinstated in the bulk answer")
 
     async def archive(self, key: str) -> Run:
+        before = await self.get(key)
         run = await self._change(key, transitions.archived, "Archived")
+        await after_edit(self._cache, before, run)
         await self.sweep(SWEEP_SECONDS, self._ids_of_phases(run))
         return run
 

@@ -34,7 +34,8 @@ _GUARDED_FIELDS = {
 NOBODY = ""
 MOST_LISTENERS = 20  # with more, an event is sent only to the runs where a search has found its subject
 RUNS_A_CALL = 50  # of those, since a script must unpack the description of each
-OUTCOMES = {"counted": COUNTED, "duplicate": DUPLICATE, "unmatched": UNMATCHED}
+DEFERRED = -1  # an outcome: the counters did not take the event, and a recount may
+OUTCOMES = {"counted": COUNTED, "duplicate": DUPLICATE, "unmatched": UNMATCHED, "deferred": DEFERRED}
 
 # What this process has answered since /metrics last took it.
 events_by_outcome = dict.fromkeys(OUTCOMES, 0)
@@ -94,7 +95,7 @@ class Recorder:
         await self._misses.close()
 
     def record(self, event: Event, caller: Caller, done: Done[int]) -> None:
-        """`done` gets a list of one: UNMATCHED, DUPLICATE or COUNTED, the best that it did in any run."""
+        """`done` gets a list of one: one of OUTCOMES, the best that it did in any run."""
         self.admit(event, caller)
         link = None if event.same_as is None else partial(self._link, [event])
         self._batcher.add([EventJob(event, _AS_BACKEND in caller.rights, caller.address)], done, link)
@@ -143,10 +144,21 @@ class Recorder:
             await self._route(jobs, refunded)
         else:
             await finish(jobs, self._round_trip)
+        if self._cache.recounted:
+            self._defer(jobs)
         outcomes = [job.failure or job.outcome for job in jobs]
         for name, outcome in OUTCOMES.items():
             events_by_outcome[name] += outcomes.count(outcome)
         return outcomes
+
+    def _defer(self, jobs: list[EventJob]) -> None:
+        """What the counters made of an event says nothing of a metric that they do not count."""
+        for job in jobs:
+            event = job.event
+            if job.outcome != COUNTED and (runs := self._cache.recounted.get(event.event)):
+                wanting = [wholly for key, wholly in runs.items() if event.experiment in (None, key)]
+                if any(wanting) or (wanting and job.outcome == UNMATCHED):
+                    job.outcome = DEFERRED
 
     async def _route(self, jobs: list[EventJob], refunded: set[str]) -> None:
         """Search first for the events that need it (see event_search.py), and send the others as they are.

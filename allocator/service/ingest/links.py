@@ -12,10 +12,12 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from allocator.model.errors import Conflict, Unavailable
+from allocator.model.run import Run
 from allocator.model.subject_ids import handle_of
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.ingest.batcher import CALL_SIZE
 from allocator.service.ingest.round_trip import retry_while_stale
+from allocator.service.recounts.waiting import after_erasure, showing_recounts
 from allocator.store.codec import RunCodec, milliseconds
 from allocator.store.journal_rows import LinkRow, subject_of
 from allocator.store.keys import shard_of
@@ -163,10 +165,19 @@ class Identities:
         # The named id goes last, so that a repeat can still find the others.
         linked = await links.read(named)
         handles = [*(linked.others if linked else ()), named]
+        recounted = await self._recounted_runs(handles)
         for handle in handles:
             await retry_while_stale(cache, partial(self._erase_records, handle))
         for handle in handles:
             await links.remove(handle)
+        await after_erasure(cache, recounted)
+
+    async def _recounted_runs(self, handles: list[bytes]) -> list[Run]:
+        """Those that have the subject, and show figures that do not follow the counters."""
+        stored = {one.run.id: one for one in self._cache.stored.values() if one.run.state != "archived"}
+        runs = await showing_recounts(self._cache, [one.run for one in stored.values()])
+        found = await self.locate([(stored[run.id].codec, handles) for run in runs]) if runs else []
+        return [run for run, record in zip(runs, found, strict=True) if record]
 
     async def _erase_records(self, handle: bytes) -> None:
         codecs = [

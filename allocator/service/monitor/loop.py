@@ -7,11 +7,13 @@ import secrets
 import signal
 from contextlib import suppress
 from dataclasses import dataclass
+from math import inf
 from time import monotonic, process_time
 
 from allocator.model.errors import NotFound, Unavailable
 from allocator.model.listing import ResultSummary
 from allocator.model.run import Run
+from allocator.model.status import Status
 from allocator.runtime.settings import Settings
 from allocator.service.analysis.snapshots import Snapshot, SnapshotReader
 from allocator.service.experiments.cache import ExperimentCache
@@ -20,6 +22,7 @@ from allocator.service.experiments.prepared import PreparedRun
 from allocator.service.monitor.actions import next_review, review, reweighted, summary_of
 from allocator.service.startup import serving_store
 from allocator.service.webhooks import WebhookSender
+from allocator.store.recounts import Stamp
 from allocator.store.redis.clock import JUMP_SECONDS, TOLERANCE
 from allocator.store.store import Store
 
@@ -35,11 +38,14 @@ FUTURE_SECONDS = 60  # a snapshot's `now` is a little older than its counts, but
 log = logging.getLogger(__name__)
 
 
+Mark = tuple[int, int, Stamp | None]  # a run's serial, its counters' writes and its recount
+
+
 @dataclass
 class LastVisit:
     """What the monitor last saw of a run."""
 
-    mark: tuple[int, int] = (0, 0)  # the run's serial and its counters' writes
+    mark: Mark = (0, 0, None)
     visited: float = 0
     reviewed: float = 0
     wake: float = 0  # when to visit it again, even if nothing is written
@@ -78,13 +84,14 @@ class Monitor:
         self._follow_clock()
         prepared_runs = {prepared.run.id: prepared for prepared in self._cache.experiments.values()}
         self._last_visits = {run_id: self._last_visits.get(run_id) or LastVisit() for run_id in prepared_runs}
-        progress = await self._store.shards.progress(
-            [i for i, prepared in prepared_runs.items() if prepared.run.state != "archived"]
-        )
+        counting = [i for i, prepared in prepared_runs.items() if prepared.run.state != "archived"]
+        progress = await self._store.shards.progress(counting)
+        recounts = await self._store.recounts.read(counting if self._cache.installation.journal else [])
         deadline = monotonic() + SLICE
         for run_id, last in sorted(self._last_visits.items(), key=lambda item: item[1].visited):
             prepared = prepared_runs[run_id]
-            mark = (prepared.serial, progress[run_id].writes if run_id in progress else 0)
+            stamp = recounts[run_id].stamp if run_id in recounts else None
+            mark = (prepared.serial, progress[run_id].writes if run_id in progress else 0, stamp)
             if mark != last.mark or self._cache.now() >= last.wake:
                 await self._visit(prepared, last, mark)
                 if monotonic() > deadline:
@@ -114,7 +121,7 @@ class Monitor:
             await self._lifecycle.confirm()  # for a server that died in the middle of a change
             await self._lifecycle.sweep(SLICE)
 
-    async def _visit(self, prepared: PreparedRun, last: LastVisit, mark: tuple[int, int]) -> None:
+    async def _visit(self, prepared: PreparedRun, last: LastVisit, mark: Mark) -> None:
         last.visited = self._cache.now()
         try:
             snapshot = await self._reader.snapshot(prepared.run.key)
@@ -142,6 +149,8 @@ class Monitor:
             if (summary := summary_of(snapshot, status)) != last.summary:
                 await self._store.experiments.set_summary(prepared.run.id, summary)
             last.summary, last.reviewed, last.wake = summary, now, next_review(snapshot)
+            if (wanted := recount_wanted(snapshot, status)) and self._cache.installation.journal:
+                await self._store.recounts.want(prepared.run.id, wanted)
             found = review(snapshot, status, now)
             if found.run != prepared.run:
                 last.wake = now
@@ -151,6 +160,16 @@ class Monitor:
                 return
         if run := _after_misdated_epoch(snapshot) or reweighted(snapshot):
             await self._lifecycle.write(prepared, run, fence=False)
+
+
+def recount_wanted(snapshot: Snapshot, status: Status) -> float | None:
+    """The time that a recount must reach, if a verdict or a stop is waiting for one."""
+    run, run_state = snapshot.run, snapshot.run_state
+    if run_state.recount is None or run.frozen_at:
+        return None
+    ends_at = run.ends_at if run.stopped_at is None and run.ends_at > run_state.counted_until else inf
+    closed = min(snapshot.evidence.next_maturity(), ends_at) < run_state.now
+    return run_state.now if closed or status.decision.reason == "recounting" else None
 
 
 def _after_misdated_epoch(snapshot: Snapshot) -> Run | None:

@@ -120,7 +120,7 @@ async def outbox(redis: Connection) -> AsyncIterator[Rows]:
 
 
 async def run_details(redis: Connection, run: Run) -> AsyncIterator[Rows]:
-    """All of a run that cannot be worked out from its records: its epochs, log, split links and tallies."""
+    """All of a run that cannot be worked out from its records: epochs, log, split links, recount, tallies."""
     own = RunKeys(run.id)
     lists: list[tuple[RowKind, bytes, int]] = [
         ("epochs", own.epochs, first) for first in range(0, run.epoch.number + 1, PAGE)
@@ -132,6 +132,7 @@ async def run_details(redis: Connection, run: Run) -> AsyncIterator[Rows]:
         yield Rows(kind, run.id, 0, [(0, b"", item) for item in items])
     async for pairs in scan(redis, "SSCAN", own.split_links):
         yield Rows("split_links", run.id, 0, [(0, b"", pair) for pair in pairs])
+    yield Rows("recount", run.id, 0, _rows(0, await redis.call(own.recount, "HGETALL", own.recount)))
     for shard, key in enumerate(own.counters):
         async for flat in scan(redis, "HSCAN", key):
             rows = [row for row in _rows(0, flat) if run.state == "archived" or row[1][3] >= DELAY_GROUP]

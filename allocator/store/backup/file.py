@@ -22,7 +22,9 @@ OPENING = re.compile(rb"allocator backup (\d{1,9})\n")
 LARGEST_FRAME = 2**28  # bytes
 ROWS_A_FRAME = 500  # which bounds the calls of a restore
 
-RowKind = Literal["records", "event_ids", "links", "counters", "epochs", "log", "split_links", "outbox"]
+RowKind = Literal[
+    "records", "event_ids", "links", "counters", "epochs", "log", "split_links", "outbox", "recount"
+]
 Row = tuple[int, bytes, bytes]  # a bucket (or 0), a field (or nothing) and a value
 
 

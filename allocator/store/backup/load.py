@@ -93,6 +93,8 @@ class Loader:
                     await self._count(codec, shard, names, "records", *flat[2 * at : 2 * (at + size)])
             case "counters", RunCodec():
                 await self._count(codec, frame.shard, [], "counters", *flat)
+            case "recount", RunCodec():
+                await self._write("HSET", codec.keys.recount, *flat)
             case "split_links", RunCodec():
                 await self._write("SADD", codec.keys.split_links, *values)
             case "epochs" | "log", RunCodec():

@@ -24,8 +24,8 @@ from allocator.model.messages import (
 )
 from allocator.model.subject_ids import no_id
 from allocator.service.ingest.choice import Answer
+from allocator.service.ingest.events import OUTCOMES
 from allocator.service.services import Services
-from allocator.store.subjects import COUNTED, DUPLICATE, UNMATCHED
 from allocator.web.access import AccessCheck, Headers, Sender
 from allocator.web.bodies import LARGEST_BATCH_BODY, LARGEST_OPEN_BODY, decode
 from allocator.web.ofrep_messages import (
@@ -209,7 +209,7 @@ class RecordEvents(Handler):
             return self.fail(outcomes)
         if _SEES_OUTCOMES not in self.caller.rights:
             return self.succeed(Receipt(len(outcomes)))
-        return self.succeed(Receipt(len(outcomes), *map(outcomes.count, (COUNTED, DUPLICATE, UNMATCHED))))
+        return self.succeed(Receipt(len(outcomes), *map(outcomes.count, OUTCOMES.values())))
 
 
 ROUTES: dict[str, type[Handler]] = {

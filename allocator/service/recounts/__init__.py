@@ -1,0 +1,1 @@
+"""Recounts of the journal: running them, waiting for them, and putting them beside the counters."""

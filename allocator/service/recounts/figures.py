@@ -1,0 +1,38 @@
+"""A recount as it is stored: plain MessagePack, so that reading one never runs code."""
+
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from msgspec import msgpack
+
+from allocator.journal.recount import Recount
+
+
+@dataclass(frozen=True)
+class Figures:
+    """A recount, what it was asked, and what the journal had. Times are Unix seconds."""
+
+    question: dict[str, str]
+    recount: Recount
+    journal_since: float
+    delays: dict[str, float]  # as in `RunState`, for the metrics that the counters do not have
+    flooded: bool  # the journal has dropped events of a source that filled it
+
+
+def _packed(array: np.ndarray) -> tuple[str, tuple[int, ...], bytes]:
+    return array.dtype.str, array.shape, array.tobytes()
+
+
+def _unpacked(_: type, packed: Any) -> np.ndarray:
+    kind, shape, data = packed
+    return np.frombuffer(data, kind).reshape(shape)
+
+
+def encode(figures: Figures) -> bytes:
+    return zlib.compress(msgpack.encode(figures, enc_hook=_packed, order="deterministic"), 1)
+
+
+def decode(stored: bytes) -> Figures:
+    return msgpack.decode(zlib.decompress(stored), type=Figures, dec_hook=_unpacked)
