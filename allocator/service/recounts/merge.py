@@ -41,6 +41,9 @@ def merge(
     answered = {part for part in asked if figures and (final or figures.question.get(part) == asked[part])}
     if "subjects" not in answered:
         figures, answered = None, set()
+    if figures:
+        days = figures.recount.counts.days
+        live = replace(live, days={key: days[key] for key in days if f"metric {key}" in answered})
     adds_to_counters = figures and (figures.recount.automatic or figures.recount.on_arrival)
     if not (run.counting or rests_on_recount(run) or adds_to_counters):
         return Merged(live, figures)
@@ -80,7 +83,7 @@ class _Merger:
         self._recount = figures.recount if figures else None
         self._first_counted, segments = first_counted_epochs(run), recounted_segments(run)
         if figures and run.experiment.exclusions:  # the counters know of no exclusion, so they serve nothing
-            live = replace(figures.recount.counts, by_segment=NO_CELLS, shards=live.shards)
+            live = replace(figures.recount.counts, by_segment=NO_CELLS, shards=live.shards, days=live.days)
             self._first_counted, segments = {}, [one.key for one in run.experiment.declared_segments]
         self._live, self._result = live, Merged(live, figures)
         self._result.missing_segments = [key for key in segments if f"segment {key}" not in answered]
