@@ -42,7 +42,11 @@ class Fractions(click.ParamType[list[float]]):
 @click.option("--subjects", type=int, help="Subjects a variant.")
 @click.option("--power", type=Fraction(), help="The chance of finding the effect.  [default: 0.8]")
 @click.option("--alpha", type=Fraction(), help="The chance of a false positive.  [default: 0.05]")
-@click.option("--sd", type=float, help="The standard deviation between subjects, to plan for a mean.")
+@click.option(
+    "--sd",
+    type=float,
+    help="The `sd` that a status gives, to plan for a value, a mean or a quantile.",
+)
 @click.option("--goal", type=click.Choice(["increase", "decrease"]), help="Which way --mde points.")
 @click.option("--sides", type=click.IntRange(1, 2), default=2, show_default=True, help="Of the test.")
 @click.option("--variants", type=int, help="How many, with the control.  [default: 2]")
@@ -87,7 +91,10 @@ def plan(as_json: bool, **question: Any) -> None:
 @click.option("--seed", type=int, help="The same seed gives the same figures.  [default: 0]")
 @json_option
 def simulate(as_json: bool, policies: tuple[str, ...], **options: Any) -> None:
-    """Compare policies on conversions lost, speed and error rate."""
+    """Compare policies on conversions lost, speed and error rate.
+
+    It has no model of events' values, so it takes no mean or quantile. Size those with `plan --sd`.
+    """
     import msgspec
 
     from allocator.cli.views.planning import simulation_view
