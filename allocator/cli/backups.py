@@ -7,10 +7,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from allocator.cli.output import printable
-from allocator.model.errors import NotFound, Unavailable
+from allocator.model.errors import Invalid, NotFound, Unavailable
 from allocator.runtime.embedded_redis import embedded_redis
 from allocator.runtime.local_server import data_dir_or_default, find_server, update_tokens
+from allocator.runtime.settings import JOURNAL_OFF, default_journal
 from allocator.service import backup
+from allocator.service.journal.marker import exists, moved_to, place_of
+from allocator.store.backup.dump import read_state
 from allocator.store.store import Store, open_store
 
 
@@ -32,6 +35,14 @@ async def _opened(
             yield store
 
 
+async def _journal_place(store: Store, folder: Path, redis_url: str | None) -> str:
+    """Where the store's journal is, or where a server would keep one by default. Nothing if it would not."""
+    marked, default = (await read_state(store.redis)).get("journal"), default_journal(folder)
+    if marked:  # The data directory may have been moved or copied since a server last ran on it.
+        return default if not redis_url and exists(moved_to(default, marked)) else place_of(marked)
+    return default if not redis_url and (await store.redis.describe())[0].embedded else ""
+
+
 def _described(contents: backup.Contents) -> str:
     began = datetime.fromtimestamp(contents.end.began, UTC)
     return (
@@ -40,10 +51,13 @@ def _described(contents: backup.Contents) -> str:
     )
 
 
-def back_up(path: Path, data_dir: Path | None, redis_url: str | None) -> str:
+def back_up(path: Path, data_dir: Path | None, redis_url: str | None, journal: str | None = None) -> str:
     async def work() -> backup.Contents:
-        async with _opened(data_dir_or_default(data_dir), redis_url, create=False) as store:
-            return await backup.back_up(store, path)
+        folder = data_dir_or_default(data_dir)
+        async with _opened(folder, redis_url, create=False) as store:
+            return await backup.back_up(
+                store, path, journal or await _journal_place(store, folder, redis_url)
+            )
 
     return f"Saved {printable(str(path))}. {_described(asyncio.run(work()))}"
 
@@ -55,10 +69,18 @@ def restore(
     redis_memory: int | None = None,
     *,
     replace: bool,
+    journal: str | None = None,
 ) -> str:
     async def work() -> dict[str, str]:
-        async with _opened(data_dir_or_default(data_dir), redis_url, redis_memory, create=True) as store:
-            return await backup.restore(store, file, contents, replace=replace)
+        folder = data_dir_or_default(data_dir)
+        async with _opened(folder, redis_url, redis_memory, create=True) as store:
+            place = journal or await _journal_place(store, folder, redis_url)
+            if not place and contents.end.state.get("journal"):
+                raise Invalid(
+                    "the backup has a journal, and nothing was changed: give `--journal` with a folder or "
+                    f"an s3:// URL for it, or `--journal {JOURNAL_OFF}` to leave it out"
+                )
+            return await backup.restore(store, file, contents, replace=replace, journal=place or JOURNAL_OFF)
 
     with path.open("rb") as file:
         contents = backup.contents_of(file)

@@ -1,8 +1,7 @@
 """Entries from the streams, made into files, each exactly once."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from heapq import merge
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import compress
 
 from msgspec import Raw, json
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 from allocator.journal import tables
 from allocator.journal.archive import Archive, Coverage, File, Manifest, Overtaken, Tail
 from allocator.journal.tables import COLUMNS, Database
-from allocator.store.journal import Entry, Waiting
+from allocator.store.journal import Entry, Waiting, in_order
 
 FINGERPRINT_BYTES = 8
 REMEMBERED_ENTRIES = 128  # of each stream, besides all that were last read
@@ -99,27 +98,36 @@ def _with_attributes(coverage: Coverage, entries: Sequence[Entry]) -> Coverage:
     return replace(coverage, attributes=since, other_attributes=others)
 
 
-def add_entries(
-    archive: Archive, database: Database, base: Manifest, streams: Mapping[int, Waiting], until: int
-) -> Manifest:
-    """Store what was read from the streams after `base` was. Once this returns, they may be trimmed."""
-    new = {shard: fresh(one.entries, base.tails.get(shard, Tail())) for shard, one in streams.items()}
-    entries = list(merge(*new.values(), key=lambda entry: entry.time))
-    after_gap = max((one.gap + 1 for one in streams.values() if one.gap), default=0)
-    if not entries and after_gap <= base.coverage.since:
-        return base
+def append(
+    archive: Archive,
+    database: Database,
+    base: Manifest,
+    entries: Sequence[Entry],
+    also: Callable[[Manifest], Manifest] = Manifest.covering,
+) -> None:
+    """Raises `Overtaken` if anything has been appended since `base`."""
     files, arrivals = write_entries(archive, database, entries, base.arrivals)
-    tails = base.tails | {
-        shard: _tail_after(base.tails.get(shard, Tail()), streams[shard].entries)
-        for shard in streams
-        if new[shard]
-    }
 
     def advance(latest: Manifest) -> Manifest:
         if (latest.arrivals, latest.tails) != (base.arrivals, base.tails):
             raise Overtaken
-        coverage = _with_attributes(latest.coverage, entries)
-        moved = replace(latest, arrivals=arrivals, tails=tails, coverage=coverage)
-        return moved.covering(since=max(coverage.since, after_gap), until=max(coverage.until, until))
+        return also(replace(latest, arrivals=arrivals, coverage=_with_attributes(latest.coverage, entries)))
 
-    return archive.swap(base, [], files, advance)
+    archive.swap(base, [], files, advance)
+
+
+def add_entries(
+    archive: Archive, database: Database, base: Manifest, streams: Mapping[int, Waiting], until: int
+) -> None:
+    """Store what was read from the streams after `base` was. Once this returns, they may be trimmed."""
+    tails = {shard: base.tails.get(shard, Tail()) for shard in streams}
+    new = {shard: fresh(one.entries, tails[shard]) for shard, one in streams.items()}
+    after_gap = max((one.gap + 1 for one in streams.values() if one.gap), default=0)
+    moved = {shard: _tail_after(tails[shard], streams[shard].entries) for shard in streams if new[shard]}
+
+    def cover(manifest: Manifest) -> Manifest:
+        coverage, manifest = manifest.coverage, replace(manifest, tails=manifest.tails | moved)
+        return manifest.covering(since=max(coverage.since, after_gap), until=max(coverage.until, until))
+
+    if moved or after_gap > base.coverage.since:
+        append(archive, database, base, in_order(new.values()), cover)

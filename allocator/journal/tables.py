@@ -1,5 +1,6 @@
 """The journal's tables: their columns in the files, and how a file is written."""
 
+import re
 import secrets
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -40,6 +41,7 @@ COLUMNS: dict[str, dict[str, str]] = {
 }
 # A query for one event or run then skips the others' row groups, and times are stored as small differences.
 _ORDER = {"enrolments": "run, arrival", "previews": "run, arrival", "events": "event, arrival"}
+FILE_NAME = re.compile(r"files/[a-z]+-\d+-\d+-[0-9a-f]+\.parquet")  # its table, first and last arrival
 
 
 def connect(config: Mapping[str, Any] = {}) -> Database:

@@ -1,27 +1,32 @@
 """Backup and restore, while servers go on serving.
 
 A backup takes no lock. It is consistent by the order of its reads, each after all that can refer to it:
-records (with their event ids), then links, then every definition at one moment, then the webhooks that
+records (with their event ids), then links, the journal, every definition at one moment, and the webhooks that
 those have caused. Counters would be of yet another moment, so a restore counts the records again.
 """
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from msgspec import json, structs
 
+from allocator.journal.storage import storage_at
 from allocator.model.errors import Conflict, Invalid, NotFound
 from allocator.model.run import Run
 from allocator.model.stored_formats import FORMAT, too_new
+from allocator.runtime.settings import JOURNAL_OFF
 from allocator.service.experiments.cache import ExperimentCache
+from allocator.service.journal import backup as journal_backup
+from allocator.service.journal.marker import exists, moved_to, new_location
 from allocator.service.startup import check_redis
 from allocator.store.backup import dump
 from allocator.store.backup import file as backup_file
 from allocator.store.backup.file import Definition, End, Frame, Rows
 from allocator.store.backup.load import Loader
-from allocator.store.codec import RunCodec
+from allocator.store.codec import RunCodec, milliseconds
 from allocator.store.experiments import decode_run
 from allocator.store.store import Store
 
@@ -40,7 +45,7 @@ def contents_of(file: BinaryIO) -> Contents:
             found.append(frame)
         elif isinstance(frame, End):
             end = frame
-        elif frame.kind == "records":
+        elif isinstance(frame, Rows) and frame.kind == "records":
             records[frame.run] += len(frame.rows)
     runs = [decode_run(definition.run) for definition in found]
     definitions = {run.id: (run, definition) for run, definition in zip(runs, found, strict=True)}
@@ -53,7 +58,21 @@ async def _runs(cache: ExperimentCache) -> list[Run]:
     return [prepared.run for prepared in cache.stored.values()]
 
 
-async def _save(store: Store, write: Callable[[Frame], None]) -> None:
+def _without_journal(state: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in state.items() if not name.startswith("journal")}
+
+
+async def _save_journal(store: Store, marked: str, place: str, write: Callable[[Frame], None]) -> None:
+    location = moved_to(place, marked) if place else marked
+    if not exists(location):
+        raise NotFound(
+            f"the journal's files are not in {location}: back up where they are, name their place with "
+            f"`--journal`, or leave them out with `--journal {JOURNAL_OFF}`"
+        )
+    await journal_backup.save(store, location, write)
+
+
+async def _save(store: Store, write: Callable[[Frame], None], place: str) -> None:
     redis, cache = store.redis, ExperimentCache(store)
     before = await dump.read_state(redis)
     if not before:
@@ -71,6 +90,8 @@ async def _save(store: Store, write: Callable[[Frame], None]) -> None:
     if "linked" in await dump.read_state(redis):
         async for rows in dump.links(redis):
             write(rows)
+    if has_journal := bool(before.get("journal")) and place != JOURNAL_OFF:
+        await _save_journal(store, before["journal"], place, write)
 
     runs = await _runs(cache)
     if cache.installation.version != int(before["version"]):
@@ -90,35 +111,52 @@ async def _save(store: Store, write: Callable[[Frame], None]) -> None:
     state = await dump.read_state(redis)
     if any(state.get(name) != before.get(name) for name in ("salt", "restored", "restoring")):
         raise Conflict("the store was emptied or restored during the backup")
-    write(End(began, state))
+    if has_journal and state["journal"] != before["journal"]:
+        raise Conflict("the journal was moved or turned off during the backup")
+    write(End(began, state if has_journal else _without_journal(state)))
 
 
-async def back_up(store: Store, path: Path) -> Contents:
+async def back_up(store: Store, path: Path, journal: str = "") -> Contents:
+    """`journal` is the place of its files, if that is not where the marker says, or JOURNAL_OFF."""
     with backup_file.writing(path) as write:
-        await _save(store, write)
+        await _save(store, write, journal)
     with path.open("rb") as file:
         return contents_of(file)
 
 
-async def restore(store: Store, file: BinaryIO, contents: Contents, *, replace: bool) -> dict[str, str]:
-    """Returns the state that the store had before."""
+async def restore(
+    store: Store, file: BinaryIO, contents: Contents, *, replace: bool, journal: str = JOURNAL_OFF
+) -> dict[str, str]:
+    """`journal` is the place for the journal's files. Returns the state that the store had before."""
     for node in await store.redis.describe():
         check_redis(node, allow_volatile=True)
     before = await dump.read_state(store.redis)
     if int(before.get("format", FORMAT)) > FORMAT:
         raise Invalid(too_new("the store", int(before["format"])))
 
-    loader, codecs = Loader(store), {}
+    if journal != JOURNAL_OFF:
+        exists(new_location(journal))  # A place that cannot be reached fails here, while nothing is lost.
+
+    loader, codecs, new_ids = Loader(store), {}, {}
     await loader.begin(contents.end.state, replace=replace)
     for old_id, (run, definition) in contents.definitions.items():
         # With a new id, no running server can mix counters that it remembers with these.
         run = structs.replace(run, id=await store.experiments.new_id())
-        codecs[old_id] = RunCodec(run)
+        codecs[old_id], new_ids[old_id] = RunCodec(run), run.id
         await loader.define(run, definition.summary)
     for frame in backup_file.frames(file):
         if isinstance(frame, Rows) and _is_wanted(frame, contents):
             await loader.load(frame, codecs.get(frame.run))
-    await loader.end(contents.end.state)
+    state = _without_journal(contents.end.state)
+    if journal != JOURNAL_OFF:
+        for replaced in filter(None, map(before.get, ("journal", "journal_ended"))):
+            storage_at(moved_to(journal, replaced)).destroy()
+        if contents.end.state.get("journal"):
+            await loader.note_journal(location := new_location(journal))
+            frames = partial(backup_file.frames, file)
+            journal_backup.restore(location, frames, new_ids, milliseconds(contents.end.began))
+            state = contents.end.state | {"journal": location}
+    await loader.end(state)
     return before
 
 

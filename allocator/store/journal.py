@@ -5,7 +5,9 @@ stream, and a cluster one for each shard.
 """
 
 import asyncio
+from collections.abc import Iterable
 from hashlib import sha1
+from heapq import merge
 from itertools import chain
 from typing import NamedTuple
 
@@ -60,6 +62,11 @@ class DrainProgress(Struct, frozen=True):
     size: int = 0  # of the files, in bytes
     until: int = 0  # milliseconds: all that was acknowledged before is in the files
     problem: str = ""  # what failed last time, for the operator
+
+
+def in_order(streams: Iterable[list[Entry]]) -> list[Entry]:
+    """By time, but each stream's in its own order, even if its node's clock went back."""
+    return list(merge(*streams, key=lambda entry: entry.time))
 
 
 def _entry(name: bytes, fields: list[bytes]) -> Entry:

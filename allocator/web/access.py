@@ -12,7 +12,8 @@ from allocator.model.access import RIGHTS, Caller, Right, Role, roles_with
 from allocator.model.errors import Forbidden, Unauthorized
 from allocator.service.services import Services
 from allocator.store.sessions import Sessions
-from allocator.web.rate_limit import Peer, RateLimit
+from allocator.web.addresses import Addresses, Peer
+from allocator.web.rate_limit import RateLimit
 
 Headers = tuple[tuple[bytes, bytes], ...]
 AnyConnection = ASGIConnection[Any, Any, Any, Any]
@@ -20,6 +21,7 @@ AnyConnection = ASGIConnection[Any, Any, Any, Any]
 DASHBOARD_HEADER = "x-allocator-dashboard"
 ANY_ORIGIN: Headers = ((b"access-control-allow-origin", b"*"),)
 VARY: Headers = ((b"vary", b"origin"),)
+_NO_RIGHTS = RIGHTS[Role.ANYONE]
 
 # These schemes answer the password prompt of a proxy in front of us, such as a staging site's.
 PASSWORD_SCHEMES = (b"basic", b"digest", b"negotiate", b"ntlm")
@@ -53,6 +55,8 @@ class AccessCheck:
         self._services = services
         settings = services.settings
         self._origins = {origin.lower().rstrip("/").encode() for origin in settings.origins}
+        self.behind_proxy = bool(settings.trusted_proxies)
+        self._address_of = Addresses(settings.trusted_proxies).of
         self.rate_limit = RateLimit(settings.rate_limit, settings) if settings.rate_limit else None
 
     def role(self, authorization: bytes | None) -> Role:
@@ -68,12 +72,14 @@ class AccessCheck:
                 return Role.ADMIN
         raise Unauthorized("`Authorization` must be `Bearer` and the server token or the admin token")
 
-    def caller(self, sender: Sender) -> Caller:
+    def caller(self, sender: Sender, peer: Peer = None) -> Caller:
+        if sender.authorization is None:
+            return Caller(_NO_RIGHTS, sender.user_agent, self._address_of(peer, sender.forwarded_for))
         return Caller(RIGHTS[self.role(sender.authorization)], sender.user_agent)
 
     def limit_rate(self, sender: Sender, peer: Peer) -> None:
         if self.rate_limit and sender.authorization is None:
-            self.rate_limit.charge(peer, sender.forwarded_for)
+            self.rate_limit.charge(self._address_of(peer, sender.forwarded_for))
 
     def cors(self, origin: bytes | None) -> Headers:
         """The CORS headers for an open route.
@@ -97,7 +103,7 @@ def role_of(connection: AnyConnection) -> Role:
 
 def caller_of(connection: AnyConnection) -> Caller:
     access: AccessCheck = connection.app.state.access
-    return access.caller(sender_of(headers_of(connection.scope)))
+    return access.caller(sender_of(headers_of(connection.scope)), connection.client)
 
 
 def sessions_of(services: Services) -> Sessions:

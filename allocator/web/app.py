@@ -35,7 +35,7 @@ ENDPOINTS = [("POST", path) for path in ROUTES] + [
 
 def create_app(settings: Settings) -> FastPathApp:
     services = Services(settings)
-    access, meter = AccessCheck(services), PrometheusMeter(settings.metrics, ENDPOINTS, services.cache)
+    access, meter = AccessCheck(services), PrometheusMeter(settings.metrics, ENDPOINTS, services)
     app = Litestar(
         HANDLERS,
         cache_control=CacheControlHeader(no_store=True),

@@ -17,9 +17,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from allocator.model.experiment import State
 from allocator.runtime.shared_memory import SharedMemory
-from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.ingest.assign import assignments_by_reason
 from allocator.service.ingest.events import events_by_outcome
+from allocator.service.services import Services
 
 Endpoint = tuple[str, str]  # a method and a route's template
 
@@ -37,8 +37,8 @@ TALLIES = (
 
 
 class PrometheusMeter:
-    def __init__(self, shared: SharedMemory, endpoints: Iterable[Endpoint], cache: ExperimentCache) -> None:
-        self._shared, self._cache = shared, cache
+    def __init__(self, shared: SharedMemory, endpoints: Iterable[Endpoint], services: Services) -> None:
+        self._shared, self._cache, self._alarm = shared, services.cache, services.journal_alarm
         self._endpoints = dict.fromkeys([*sorted(endpoints), OTHER])
         series = [
             *product([REQUESTS], self._endpoints, STATUSES),
@@ -120,3 +120,13 @@ class PrometheusMeter:
         for state in get_args(State):
             experiments.add_metric([state], states[state])
         yield experiments
+
+        if self._cache.journal:
+            alarm = self._alarm
+            for name, figure, meaning in (
+                ("alarm", alarm.on, "1 while the journal's drain fails or does not keep up."),
+                ("lag_seconds", alarm.lag, "How far the journal's files are behind."),
+                ("backlog_bytes", alarm.backlog, "What waits in Redis for the drain."),
+                ("size_bytes", alarm.size, "The size of the journal's files."),
+            ):
+                yield GaugeMetricFamily(f"allocator_journal_{name}", meaning, value=float(figure))

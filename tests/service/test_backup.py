@@ -77,7 +77,8 @@ def view(server):
 def kinds_of_key(*clients):
     names = (name.decode() for client in clients for name in client.scan_iter(count=1000))
     kinds = {re.sub(r"^al:\{\w+\}:([0-9a-f]+:)?|(?<=:[sil])[0-9a-f]+$", "", name) for name in names}
-    return kinds - {"lease", "clock", "beat", "garbage"}  # what a server makes for itself
+    # Without what a server makes for itself.
+    return kinds - {"lease", "clock", "beat", "garbage", "journal", "drain", "drained", "recounter"}
 
 
 @pytest.fixture(scope="module")

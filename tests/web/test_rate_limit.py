@@ -6,6 +6,7 @@ from litestar.exceptions import TooManyRequestsException
 
 from allocator.runtime.settings import Settings
 from allocator.web import rate_limit
+from allocator.web.addresses import Addresses
 from tests.support.stocked import command
 from tests.support.trial import Trial, ok, refused
 
@@ -20,7 +21,9 @@ def limit(monkeypatch):
 
     def wait(peer, forwarded_for=""):
         try:
-            limiter.charge((peer, 4711), forwarded_for.encode("latin-1"))
+            limiter.charge(
+                Addresses(settings.trusted_proxies).of((peer, 4711), forwarded_for.encode("latin-1"))
+            )
         except TooManyRequestsException as error:
             return int(error.headers["retry-after"])
         return 0

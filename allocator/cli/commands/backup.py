@@ -4,21 +4,22 @@ from pathlib import Path
 
 import click
 
-from allocator.cli.commands.serve import DATA_DIR, REDIS_MEMORY, REDIS_URL
+from allocator.cli.commands.serve import DATA_DIR, JOURNAL, REDIS_MEMORY, REDIS_URL
 
 
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False, readable=False, path_type=Path))
 @DATA_DIR
 @REDIS_URL
-def backup(file: Path, data_dir: Path | None, redis_url: str | None) -> None:
+@JOURNAL
+def backup(file: Path, data_dir: Path | None, redis_url: str | None, journal: str | None) -> None:
     """Save everything to FILE, while the server goes on serving.
 
     The file holds the tokens, so only you can read it.
     """
     from allocator.cli import backups
 
-    click.echo(backups.back_up(file, data_dir, redis_url))
+    click.echo(backups.back_up(file, data_dir, redis_url, journal))
 
 
 @click.command()
@@ -26,9 +27,15 @@ def backup(file: Path, data_dir: Path | None, redis_url: str | None) -> None:
 @DATA_DIR
 @REDIS_URL
 @REDIS_MEMORY
+@JOURNAL
 @click.option("--replace", is_flag=True, help="Delete the experiments that the store has, with their data.")
 def restore(
-    file: Path, data_dir: Path | None, redis_url: str | None, redis_memory: int | None, replace: bool
+    file: Path,
+    data_dir: Path | None,
+    redis_url: str | None,
+    redis_memory: int | None,
+    replace: bool,
+    journal: str | None,
 ) -> None:
     """Fill a store from a backup.
 
@@ -36,7 +43,7 @@ def restore(
     """
     from allocator.cli import backups
 
-    click.echo(backups.restore(file, data_dir, redis_url, redis_memory, replace=replace))
+    click.echo(backups.restore(file, data_dir, redis_url, redis_memory, replace=replace, journal=journal))
 
 
 commands = [backup, restore]

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from msgspec import json
 
-from allocator.journal.archive import Archive, NoJournal
+from allocator.journal.archive import Archive
 from allocator.journal.storage import storage_at
 from allocator.model.errors import Invalid, Unavailable
 from allocator.runtime.settings import JOURNAL_OFF, JournalSettings
@@ -34,6 +34,15 @@ def place_of(location: str) -> str:
 
 def new_location(place: str) -> str:
     return f"{place}/{secrets.token_hex(8)}"
+
+
+def moved_to(place: str, location: str) -> str:
+    """Where a journal is once its folder has been moved to another place."""
+    return f"{place}/{location.rpartition('/')[2]}"
+
+
+def exists(location: str) -> bool:
+    return bool(storage_at(location).names("manifests"))
 
 
 async def _limits(cache: ExperimentCache, settings: JournalSettings) -> dict[str, Argument]:
@@ -102,14 +111,13 @@ def _found_under(place: str, marked: str, settings: JournalSettings) -> str | No
     """The marked journal's location, which is another if its files have been moved. None to begin one."""
     if not marked:
         return None
-    location = f"{place}/{marked.rpartition('/')[2]}"
-    with suppress(NoJournal):
-        Archive(location).load()
+    if exists(location := moved_to(place, marked)):
         return location
-    if settings.shared:
+    if settings.shared or exists(marked):
         raise Invalid(
-            f"the servers on this Redis keep their journal in {marked}, and {location} does not have its "
-            f"files: all must reach the same ones. To begin anew, start once with `--journal {JOURNAL_OFF}`"
+            f"this Redis's journal is {marked}, and {location} does not have its files. Every server must "
+            "reach the same ones: move them there, or name their place with `--journal`. To begin another "
+            f"journal, start once with `--journal {JOURNAL_OFF}`"
         )
     log.warning("The journal's files are not in %s, so it begins again from now.", location)
     return None

@@ -43,12 +43,19 @@ class Definition(Struct, tag="run", array_like=True):
     has_subjects: bool  # if not, its records and event ids are passed over
 
 
+class JournalPart(Struct, tag="journal", array_like=True):
+    """See service/journal/backup.py. A large file is several parts of one name."""
+
+    name: str
+    data: bytes
+
+
 class End(Struct, tag="end", array_like=True):
     began: float
     state: dict[str, str]
 
 
-Frame = Rows | Definition | End
+Frame = Rows | Definition | JournalPart | End
 _decoder = msgpack.Decoder(Frame)
 
 

@@ -45,6 +45,8 @@ class Loader:
             )
         await self._store.shards.fence(version)
         await self._empty()
+        await self._store.journal.clear()
+        await self._write("UNLINK", keys.DRAIN_PROGRESS)
         await self._write("HINCRBY", keys.STATE, "last_run", state.get("last_run", 0))
         if "linked" in state:  # so that the next attempt frees these links, if this one is cut short
             await self._write("HSET", keys.STATE, "linked", 1)
@@ -64,6 +66,10 @@ class Loader:
         for shard, template in enumerate(keys.LINKS):
             buckets = range(shard, keys.LINK_BUCKETS, keys.SHARDS)
             await self._store.shards.unlink([template % bucket for bucket in buckets])
+
+    async def note_journal(self, location: str) -> None:
+        """Before it is written, so that the next attempt can delete it if this one is cut short."""
+        await self._write("HSET", keys.STATE, "journal_ended", location)
 
     async def define(self, run: Run, summary: bytes) -> None:
         """Before the run's rows, so that the next attempt can find them if this one is cut short."""

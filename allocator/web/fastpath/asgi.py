@@ -11,10 +11,10 @@ from litestar.utils import normalize_path
 from allocator.model.access import Right
 from allocator.model.errors import AllocatorError, Forbidden
 from allocator.web.access import Headers, Sender, headers_of, sender_of
+from allocator.web.addresses import Peer
 from allocator.web.bodies import LARGEST_OPEN_BODY, read_body
 from allocator.web.fastpath.handlers import Dispatcher, Target, exposed, target_of
 from allocator.web.problems import problem
-from allocator.web.rate_limit import Peer
 
 # What a page on another site may call. No other route gets CORS headers.
 CROSS_ORIGIN = ("/ofrep/", "/v1/beacon", "/allocator.", "/healthz", "/readyz", "/openapi.json")

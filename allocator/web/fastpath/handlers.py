@@ -27,6 +27,7 @@ from allocator.service.ingest.choice import Answer
 from allocator.service.ingest.events import OUTCOMES
 from allocator.service.services import Services
 from allocator.web.access import AccessCheck, Headers, Sender
+from allocator.web.addresses import Peer
 from allocator.web.bodies import LARGEST_BATCH_BODY, LARGEST_OPEN_BODY, decode
 from allocator.web.ofrep_messages import (
     Exposure,
@@ -39,7 +40,6 @@ from allocator.web.ofrep_messages import (
 )
 from allocator.web.problems import Failure, problem
 from allocator.web.prometheus import PrometheusMeter
-from allocator.web.rate_limit import Peer
 from allocator.web.routing import OPEN, parameters_of, spec
 
 COUNT_FIRST_BYTES = 2**21  # the items of a larger body are counted before any memory is spent on them
@@ -234,7 +234,7 @@ class Dispatcher:
         try:
             handler.cors = access.cors(sender.origin)
             access.limit_rate(sender, peer)
-            handler.caller = access.caller(sender)
+            handler.caller = access.caller(sender, peer)
             if isinstance(body, Exception):
                 raise body
             handler.start(body)

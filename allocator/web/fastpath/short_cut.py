@@ -81,7 +81,7 @@ class ShortCutConnection(HttpConnection):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._dispatcher: Dispatcher = self.config.app.dispatcher  # type: ignore[union-attr]
-        self._wanted = _WITH_ADDRESS if self._dispatcher.access.rate_limit else _WANTED
+        self._wanted = _WITH_ADDRESS if self._dispatcher.access.behind_proxy else _WANTED
 
     def _begin_request(self, data: bytes) -> None:
         size = data.find(b"\r\n\r\n", 0, SHORT_CUT_BYTES) + 4

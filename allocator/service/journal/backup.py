@@ -1,0 +1,100 @@
+"""The journal in a backup: its files, and the entries that were not in them yet.
+
+It is read after the records, so it has all that they have. It may also have events that came during the
+backup, after their subjects' records were read. The enrolments of such subjects are left out of a restore,
+since they will be enrolled again.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from itertools import groupby
+from math import inf
+
+from msgspec import json, msgpack
+from msgspec.structs import replace
+
+from allocator.journal import tables
+from allocator.journal.archive import Archive, Manifest, Tail
+from allocator.journal.entries import append, fresh
+from allocator.journal.reader import allow_many_files
+from allocator.journal.tables import FILE_NAME, Database
+from allocator.journal.upkeep import Rewriter
+from allocator.model.errors import Invalid
+from allocator.store.backup.file import Frame, JournalPart, Rows
+from allocator.store.journal import Entry, in_order
+from allocator.store.journal_rows import subject_of
+from allocator.store.store import Store
+
+PART_BYTES = 2**22
+MANIFEST, ENTRIES = "manifest", "entries"  # the names of the parts that are no files
+CLOCK_SLACK = 5000  # milliseconds by which a script's time may be behind the backup's
+
+
+async def save(store: Store, location: str, write: Callable[[Frame], None]) -> None:
+    allow_many_files()
+    archive = Archive(location)
+    while True:
+        with archive.opened() as (manifest, files):
+            shards = await store.journal.shards()
+            streams = {shard: await store.journal.read(shard, inf, inf) for shard in shards}
+            if archive.load().arrivals != manifest.arrivals:
+                continue  # Entries have moved from a stream to a file, and may have been read in neither.
+            since = max(manifest.coverage.since, *(one.gap + 1 for one in streams.values()))
+            write(JournalPart(MANIFEST, json.encode(manifest.covering(since=since))))
+            for file, opened in files.items():
+                for part in iter(partial(opened.read, PART_BYTES), b""):
+                    write(JournalPart(file.name, part))
+        waiting = in_order(fresh(one.entries, manifest.tails.get(at, Tail())) for at, one in streams.items())
+        entries, size = [], 0
+        for entry in waiting:
+            entries.append(entry)
+            if (size := size + entry.size) > PART_BYTES or entry is waiting[-1]:
+                write(JournalPart(ENTRIES, msgpack.encode(entries)))
+                entries, size = [], 0
+        return
+
+
+def restore(
+    location: str, frames: Callable[[], Iterable[Frame]], run_ids: Mapping[str, str], began: int
+) -> None:
+    """`run_ids` has the new id of each run that was restored, and `began` is when the backup did."""
+    with tables.connect({"threads": 1}) as database:
+        archive = _unpack(location, (one for one in frames() if isinstance(one, JournalPart)), database)
+        rewriter = Rewriter(archive, database, archive.manifest)
+        late = f"FROM {rewriter.rows('enrolments')} WHERE time >= {began - CLOCK_SLACK:d}"
+        unrecorded = set(database.execute(f"SELECT run, subject {late}").fetchall())
+        for frame in frames() if unrecorded else ():
+            if isinstance(frame, Rows) and frame.kind == "records":
+                unrecorded -= {(frame.run, subject_of(field)) for _, field, _ in frame.rows}
+        database.execute(
+            "CREATE TEMP TABLE ids AS SELECT unnest(?::VARCHAR[]) AS run, unnest(?::VARCHAR[]) AS new",
+            [list(run_ids), list(run_ids.values())],
+        )
+        database.execute(
+            "CREATE TEMP TABLE unrecorded AS "
+            "SELECT unnest(?::VARCHAR[]) AS run, unnest(?::UBIGINT[]) AS subject",
+            [[run for run, _ in unrecorded], [subject for _, subject in unrecorded]],
+        )
+        for table, without in (("enrolments", "ANTI JOIN unrecorded USING (run, subject)"), ("previews", "")):
+            for file in rewriter.files[table]:
+                rows = f"{rewriter.rows(table, [file])} {without} JOIN ids USING (run)"
+                rewriter.rewrite([file], f"SELECT * REPLACE (new AS run) FROM {rows}")
+
+
+def _unpack(location: str, parts: Iterable[JournalPart], database: Database) -> Archive:
+    parts = iter(parts)
+    saved = json.decode(next(parts).data, type=Manifest)
+    archive = Archive.create(location, replace(saved, tails={}))
+    names = {file.name for file in saved.files if FILE_NAME.fullmatch(file.name)}
+    if len(names) != len(saved.files):
+        raise Invalid("the backup's journal is damaged: it names a file that no journal has")
+    for name, same in groupby(parts, lambda part: part.name):
+        if name in names:
+            with archive.storage.draft() as draft:
+                with draft.open("wb") as file:
+                    file.writelines(part.data for part in same)
+                archive.storage.put(name, draft)
+        elif name == ENTRIES:
+            for part in same:
+                append(archive, database, archive.manifest, msgpack.decode(part.data, type=list[Entry]))
+    return archive
