@@ -3,6 +3,7 @@
 
 import { readFileSync, writeFileSync } from "node:fs";
 import { buildSync } from "esbuild";
+import { minify_sync } from "terser";
 
 const STATIC = new URL("../../allocator/web/static/", import.meta.url);
 const BUILT = "// Built from Allocator's clients/js by `npm run build`. Do not edit.\n";
@@ -14,8 +15,10 @@ function bundle(name) {
     resolveDir: `${import.meta.dirname}/src`,
     loader: "ts",
   };
-  const options = { stdin, bundle: true, minify: true, format: "iife", target: "es2021", write: false };
-  return buildSync(options).outputFiles[0].text.replace('"use strict";', "");
+  const options = { stdin, bundle: true, format: "iife", target: "es2021", write: false };
+  // Terser's result is about 6% smaller, gzipped, than that of esbuild's own minifier.
+  const bundled = buildSync(options).outputFiles[0].text;
+  return `${minify_sync(bundled, { ecma: 2021, compress: { passes: 3 }, format: { ascii_only: true } }).code}\n`;
 }
 
 function declarations() {

@@ -67,6 +67,8 @@ def test_a_server_that_hangs_delays_no_page_and_a_late_script_changes_nothing(pa
     wait_for(site.events)
     assert page.is_visible("text=What control shows")
     assert ([path for path, _ in site.posts], trial.counts()) == (["/v1/events"], {})
+    page.evaluate("history.pushState(null, '', '/next')")
+    trial.reaches(1, 0)
 
 
 def test_consent_that_is_given_before_the_script_arrives_holds(page, site, trial, snippet):

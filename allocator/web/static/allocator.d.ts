@@ -34,7 +34,7 @@ declare namespace Allocator {
     attributes?: Attributes;
     /** In milliseconds; else the page's, else 1000. */
     timeout?: number;
-    /** Whom to randomise in place of the visitor, such as an account. Null is nobody, who gets the default. */
+    /** Whom to randomise in place of the visitor, such as an account. Null or undefined gets the default. */
     subject?: Id | null;
   }
 

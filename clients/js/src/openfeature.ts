@@ -60,6 +60,9 @@ function parse({ targetingKey, same_as, user_agent, ...rest }: EvaluationContext
   return { subject: targetingKey, sameAs: same_as as Id | undefined, userAgent: user_agent?.toString(), attributes };
 }
 
+/** In a browser, a context without a key stands for the visitor. */
+const subjectIn = ({ targetingKey }: EvaluationContext) => (targetingKey ? { subject: targetingKey } : {});
+
 function eventOf({ value, id, ...rest }: TrackingEventDetails = {}): EventOptions {
   return { value, id: id as Id | undefined, properties: flat(rest, false) };
 }
@@ -159,7 +162,7 @@ export class AllocatorWebProvider {
     this.#stop();
     // The SDK allows reads meanwhile, and these must not enrol whoever was here before.
     this.#answers.clear();
-    const { subject, attributes } = parse(context);
+    const { attributes } = parse(context);
     const stops: (() => void)[] = [];
     this.#stop = () => {
       for (const stop of stops) stop();
@@ -172,7 +175,7 @@ export class AllocatorWebProvider {
           resolve();
           if (before) this.events.emit(ClientProviderEvents.ConfigurationChanged, { flagsChanged: [key] });
         };
-        stops.push(this.client.watch(key, { subject, attributes, flag }, receive), resolve);
+        stops.push(this.client.watch(key, { ...subjectIn(context), attributes, flag }, receive), resolve);
       });
     await Promise.all(Object.entries(this.flags).map(([key, flag]) => fetched(key, flag)));
   }
@@ -198,7 +201,7 @@ export class AllocatorWebProvider {
   }
 
   track(event: string, context: EvaluationContext, given?: TrackingEventDetails): void {
-    this.client.track(event, { ...eventOf(given), subject: context.targetingKey });
+    this.client.track(event, { ...eventOf(given), ...subjectIn(context) });
   }
 
   async onClose(): Promise<void> {

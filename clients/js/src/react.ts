@@ -59,12 +59,16 @@ export interface ExperimentState<Payload = unknown> extends Pick<Preview, "track
   ref(element: Element | null): void;
 }
 
+/** A subject that is given as undefined is nobody, and one that is left out is the visitor. */
+const subjectIn = (options: AssignOptions) => ("subject" in options ? { subject: options.subject ?? null } : {});
+
 export function useExperiment<Payload = unknown>(
   experiment: string,
   options: ExperimentOptions<Payload> = {},
 ): ExperimentState<Payload> {
   const client = useAllocator();
-  const { initial, subject, timeout } = options;
+  const { initial, timeout } = options;
+  const subject = subjectIn(options);
   const attributes = { ...initial?.attributes, ...options.attributes };
   const question = JSON.stringify([experiment, attributes, subject]);
   const [latest, setLatest] = useState<{ question: string; answer: Preview }>();
@@ -72,7 +76,7 @@ export function useExperiment<Payload = unknown>(
 
   // `question` stands for objects that every render makes anew.
   useBeforePaint(() => {
-    const asked = { attributes: Object.keys(attributes).length ? attributes : undefined, subject, timeout, initial };
+    const asked = { attributes: Object.keys(attributes).length ? attributes : undefined, ...subject, timeout, initial };
     return client.watch(experiment, asked, (answer) => setLatest({ question, answer }));
   }, [client, question]);
 
@@ -113,9 +117,15 @@ export interface ExperimentProps<Payload = unknown>
 /** A wrapper that is invisible, and keeps its place, until the answer. It enrols when it is on screen. */
 export function Experiment<Payload = unknown>(props: ExperimentProps<Payload>): ReactElement {
   const { name, variants = {}, children, as = "div", default: given, ...rest } = props;
-  const { initial, attributes, subject, timeout, style, ...wrapper } = rest;
+  const { initial, attributes, subject: _, timeout, style, ...wrapper } = rest;
   const fallback = given ?? Object.keys(variants)[0];
-  const { ref, ...state } = useExperiment(name, { default: fallback, initial, attributes, subject, timeout });
+  const { ref, ...state } = useExperiment(name, {
+    default: fallback,
+    initial,
+    attributes,
+    timeout,
+    ...subjectIn(props),
+  });
   const branch = state.variant !== null && Object.hasOwn(variants, state.variant) ? state.variant : fallback;
   return createElement(
     as,

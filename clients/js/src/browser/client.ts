@@ -58,9 +58,10 @@ export const createClient = (settings: Settings): Allocator => {
   const recorded = new Map<string, { answer: Partial<Answer>; at: number; occasion: string }>();
   let enrolling: Promise<unknown> | undefined;
 
-  const subjectOf = ({ subject }: { subject?: Id | null }) => {
-    if (subject === undefined) return visitor.subject();
-    return visitor.allowed() && !isMissing(subject) ? subject : null;
+  // An account that is undefined, as for a guest, must not fall back on the visitor's id.
+  const subjectOf = (options: { subject?: Id | null }) => {
+    if (!("subject" in options)) return visitor.subject();
+    return visitor.allowed() && !isMissing(options.subject) ? (options.subject as Id) : null;
   };
 
   const track = (event: string, options: TrackOptions = {}) => {
@@ -167,8 +168,9 @@ export const createClient = (settings: Settings): Allocator => {
   const views = createViews({
     preview,
     owner,
-    adopt(experiment, { initial, ...options }) {
+    adopt(experiment, { initial, late, ...options }) {
       const { subject, present } = question(experiment, options);
+      if (late) return present({});
       const usable = initial && isAnswered(initial) && !link && `${initial.subject}` === `${subject}`;
       return usable ? present(initial) : undefined;
     },

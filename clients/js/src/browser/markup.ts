@@ -18,13 +18,15 @@ interface Binding {
   release(): void;
 }
 
+const subjectOn = ({ dataset }: HTMLElement) =>
+  "allocatorSubject" in dataset ? { subject: dataset.allocatorSubject } : {};
 const keyOf = ({ dataset }: HTMLElement) => JSON.stringify([dataset.allocator, dataset.allocatorSubject]);
 
 /**
- * Makes the page's `data-allocator` attributes work. With `late`, the visitor is already reading the page's
+ * Makes the page's `data-allocator` attributes work. With `arrivedLate`, the visitor is already reading the page's
  * defaults, which then stay. Returns the handler of clicks, for those that came before.
  */
-export const applyMarkup = (client: Allocator, late?: boolean) => {
+export const applyMarkup = (client: Allocator, arrivedLate?: boolean) => {
   const bindings = new Map<HTMLElement, Binding>();
   const drawn = new Set<HTMLElement>();
   const wasHidden = new WeakMap<HTMLElement, HTMLElement["hidden"]>();
@@ -82,7 +84,7 @@ export const applyMarkup = (client: Allocator, late?: boolean) => {
     });
   };
 
-  const bind = (element: HTMLElement) => {
+  const bind = (element: HTMLElement, late?: boolean) => {
     const { dataset, style } = element;
     const { visibility } = style;
     const reveal = () => {
@@ -105,7 +107,7 @@ export const applyMarkup = (client: Allocator, late?: boolean) => {
     style.visibility = "hidden";
     // A click that is made while the element is invisible counts for the variant that then appears.
     client.enrolFirst(new Promise((resolve) => (firstLook = resolve)));
-    const stopWatching = client.watch(dataset.allocator ?? "", { subject: dataset.allocatorSubject }, (answer) => {
+    const stopWatching = client.watch(dataset.allocator ?? "", { ...subjectOn(element), late }, (answer) => {
       if (binding.answer) firstLook();
       reveal();
       binding.answer = answer;
@@ -125,13 +127,13 @@ export const applyMarkup = (client: Allocator, late?: boolean) => {
     });
   };
 
-  const update = () => {
+  const update = (late?: boolean) => {
     // A framework may reuse an element for something else.
     for (const [element, binding] of bindings) {
       if (!element.isConnected || binding.key !== keyOf(element)) binding.release();
     }
     for (const element of document.querySelectorAll<HTMLElement>(OWNER)) {
-      if (element.dataset.allocator && !bindings.has(element)) bind(element);
+      if (element.dataset.allocator && !bindings.has(element)) bind(element, late);
     }
     draw();
   };
@@ -150,20 +152,14 @@ export const applyMarkup = (client: Allocator, late?: boolean) => {
     onLabel = control && control !== target && !click.button ? { click, control, event } : undefined;
     if (!element || !event || click.button > 1 || isEcho) return;
     if (element.closest(OWNER)) answerFor(element)?.track(event);
-    else client.track(event, { subject: element.dataset.allocatorSubject });
+    else client.track(event, subjectOn(element));
   };
 
-  if (late) {
-    for (const element of document.querySelectorAll<HTMLElement>(OWNER)) {
-      element.dataset.allocatorVariant = "";
-      bindings.set(element, { key: keyOf(element), release: () => bindings.delete(element) });
-    }
-  }
   const attributeFilter = ["", "-subject", "-text", "-show"].map((suffix) => `data-allocator${suffix}`);
-  new MutationObserver(update).observe(document, { childList: true, subtree: true, attributeFilter });
-  addEventListener("DOMContentLoaded", update);
+  new MutationObserver(() => update()).observe(document, { childList: true, subtree: true, attributeFilter });
+  addEventListener("DOMContentLoaded", () => update());
   addEventListener("click", clicked, true);
   addEventListener("auxclick", clicked, true);
-  update();
+  update(arrivedLate);
   return clicked;
 };

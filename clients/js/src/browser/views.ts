@@ -6,7 +6,11 @@ import { type AssignRequest, isAnswered } from "../wire.js";
 const FRESH = 250; // milliseconds in which an element that is rendered again asks nothing
 const POLL = 60_000; // so that a stop reaches a page that stays open
 
-export type ViewOptions = WatchOptions & Pick<AssignRequest, "flag">;
+export interface ViewOptions extends WatchOptions, Pick<AssignRequest, "flag"> {
+  /** The visitor is already reading the default, which stays as it would after a timeout. */
+  late?: boolean;
+}
+
 export type Listener = (answer: Preview) => void;
 
 interface View {
@@ -35,7 +39,6 @@ export const createViews = ({ preview, adopt, owner }: Source) => {
 
   const ask = async (view: View) => {
     const asking = preview(view.experiment, view.options);
-    const askedFor = owner();
     Object.assign(view, { asking, path: location.pathname });
     const answer = await asking;
     if (view.asking !== asking) return;
@@ -43,7 +46,7 @@ export const createViews = ({ preview, adopt, owner }: Source) => {
     view.time = Date.now();
     // An outage takes nothing back.
     if (isCurrent(view) && ["unavailable", "cached"].includes(answer.reason)) return;
-    Object.assign(view, { answer, owner: askedFor });
+    Object.assign(view, { answer, owner: owner() });
     for (const listener of [...view.listeners]) listener(answer);
   };
 
@@ -61,7 +64,7 @@ export const createViews = ({ preview, adopt, owner }: Source) => {
 
   /** Calls the listener with the answer, at once if it is known, and with each later one. */
   const watch = (experiment: string, options: ViewOptions, listener: Listener) => {
-    const key = JSON.stringify([experiment, options.attributes, options.subject, options.flag]);
+    const key = JSON.stringify([experiment, options.attributes, "subject" in options, options.subject, options.flag]);
     const view = views.get(key) ?? { experiment, options, listeners: new Set() };
     views.set(key, view);
     const moved = view.path !== location.pathname;
@@ -70,7 +73,8 @@ export const createViews = ({ preview, adopt, owner }: Source) => {
       if (!view.listeners.size && !isCurrent(view)) {
         Object.assign(view, { answer: adopt(experiment, options), owner: owner() });
       }
-      if (!view.asking || view.owner !== owner()) ask(view);
+      if (options.late) view.path = location.pathname;
+      else if (!view.asking) ask(view);
     }
     view.listeners.add(listener);
     if (view.answer) listener(view.answer);
