@@ -106,7 +106,10 @@ def test_an_account_is_randomised_beside_its_visitors(new_page, site, trial):
     trial.reaches(1, 2)
     visitors.reaches(2, 0)
     # Somebody who has no account is not randomised as a visitor instead.
-    assert page.evaluate("key => allocator.assign(key, {subject: undefined})", trial.key)["reason"] == "anonymous"
+    assert (
+        page.evaluate("key => allocator.assign(key, {subject: undefined})", trial.key)["reason"]
+        == "anonymous"
+    )
 
 
 def test_on_the_sites_own_origin_the_server_sets_the_cookie_again_once(page, site):
