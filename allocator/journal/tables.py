@@ -22,6 +22,7 @@ COLUMNS: dict[str, dict[str, str]] = {
         "group": "INTEGER",
         "attributes": "JSON",
         "covariates": "MAP(VARCHAR, DOUBLE)",
+        "age": "INTEGER",  # how long before `time` the variant was shown
         "source": "USMALLINT",
     },
     "previews": {"run": "VARCHAR", **_COMMON, "source": "USMALLINT"},

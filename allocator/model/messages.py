@@ -7,7 +7,9 @@ from msgspec import Meta, Struct
 
 from allocator.model.errors import Invalid
 from allocator.model.fields import Document, Key, Name, Number, Share, require_printable
+from allocator.model.flags import FlagType
 from allocator.model.subject_ids import Id, OptionalId, is_missing, no_id
+from allocator.model.targeting import Rule
 
 LONGEST_USER_AGENT = 2000
 LARGEST_BATCH = 10_000
@@ -15,7 +17,8 @@ LARGEST_OPEN_BATCH = 100  # without a token
 MOST_PROPERTIES = 50
 LONGEST_PROPERTY = 1000  # characters
 
-AttributeValue = Annotated[str, Meta(max_length=2000)] | int | float | bool | None
+_Element = Annotated[str, Meta(max_length=2000)] | int | float | bool | None
+AttributeValue = _Element | Annotated[list[_Element], Meta(max_length=1000)]
 # `Event` checks the values itself, so that an error can name the property.
 PropertyValue = Annotated[
     Any,
@@ -47,6 +50,8 @@ class AssignRequest(Document, gc=False):
     user_agent: Annotated[str, Meta(max_length=LONGEST_USER_AGENT)] | None = None
     covariates: Annotated[dict[Key, Number | None], Meta(max_length=20)] | None = None
     same_as: OptionalId = None
+    age: Annotated[float, Meta(ge=0, description="Seconds since the preview was shown")] | None = None
+    flag: FlagType | None = None  # the answer's payload is then the experiment's value as a flag of this type
 
 
 class Assignment(Struct, frozen=True, gc=False):
@@ -123,6 +128,17 @@ class Link(Document):
         for field in ("subject", "same_as"):
             if is_missing(getattr(self, field)):
                 raise no_id(field)
+
+
+class NotLinked(Struct):
+    linked: Literal[False] = False
+    detail: str = "`same_as` is linked to another subject already: give this browser or device a new id"
+
+
+class Changes(Struct, omit_defaults=True):
+    version: str
+    # The stopped experiments whose answer does not depend on the subject's id, each with its targeting.
+    shipped: dict[str, Rule | None] | None = None
 
 
 class Erasure(Document):

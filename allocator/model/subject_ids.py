@@ -11,6 +11,7 @@ from allocator.model.errors import Invalid
 
 HANDLE_BYTES = 12
 DRAW_RANGE = 2**64
+LONGEST_ID = 256
 
 _two_draws = Struct("<QQ").unpack_from
 
@@ -37,8 +38,8 @@ def threshold(share: float) -> int:
 
 
 # Taken for an id, "undefined" would make one subject of all who have none, and one order of all their orders.
-Id = Annotated[str, Meta(min_length=1, max_length=256)] | int
-OptionalId = Annotated[str, Meta(max_length=256)] | int | None
+Id = Annotated[str, Meta(min_length=1, max_length=LONGEST_ID)] | int
+OptionalId = Annotated[str, Meta(max_length=LONGEST_ID)] | int | None
 
 # Spaces of any width, and what printers put around a null: "null", <nil>, (null), [object Object], {}.
 _AROUND = " \t\n\v\f\r\x00\xa0\u200b\u3000\ufeff\"'`<>()[]{}#"

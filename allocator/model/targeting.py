@@ -1,9 +1,10 @@
 """Rules on a subject's attributes that decide who may enter an experiment."""
 
 import operator
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, field
 
@@ -13,8 +14,13 @@ from allocator.model.fields import Document, Name, Scalar
 DEEPEST_RULE = 8
 MOST_RULES = 200
 COMPARISONS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
+TESTS = ("equals", "in", "prefix", "suffix", "contains", *COMPARISONS, "version_gte", "version_lt")
 
-Attributes = Mapping[str, Scalar | None]
+Attributes = Mapping[str, Scalar | Sequence[Scalar | None] | None]
+Version = tuple[Any, ...]
+
+_VERSION = re.compile(r"[vV]?(\d{1,20}(?:\.\d{1,20}){0,3})(?:-([\w.-]{1,200}))?(?:\+[\w.-]+)?", re.ASCII)
+_NAMES_A_VERSION = re.compile(r"(?<!con)version|release", re.IGNORECASE)
 
 
 def as_text(value: Scalar) -> str:
@@ -24,6 +30,24 @@ def as_text(value: Scalar) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
+def version_of(text: str) -> Version | None:
+    """What orders versions as SemVer does. They may have one to four numbers, and "2.9" is "2.9.0"."""
+    if not (match := _VERSION.fullmatch(text)):
+        return None
+    numbers = [*map(int, match[1].split(".")), 0, 0, 0][:4]
+    if match[2] is None:
+        return numbers, True
+    # A pre-release comes before its release, and of its parts a number comes before a word.
+    return numbers, False, [(0, int(part)) if part.isdigit() else (1, part) for part in match[2].split(".")]
+
+
+def _number_of(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
 class Rule(Document, dict=True):
     """Tests on one `attribute`, which must all hold, or one of `all`, `any` and `not` around other rules."""
 
@@ -31,10 +55,14 @@ class Rule(Document, dict=True):
     equals: Scalar | None = None
     among: Annotated[list[Scalar], Meta(max_length=1000)] | None = field(default=None, name="in")
     prefix: str | None = None
+    suffix: str | None = None
+    contains: str | None = None
     lt: float | None = None
     lte: float | None = None
     gt: float | None = None
     gte: float | None = None
+    version_gte: str | None = None
+    version_lt: str | None = None
     all_of: "Annotated[list[Rule], Meta(min_length=1, max_length=100)] | None" = field(
         default=None, name="all"
     )
@@ -45,12 +73,15 @@ class Rule(Document, dict=True):
 
     def __post_init__(self) -> None:
         forms = sum(part is not None for part in (self.attribute, self.all_of, self.any_of, self.negated))
-        tested = any(getattr(self, test) is not None for test in ("equals", "among", "prefix", *COMPARISONS))
+        tested = any(getattr(self, "among" if test == "in" else test) is not None for test in TESTS)
         if forms != 1 or tested != (self.attribute is not None):
             raise Invalid(
-                "a `targeting` rule is an `attribute` with a test (equals, in, prefix, lt, lte, gt, gte), "
+                f"a `targeting` rule is an `attribute` with a test ({', '.join(TESTS)}), "
                 "or one of `all`, `any` and `not`"
             )
+        for test in ("version_gte", "version_lt"):
+            if (bound := getattr(self, test)) is not None and not version_of(bound):
+                raise Invalid(f"`{test}` must be a version such as '2.10' or '3.0.0-beta.1', not {bound!r}")
         if self._depth() > DEEPEST_RULE:
             raise Invalid(f"`targeting` may nest at most {DEEPEST_RULE} deep")
         if self._size() > MOST_RULES:
@@ -80,8 +111,17 @@ class Rule(Document, dict=True):
         given = ((compare, getattr(self, name)) for name, compare in COMPARISONS.items())
         return [(compare, bound) for compare, bound in given if bound is not None]
 
+    @cached_property
+    def _version_bounds(self) -> list[tuple[Callable[[Any, Any], bool], Version | None]]:
+        given = ((operator.ge, self.version_gte), (operator.lt, self.version_lt))
+        return [(compare, version_of(bound)) for compare, bound in given if bound is not None]
+
+    @cached_property
+    def _tests_a_version(self) -> bool:
+        return bool(_NAMES_A_VERSION.search(self.attribute or ""))
+
     def admits(self, attributes: Attributes) -> bool:
-        """A missing attribute fails every test."""
+        """A missing attribute fails every test, and a list passes if any of its elements does."""
         if self.all_of:
             return all(rule.admits(attributes) for rule in self.all_of)
         if self.any_of:
@@ -89,16 +129,35 @@ class Rule(Document, dict=True):
         if self.negated:
             return not self.negated.admits(attributes)
         value = attributes.get(self.attribute or "")
-        return value is not None and self._passes(as_text(value))
+        if isinstance(value, Scalar):
+            return self._passes(value)
+        return any(element is not None and self._passes(element) for element in value or ())
 
-    def _passes(self, text: str) -> bool:
+    def _passes(self, value: Scalar) -> bool:
+        text = as_text(value)
         if self.equals is not None and text != as_text(self.equals):
             return False
         if self.among is not None and text not in self._texts:
             return False
         if self.prefix is not None and not text.startswith(self.prefix):
             return False
-        try:
-            return all(compare(float(text), bound) for compare, bound in self._bounds)
-        except ValueError:
+        if self.suffix is not None and not text.endswith(self.suffix):
             return False
+        if self.contains is not None and self.contains not in text:
+            return False
+        if self._version_bounds and not _within(version_of(text), self._version_bounds):
+            return False
+        return not self._bounds or self._within_bounds(text, isinstance(value, str))
+
+    def _within_bounds(self, text: str, was_text: bool) -> bool:
+        """Under `gte: 2.9`, "3.0.0" can only be a version. "2.10" is one if the attribute's name says so."""
+        is_version = text.count(".") > 1 or (was_text and self._tests_a_version)
+        if is_version and (version := version_of(text)):
+            return _within(
+                version, [(compare, version_of(as_text(bound))) for compare, bound in self._bounds]
+            )
+        return _within(_number_of(text), self._bounds)
+
+
+def _within(value: Any, bounds: Sequence[tuple[Callable[[Any, Any], bool], Any]]) -> bool:
+    return value is not None and all(bound is not None and compare(value, bound) for compare, bound in bounds)

@@ -46,6 +46,7 @@ class Installation(Struct, frozen=True):
     # For the winners of each earlier era, which a change of the holdout ends: the least share since then.
     earlier_holdouts: str = "[]"
     linked: bool = False  # until the first link, no script needs to look for one
+    erasures: int = 0  # how many there have been, so that clients' caches learn of each
     restoring: str = ""  # set while a restore is under way, and after one was cut short
     # The marker: where the journal's files are, if there is one. See service/journal/marker.py.
     journal: str = ""
@@ -136,6 +137,9 @@ class ExperimentStore:
     async def _write_state(self, above: int, command: str, fields: Mapping[str, Argument]) -> int:
         flat = [part for pair in fields.items() for part in pair]
         return int(await self._redis.run(WRITE_STATE, [keys.STATE], above, command, *flat))
+
+    async def count_erasure(self) -> None:
+        await self._redis.run(IF_EXISTS, [keys.STATE, keys.STATE], "HINCRBY", "erasures", 1)
 
     async def format(self) -> int | None:
         stored = await self._redis.call(keys.STATE, "HGET", keys.STATE, "format")

@@ -44,6 +44,7 @@ class EnrolmentRow(Row):
     group: int = 0
     attributes: dict[str, Any] | None = None
     covariates: dict[str, float | None] | None = None
+    age: int | None = None  # milliseconds since the variant was shown
 
 
 class EventRow(Row):

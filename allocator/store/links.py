@@ -1,10 +1,10 @@
 """Ids that are one subject.
 
 Each keeps the subject's anchor (7 bytes of time, then a handle) and then the other ids' handles, in the
-order in which it met them.
+order in which it met them. A last byte says whether a subject has claimed the id as its `same_as`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from allocator.model.subject_ids import HANDLE_BYTES
 from allocator.store.journal_rows import FOR_JOURNAL, NO_ROWS, Journalling, LinkRow
@@ -29,7 +29,8 @@ class LinkedHandles(NamedTuple):
 
 
 def linked_handles(stored: bytes) -> LinkedHandles:
-    anchor, *others = (stored[at : at + HANDLE_BYTES] for at in range(TIME_BYTES, len(stored), HANDLE_BYTES))
+    starts = range(TIME_BYTES, len(stored) - 1, HANDLE_BYTES)
+    anchor, *others = (stored[at : at + HANDLE_BYTES] for at in starts)
     return LinkedHandles(Anchor(int.from_bytes(stored[:TIME_BYTES]), anchor), others)
 
 
@@ -47,12 +48,21 @@ class Links:
         self, handle: bytes, anchor: Anchor, others: list[bytes], row: LinkRow | None = None, time: int = 0
     ) -> LinkedHandles:
         """`row` is for the journal, and `time` is when it happened, in milliseconds."""
+        return linked_handles(await self._write(handle, anchor, others, row, time, claims=False))
+
+    async def claim(self, handle: bytes, anchor: Anchor, others: list[bytes]) -> bool:
+        """Add, on behalf of the first of `others`, unless a subject that is not linked to it came first."""
+        return await self._write(handle, anchor, others, None, 0, claims=True) is not None
+
+    async def _write(
+        self, handle: bytes, anchor: Anchor, others: list[bytes], row: LinkRow | None, time: int, claims: bool
+    ) -> Any:
         field, number = split_handle(handle)
         packed = anchor.microseconds.to_bytes(TIME_BYTES) + anchor.handle
         shard = shard_of(handle) if await self._redis.clustered() else 0
         names = [link_key(number), *((PROGRESS[shard], JOURNAL[shard]) if row else ())]
         journalled = Journalling().arguments([row]) if row else NO_ROWS
-        return linked_handles(await self._redis.run(LINK, names, field, packed, time, *others, *journalled))
+        return await self._redis.run(LINK, names, field, packed, time, int(claims), *others, *journalled)
 
     async def remove(self, handle: bytes) -> None:
         field, number = split_handle(handle)

@@ -13,7 +13,7 @@ from allocator.store.codec import RunCodec
 from allocator.store.journal_rows import Row
 from allocator.store.keys import link_key, split_handle
 
-_pack_enrolment = struct.Struct("<H8s??HBB").pack
+_pack_enrolment = struct.Struct("<H8s??HIBB").pack
 _pack_occurrence = struct.Struct("<H8s????ddBB").pack
 _UNHEARD = _pack_occurrence(0, b"", *[0] * 8)  # of the run numbered 0
 _pack_removal = struct.Struct("<H8sB").pack
@@ -35,6 +35,7 @@ class Enrolment(Operation):
     rivals: Sequence[RunCodec] = ()  # the other runs of its layer
     place: bytes = b""
     covariates: bytes = b""
+    age: int = 0  # milliseconds since the variant was shown
     row: Row | None = None  # for the journal, if the subject turns out to have no record
 
 
@@ -95,7 +96,7 @@ def pack_enrolments(enrolments: Sequence[Enrolment]) -> Packed:
             keys += [rival.record_key(number) for rival in one.rivals]
         run = runs.get(codec) or runs.setdefault(codec, len(runs) + 1)
         head = _pack_enrolment(
-            run, field, one.follow_links, has_row, len(one.rivals), len(covariates), len(place)
+            run, field, one.follow_links, has_row, len(one.rivals), one.age, len(covariates), len(place)
         )
         parts += head, place, covariates
     return Packed(runs, keys, b"".join(parts), rows)

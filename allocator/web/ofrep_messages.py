@@ -7,12 +7,10 @@ from msgspec import Meta, Struct
 
 from allocator.model.errors import Invalid, NotFound
 from allocator.model.fields import Document, Name
+from allocator.model.flags import REASONS, attributes_of
 from allocator.model.messages import Assignment, AssignRequest, AttributeValue
-from allocator.model.subject_ids import Id, is_missing
+from allocator.model.subject_ids import Id, OptionalId, is_missing
 from allocator.web.problems import Failure, Problem, problem
-
-# Any other reason is STATIC: the variant was not drawn.
-REASONS = {"assigned": "SPLIT", "returning": "SPLIT", "preview": "SPLIT", "paused": "DISABLED"}
 
 
 class InvalidContext(Invalid):
@@ -41,12 +39,12 @@ class Exposure(Document):
     epoch: Annotated[int, Meta(ge=0, le=2**24, description="From the bulk answer's metadata")] | None = None
 
 
-class Flag(Struct):
+class Flag(Struct, omit_defaults=True):
     key: str
-    value: Any
     variant: str
     reason: str
     metadata: dict[str, str | int]
+    value: Any = None  # Without one, a provider gives the code's default.
 
 
 class Flags(Struct):
@@ -63,6 +61,7 @@ class _Context(Struct, rename={"subject": "targetingKey", "attributes": "context
     subject: Id
     attributes: Annotated[dict[Name, AttributeValue], Meta(max_length=100)]
     user_agent: str | None
+    same_as: OptionalId
 
 
 def request_of(context: Any, experiment: str = "") -> AssignRequest:
@@ -73,16 +72,26 @@ def request_of(context: Any, experiment: str = "") -> AssignRequest:
         raise TargetingKeyMissing(
             "the context needs a `targetingKey`: the id of the subject, not a stand-in such as 'undefined'"
         )
-    # An application has one context for all its providers, so what targeting cannot use is no error.
-    attributes = {
-        name: value for name, value in (context or {}).items() if not isinstance(value, dict | list)
+    assert context is not None
+    same_as, attributes = context.pop("same_as", None), attributes_of(context)
+    fields = {
+        "targetingKey": subject,
+        "context": attributes,
+        "user_agent": attributes.get("user_agent"),
+        "same_as": same_as,
     }
-    fields = {"targetingKey": subject, "context": attributes, "user_agent": attributes.get("user_agent")}
     try:
         checked = msgspec.convert(fields, _Context)
     except msgspec.ValidationError as error:
         raise InvalidContext(_name_the_attribute(error, attributes)) from None
-    return AssignRequest(experiment, checked.subject, checked.attributes, user_agent=checked.user_agent)
+    return AssignRequest(
+        experiment,
+        checked.subject,
+        checked.attributes,
+        user_agent=checked.user_agent,
+        same_as=checked.same_as,
+        flag="any",
+    )
 
 
 def _name_the_attribute(error: Exception, attributes: dict[str, Any]) -> str:
@@ -110,9 +119,8 @@ def flag_of(assignment: Assignment, maybe_enrolled: bool) -> Flag:
     # Only a preview needs its epoch. On other flags it would change the ETag whenever a bandit moves.
     if assignment.reason == "preview" and assignment.epoch is not None:
         metadata["epoch"] = assignment.epoch
-    value = assignment.variant if assignment.payload is None else assignment.payload
     reason = REASONS.get(assignment.reason, "STATIC")
     # At DISABLED, Go's provider gives the default, and an enrolled subject would lose its variant.
     if reason == "DISABLED" and maybe_enrolled:
         reason = "STATIC"
-    return Flag(assignment.experiment, value, assignment.variant, reason, metadata)
+    return Flag(assignment.experiment, assignment.variant, reason, metadata, assignment.payload)

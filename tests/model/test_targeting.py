@@ -23,6 +23,24 @@ ADULT, GERMAN = {"attribute": "age", "gte": 18}, {"attribute": "country", "equal
         ({"all": [ADULT, GERMAN]}, {"age": 30}, False),
         ({"any": [ADULT, GERMAN]}, {"age": 30}, True),
         ({"not": GERMAN}, {}, True),
+        ({"attribute": "email", "suffix": "@shop.example"}, {"email": "a@shop.example"}, True),
+        ({"attribute": "email", "suffix": "@shop.example"}, {"email": "a@shop.example.org"}, False),
+        ({"attribute": "path", "contains": "sale"}, {"path": "/a/sale/b"}, True),
+        ({"attribute": "path", "contains": "sale"}, {"path": "/Sale"}, False),
+        (GERMAN, {"country": [None, "AT", "DE"]}, True),
+        (GERMAN, {"country": []}, False),
+        ({"not": GERMAN}, {"country": ["AT", "DE"]}, False),
+        ({"not": GERMAN}, {"country": ["AT"]}, True),
+        (ADULT | {"lt": 65}, {"age": [10, 70]}, False),
+        ({"attribute": "app", "version_gte": "2.9"}, {"app": "2.9.0+build.7"}, True),
+        ({"attribute": "app", "version_gte": "2.9"}, {"app": 3}, True),
+        ({"attribute": "app", "version_lt": "2.9"}, {"app": "latest"}, False),
+        ({"attribute": "app", "gte": 2.9}, {"app": "3.0.0"}, True),
+        ({"attribute": "appVersion", "gte": 2.9}, {"appVersion": "2.10"}, True),
+        ({"attribute": "app_version", "gte": 2.9}, {"app_version": "2.8.12"}, False),
+        ({"attribute": "price", "gte": 2.9}, {"price": "2.10"}, False),
+        ({"attribute": "conversion", "gte": 0.9}, {"conversion": "0.10"}, False),
+        ({"attribute": "since", "gte": 2020}, {"since": "2027-01-04"}, False),
     ],
 )
 def test_rules(rule, attributes, admitted):
@@ -33,6 +51,20 @@ def test_rules(rule, attributes, admitted):
 def test_a_rule_has_exactly_one_form(rule):
     with pytest.raises(msgspec.ValidationError):
         msgspec.convert(rule, Rule)
+
+
+def test_versions_order_as_semver():
+    rising = "1.0.0-2 1.0.0-10 1.0.0-a 1.0.0-a.1 1.0.0-a.b 1.0.0-rc.1 1 1.0.0.1 1.9 v1.10 1.10.1 2".split()  # noqa: SIM905
+    for at, bound in enumerate(rising):
+        for test, expected in (("version_gte", rising[at:]), ("version_lt", rising[:at])):
+            rule = msgspec.convert({"attribute": "app", test: bound}, Rule)
+            assert [one for one in rising if rule.admits({"app": one})] == expected
+
+
+@pytest.mark.parametrize("bound", [2.9, "2.x", ""])
+def test_a_version_to_compare_with_must_be_one(bound):
+    with pytest.raises(msgspec.ValidationError, match="version_gte"):
+        msgspec.convert({"attribute": "app", "version_gte": bound}, Rule)
 
 
 def test_too_many_rules_are_refused():

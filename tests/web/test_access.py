@@ -18,7 +18,7 @@ RULES = {
         POST /ofrep/v1/evaluate/flags  POST /ofrep/v1/evaluate/flags/{key}
     """,
     "server": """
-        GET /metrics  POST /v1/links  POST /v1/batch
+        GET /metrics  POST /v1/links  GET /v1/changes  POST /v1/batch
         POST /v1/track  POST /v1/identify  POST /v1/alias  POST /v1/page  POST /v1/screen  POST /v1/group
     """,
     "admin": """

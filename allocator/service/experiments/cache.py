@@ -77,10 +77,12 @@ class ExperimentCache:
         names = (phase_name(run.key, phase) for phase in range(1, run.phase))
         return [self.stored[name] for name in names if name in self.stored]
 
-    def held_out(self, handle: bytes, run: Run) -> bool:
+    def holdout_of(self, run: Run) -> float:
         """A holdout takes nobody off a winner that was shipped before it began, or before it grew."""
-        share = self.holdouts[-1 if run.stopped_at is None else min(run.holdout_era, len(self.holdouts) - 1)]
-        return draws(b"holdout", handle)[0] < threshold(share)
+        return self.holdouts[-1 if run.stopped_at is None else min(run.holdout_era, len(self.holdouts) - 1)]
+
+    def held_out(self, handle: bytes, run: Run) -> bool:
+        return draws(b"holdout", handle)[0] < threshold(self.holdout_of(run))
 
     async def refresh(self) -> None:
         """Take in every change that returned before this call. Concurrent callers share one read."""

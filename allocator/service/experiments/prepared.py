@@ -5,6 +5,8 @@ from functools import cached_property
 from itertools import accumulate
 
 from allocator.model.experiment import MOST_SEGMENT_VALUES, NEW_OR_RETURNING
+from allocator.model.fields import Scalar
+from allocator.model.flags import FlagValues
 from allocator.model.messages import Assignment, Reason
 from allocator.model.run import Epoch, Run
 from allocator.model.segments import SegmentValue, may_have_row
@@ -108,6 +110,10 @@ class PreparedRun:
         return segments.union(*(rule.attributes for rule in rules))
 
     @cached_property
+    def flag(self) -> FlagValues:
+        return FlagValues(self.run.experiment.variants)
+
+    @cached_property
     def split(self) -> Split:
         return Split(self.run, self.codec, self.run.epoch)
 
@@ -137,7 +143,7 @@ class PreparedRun:
         codes, unseen = [], []
         for segment in self.segments:
             given = attributes.get(segment.key) if attributes else None
-            value = SegmentValue(segment.key, None if given is None else as_text(given))
+            value = SegmentValue(segment.key, as_text(given) if isinstance(given, Scalar) else None)
             if value not in self._segment_codes:
                 room = len(self.run.segment_values.get(segment.key, ())) < MOST_SEGMENT_VALUES
                 if room and not segment.values and may_have_row(value.value or ""):

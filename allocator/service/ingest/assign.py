@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Iterable, Sequence
 from functools import partial
 from typing import get_args
 
+from msgspec.structs import replace
+
 from allocator.model.access import Caller, Right
 from allocator.model.errors import Unavailable
 from allocator.model.messages import Assignment, AssignRequest, Reason
@@ -53,6 +55,7 @@ class Assigner:
             if request.force is not None
             or request.covariates is not None
             or request.same_as is not None
+            or request.flag
             or (not from_backend and (request.experiment not in runs or runs[request.experiment].server_only))
         ]
         if not doubtful:
@@ -67,8 +70,7 @@ class Assigner:
                 raise type(error)(f"{error} - at `$[{index}]`") if len(requests) > 1 else error
         linking = [r for _, r in doubtful if r.same_as is not None and r.experiment in self._cache.runs]
         if reachable:
-            pairs = ((r.subject, r.same_as) for r in linking if r.same_as is not None)
-            await self._unless_shipped(self._identities.link_all(pairs), linking)
+            await self._unless_shipped(self._identities.link_all(linking), linking)
 
     async def _unless_shipped(self, step: Awaitable[None], requests: list[AssignRequest]) -> bool:
         """Whether the step succeeded. Its failure is raised, unless all the experiments have stopped."""
@@ -91,8 +93,14 @@ class Assigner:
             answer = job.outcome or job.choice.answer  # type: ignore[union-attr]
             if isinstance(answer, Assignment):
                 assignments_by_reason[answer.reason] += 1
-            answers.append(job.discreet or answer)
+            answer = job.discreet or answer
+            answers.append(self._as_flag(answer) if job.request.flag else answer)
         return answers
+
+    def _as_flag(self, answer: Answer) -> Answer:
+        if isinstance(answer, Assignment) and (prepared := self._cache.experiments.get(answer.experiment)):
+            return replace(answer, payload=prepared.flag.value_of(answer.variant, answer.payload))
+        return answer
 
     def _winners(self, jobs: list[AssignJob]) -> list[Answer] | None:
         """The answers, if all the experiments are stopped. An outage must not take back what has shipped."""
@@ -100,7 +108,8 @@ class Assigner:
             return None
         choose = self._round_trip().chooser.choose
         # For a stopped run, `choose` never returns None.
-        return [choice.answer for job in jobs if (choice := choose(job))]
+        answers = [(job, choice.answer) for job in jobs if (choice := choose(job))]
+        return [self._as_flag(answer) if job.request.flag else answer for job, answer in answers]
 
 
 class _AssignTrip(RoundTrip[AssignJob, Enrolment]):

@@ -6,7 +6,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from allocator.model.access import Caller, Right
-from allocator.model.errors import AllocatorError, Forbidden, Invalid, Unavailable
+from allocator.model.errors import AllocatorError, Conflict, Forbidden, Invalid, Unavailable
+from allocator.model.flags import FlagType
 from allocator.model.messages import Assignment, AssignRequest, Reason
 from allocator.model.segments import SegmentValue
 from allocator.model.subject_ids import draws, handle_of, is_missing, source_of
@@ -14,7 +15,7 @@ from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.experiments.prepared import PreparedRun, Split
 from allocator.service.ingest.crawlers import is_crawler
 from allocator.service.ingest.segment_rows import SegmentRows
-from allocator.store.codec import GROUP_AT, RunCodec
+from allocator.store.codec import GROUP_AT, RunCodec, milliseconds
 from allocator.store.journal_rows import EnrolmentRow, subject_of
 from allocator.store.operations import Enrolment
 from allocator.store.subjects import ABSENT, TAKEN
@@ -94,7 +95,12 @@ class Chooser:
         prepared = cache.runs.get(request.experiment) or previewed_draft(cache, request, job.caller)
         if prepared is None:
             return Choice(Assignment(request.experiment, None, None, "unknown_experiment", None))
-        if prepared.server_only or request.force is not None or request.covariates is not None:
+        if (
+            prepared.server_only
+            or request.force is not None
+            or request.covariates is not None
+            or request.flag
+        ):
             if error := refusal(prepared, request, job.caller):
                 return Choice(error)
             if request.force is not None:
@@ -139,6 +145,8 @@ class Chooser:
         variant, place = split.choose(variant_draw, segments)
         if request.record and not wants_row:
             enrolment.place = place
+            if request.age:
+                enrolment.age = milliseconds(min(request.age, PREVIEW_SECONDS))
             if request.covariates:
                 enrolment.covariates = prepared.codec.covariates(request.covariates)
         if cache.journal and not wants_row:
@@ -146,6 +154,7 @@ class Chooser:
             row = enrolment.row = EnrolmentRow(subject_of(handle), prepared.run.id, source)
             if request.record:
                 row.epoch, row.variant, row.covariates = split.number, variant, request.covariates
+                row.age = enrolment.age or None
                 if segments:
                     row.group = place[GROUP_AT]
                 if (sent := request.attributes) and (kept := cache.kept_attributes):
@@ -204,12 +213,22 @@ def refusal(prepared: PreparedRun | None, request: AssignRequest, caller: Caller
             return Invalid(
                 f"`force` must be a variant of {request.experiment!r}, and {request.force!r} is not"
             )
+    if request.flag and not readable_as(prepared, request.flag):
+        found = " or ".join(sorted(prepared.flag.types)) or "of several types"
+        return Conflict(
+            f"{request.experiment!r} is no `flag` of the type {request.flag}: its values are {found}"
+        )
     for key in request.covariates or ():
         if key not in prepared.covariate_keys:
             return Invalid(
                 f"`covariates` must name metrics of {request.experiment!r} that are no ratios, not {key!r}"
             )
     return None
+
+
+def readable_as(prepared: PreparedRun, wanted: FlagType) -> bool:
+    """A stopped experiment counts nobody new, so its losers' types no longer matter."""
+    return prepared.stopped or prepared.flag.readable_as(wanted)
 
 
 def _may_force(prepared: PreparedRun, request: AssignRequest, caller: Caller) -> bool:

@@ -97,7 +97,7 @@ class Recorder:
     def record(self, event: Event, caller: Caller, done: Done[int]) -> None:
         """`done` gets a list of one: one of OUTCOMES, the best that it did in any run."""
         self.admit(event, caller)
-        link = None if event.same_as is None else partial(self._link, [event])
+        link = None if event.same_as is None else partial(self._identities.link_all, [event])
         self._batcher.add([EventJob(event, _AS_BACKEND in caller.rights, caller.address)], done, link)
 
     def record_batch(self, events: list[Event], caller: Caller, done: Done[int]) -> None:
@@ -107,7 +107,7 @@ class Recorder:
             self.admit(event, caller, events, index)
         linking = [event for event in events if event.same_as is not None]
         jobs = [EventJob(event, trusted, caller.address) for event in events]
-        self._batcher.add(jobs, done, partial(self._link, linking) if linking else None)
+        self._batcher.add(jobs, done, partial(self._identities.link_all, linking) if linking else None)
 
     def admit(self, event: Event, caller: Caller, batch: Sequence[Event] = (), index: int = 0) -> None:
         """Drop stand-in ids such as "undefined", and raise if the event is refused. It stores nothing."""
@@ -121,11 +121,6 @@ class Recorder:
             event.id = None
         if event.timestamp is not None or event.same_as is not None or event.refund_of is not None:
             self._check(event, caller, f" - at `$[{index}]`" if len(batch) > 1 else "")
-
-    async def _link(self, events: list[Event]) -> None:
-        await self._identities.link_all(
-            (one.subject, one.same_as) for one in events if one.same_as is not None
-        )
 
     def _check(self, event: Event, caller: Caller, where: str) -> None:
         for field, right in _GUARDED_FIELDS.items():

@@ -2,16 +2,20 @@
 
 A record stays under the id that was enrolled. An id without one uses the first record among the ids it is
 linked to, in the order in which it met them, so a later link never changes what anyone is served.
+
+Two records that turn out to be one person's both stay, and each takes the events of its own browser. Logging
+in comes after the variant, so moving or dropping a record there would favour the variant with fewer logins.
 """
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 from typing import NamedTuple
 
 from allocator.model.errors import Conflict, Unavailable
+from allocator.model.messages import AssignRequest, Event
 from allocator.model.run import Run
 from allocator.model.subject_ids import handle_of
 from allocator.service.experiments.cache import ExperimentCache
@@ -74,39 +78,52 @@ class Identities:
     async def _find(self, wanted: list[tuple[RunCodec, bytes]]) -> list[int | Unavailable]:
         return await self._store.subjects.find(self._cache.installation.version, wanted)
 
-    async def link_all(self, pairs: Iterable[tuple[str | int, str | int]]) -> None:
-        """For links that ride on assignments and events, which must not be lost to one subject's limit."""
+    async def link_all(self, messages: Sequence[AssignRequest | Event]) -> None:
+        """Make the links that these carry, and readdress each to its `same_as`: the browser that is in use.
+
+        One whose link is refused, or is past the limit, goes on under its `subject`.
+        """
+        linked = set()
 
         async def attempt(pair: tuple[str | int, str | int]) -> None:
             with suppress(Conflict):
-                await self.link(*pair)
+                if await self.link(*pair):
+                    linked.add(pair)
 
-        waiting = list(dict.fromkeys(pairs))
+        waiting = list({(one.subject, one.same_as): None for one in messages if one.same_as is not None})
         for start in range(0, len(waiting), CONCURRENT_LINKS):
             await asyncio.gather(*map(attempt, waiting[start : start + CONCURRENT_LINKS]))
+        for one in messages:
+            if one.same_as is not None and (one.subject, one.same_as) in linked:
+                one.subject = one.same_as
 
-    async def link(self, subject: str | int, same_as: str | int) -> None:
-        """Each step only adds, so links may race, and a repeat finishes one that was cut short."""
+    async def link(self, subject: str | int, same_as: str | int) -> bool:
+        """False if `same_as` is another subject's already, as when two people log in on one tablet.
+
+        Each step only adds, so links may race, and a repeat finishes one that was cut short.
+        """
         cache, links = self._cache, self._store.links
         one, other = (handle_of(cache.installation.salt, name) for name in (subject, same_as))
         if one == other:
-            return
+            return True
         known = await asyncio.gather(links.read(one), links.read(other))
         ours, theirs = (
             [own, *(linked.others if linked else ())] for own, linked in zip((one, other), known, strict=True)
         )
         if set(ours) == set(theirs):
-            return
+            return True
         group = _distinct(ours + theirs)
         if len(group) > MOST_IDS:
             raise Conflict(f"`same_as` would give one subject more than {MOST_IDS} ids")
         await self._start_following(one, other)
-        await self._note_splits(ours, theirs)
 
         # A first link anchors on `same_as`, the id that the site knew first, so logging in redraws nothing.
         anchor = min(
             (linked.anchor for linked in known if linked), default=Anchor(int(cache.now() * 1e6), other)
         )
+        if not await links.claim(other, anchor, [handle for handle in ours if handle != other]):
+            return False
+        await self._note_splits(ours, theirs)
         while True:
             # Every id is told of the other side's ids in the order in which that side lists them.
             theirs_first = _distinct(theirs + group)
@@ -122,7 +139,7 @@ class Identities:
             grown = _distinct(group + [handle for linked in stored for handle in linked.others])
             oldest = min(linked.anchor for linked in stored)
             if len(grown) == len(group) and oldest.microseconds == anchor.microseconds:
-                return
+                return True
             group, anchor = grown, oldest
 
     async def _start_following(self, *handles: bytes) -> None:
@@ -170,6 +187,7 @@ class Identities:
             await retry_while_stale(cache, partial(self._erase_records, handle))
         for handle in handles:
             await links.remove(handle)
+        await self._store.experiments.count_erasure()
         await after_erasure(cache, recounted)
 
     async def _recounted_runs(self, handles: list[bytes]) -> list[Run]:

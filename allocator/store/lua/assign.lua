@@ -20,7 +20,7 @@ end
 local replies, count, at = {}, 0, 1
 local mask, rows, any_new = {}, 0, false -- which of the journal's rows are of subjects without a record
 while at <= #operations do
-  local run, field, follow, has_row, rivals, size, place, rest = struct.unpack('<Hc8BBHBBc0', operations, at)
+  local run, field, follow, has_row, rivals, age, size, place, rest = struct.unpack('<Hc8BBHI4BBc0', operations, at)
   local covariates = size > 0 and string.sub(operations, rest, rest + size - 1)
   run, place, follow, at = runs[run], place ~= '' and place, follow == 1, rest + size
   local key = next_key()
@@ -44,7 +44,8 @@ while at <= #operations do
         redis.call('SET', KEYS[1], ARGV[1])
       end
     end
-    if redis.call('HSETNX', key, field, place .. run.stamp .. (covariates or '')) == 1 then
+    local stamp = age > 0 and struct.pack('>i5', math.max(now - age - run.created, 0)) or run.stamp
+    if redis.call('HSETNX', key, field, place .. stamp .. (covariates or '')) == 1 then
       reply = ENROLLED
       run.joined[place] = (run.joined[place] or 0) + 1
       if covariates then

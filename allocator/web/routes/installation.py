@@ -3,15 +3,21 @@
 from litestar import Response, delete, get, post, put
 
 from allocator.model.access import Right
-from allocator.model.messages import Erasure, Holdout, Link, Tokens
+from allocator.model.messages import Erasure, Holdout, Link, NotLinked, Tokens
 from allocator.web.routing import Request, Wired, body_of, json_response, spec
 
 
-@post("/v1/links", status_code=204, opt=spec(Right.LINK_SUBJECTS, body=Link))
-async def link(request: Request, services: Wired) -> None:
-    """Make two ids one subject."""
+@post(
+    "/v1/links",
+    status_code=200,
+    opt=spec(Right.LINK_SUBJECTS, body=Link, answer=NotLinked, statuses=[200, 204]),
+)
+async def link(request: Request, services: Wired) -> Response[bytes]:
+    """Make two ids one subject. The answer is a 200 with `"linked": false` if `same_as` is another's."""
     pair = await body_of(request, Link)
-    await services.identities.link(pair.subject, pair.same_as)
+    if await services.identities.link(pair.subject, pair.same_as):
+        return Response(b"", status_code=204)
+    return json_response(NotLinked())  # no error, which would fail the login
 
 
 @delete("/v1/subjects", opt=spec(Right.ERASE_SUBJECTS, body=Erasure))

@@ -9,7 +9,7 @@ from allocator.model.errors import Unavailable
 from allocator.model.messages import Assignment
 from allocator.service.experiments.prepared import PreparedRun
 from allocator.service.ingest.batcher import answer_of
-from allocator.service.ingest.choice import Answer
+from allocator.service.ingest.choice import Answer, readable_as
 from allocator.web.access import caller_of
 from allocator.web.ofrep_messages import FlagFailure, FlagRequest, Flags, flag_of, flag_problem, request_of
 from allocator.web.routing import (
@@ -28,9 +28,8 @@ def _listed(prepared: PreparedRun, from_backend: bool) -> bool:
     """An archived experiment stays for as long as it has a winner to serve, until it is retired."""
     run = prepared.run
     gone = run.state == "archived" and (run.winner is None or run.retired_at is not None)
-    return not (gone or run.never_started) and (
-        from_backend or not (prepared.server_only or prepared.embargoed)
-    )
+    usable = not (gone or run.never_started) and readable_as(prepared, "any")
+    return usable and (from_backend or not (prepared.server_only or prepared.embargoed))
 
 
 @post(

@@ -18,7 +18,7 @@ def test_someone_who_logs_in_keeps_the_variant_and_converts_by_user_id(server):
 def test_a_link_holds_in_later_experiments_whichever_id_comes_first(server):
     ids = people(3)
     link(server, ids[0], ids[1])
-    link(server, ids[2], ids[1])
+    link(server, ids[0], ids[2])
     trial = Trial(server, variants=[{"key": str(number)} for number in range(50)])
 
     def assign(client, number):
@@ -98,3 +98,53 @@ def test_an_id_past_the_limit_costs_no_event(server):
         link(server, user, cookie)
     refused(server.backend.post("/v1/links", json={"subject": user, "same_as": cookies[99]}), 409, "100 ids")
     assert trial.track(user, same_as=cookies[99]) == "counted"
+
+
+def try_link(client, subject, same_as):
+    answer = client.post("/v1/links", json={"subject": subject, "same_as": same_as})
+    return answer.status_code == 204 or ok(answer)["linked"]
+
+
+def test_two_people_on_one_tablet_stay_two_and_erasing_one_spares_the_other(server):
+    trial, (tablet, ann, bob) = Trial(server, metrics=[{"key": "buy", "type": "value"}]), people(3)
+    trial.assign(tablet)
+    assert [try_link(server.backend, login, tablet) for login in (ann, bob, ann)] == [True, False, True]
+    assert trial.assign(bob, same_as=tablet)["reason"] == "assigned"
+    trial.track(ann, same_as=tablet, value=1)
+    trial.track(bob, same_as=tablet, value=10)
+    assert (trial.counts(), trial.sum("total")) == ((2, 2), 11)
+    ok(server.admin.request("DELETE", "/v1/subjects", json={"subject": ann}))
+    assert (trial.counts(), trial.sum("total")) == ((1, 1), 10)
+    assert try_link(server.backend, bob, tablet)
+
+
+def test_of_logins_that_race_for_one_id_one_gets_it(server):
+    tablet, *logins = people(13)
+    won = at_once(server, 12, lambda client, n: try_link(client, logins[n], tablet), server.server_token)
+    assert (sum(won), Trial(server).reasons([tablet, *logins])) == (1, {"assigned": 12, "returning": 1})
+
+
+def test_a_link_of_an_earlier_format_has_its_login_too(start_redis, start_server):
+    redis = start_redis(appendfsync="no")
+    server = start_server("--redis-url", redis.url, "--allow-volatile-redis")
+    for browser in ("laptop", "phone"):
+        link(server, "ann", browser)
+    for key in redis.client.scan_iter("al:{??}:l*"):
+        for field, stored in redis.client.hgetall(key).items():
+            redis.client.hset(key, field, stored[:-1])
+    assert [try_link(server.backend, "bob", browser) for browser in ("laptop", "phone")] == [False, False]
+    assert try_link(server.backend, "ann", "tablet")
+    assert try_link(server.backend, "ann's new name", "ann")
+    assert Trial(server).reasons(["phone", "ann", "tablet", "ann's new name", "bob"])["assigned"] == 2
+
+
+def test_a_second_browser_keeps_its_variant_and_its_purchases_whether_or_not_it_logs_in(server):
+    """Here only green makes people log in, and everyone buys. Any other rule would show a difference."""
+    trial, laptops, phones, users = Trial(server), people(30), people(30), people(30)
+    trial.assign_all(laptops)
+    for user, laptop, phone, shown in zip(users, laptops, phones, trial.variants(phones), strict=True):
+        trial.track(user, same_as=laptop)
+        subject, ids = (user, {"same_as": phone}) if shown == "green" else (phone, {})
+        assert trial.assign(subject, **ids)["variant"] == shown
+        assert trial.track(subject, **ids) == "counted"
+    assert trial.counts() == (60, 60)
