@@ -15,7 +15,7 @@ from tests.support.redis_servers import free_port
 def test_importing_the_clients_loads_nothing_heavy():
     code = "from allocator import Client, AsyncClient; import sys; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "httpx" in loaded
+    assert "httptools" in loaded
     assert not loaded & {"numpy", "scipy", "litestar", "redis"}
 
 
@@ -49,9 +49,9 @@ def test_force_preview_and_crawler_enrol_nobody(backend, admin, shop):
 def test_linked_ids_are_one_subject(backend, admin, shop, totals):
     cookie, user, phone = (f"{shop}-{name}" for name in ("cookie", "user", "phone"))
     backend.assign(shop, cookie)
-    backend.link(user, cookie)
+    assert (backend.link(user, cookie), backend.link(f"{shop}-other", cookie)) == (True, False)
     assert backend.assign(shop, user).reason == "returning"
-    backend.track(phone, shop, 5, same_as=cookie)
+    backend.track(user, shop, 5, same_as=phone)
     assert backend.flush()
     assert (admin.status(shop).subjects, totals()) == (1, [1, 5])
 

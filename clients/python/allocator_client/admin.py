@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
-from httpx import Response
 from msgspec.structs import replace
 
 from allocator.model.days import Days
@@ -20,6 +19,7 @@ from allocator.model.listing import Change, Page, Summary
 from allocator.model.messages import Holdout, Tokens
 from allocator.model.status import Status
 from allocator_client.backend import BackendMethods, Subject
+from allocator_client.connections import Response
 from allocator_client.download import LONGEST_SILENCE, save_export
 from allocator_client.steps import Blocking, Steps, operation
 from allocator_client.wire import read_answer, without_none

@@ -24,6 +24,8 @@ class Client(AdminMethods):
 
     def close(self, timeout: float = 10.0) -> bool:
         """Flushes, gives up on what is left, and closes the connections."""
+        if self._cache:
+            self._cache.close()
         self._pool.close()
         return self._outbox.close(timeout)
 
@@ -44,6 +46,8 @@ class AsyncClient(AdminMethods):
         return await asyncio.to_thread(self._outbox.flush, timeout)
 
     async def close(self, timeout: float = 10.0) -> bool:
+        if self._cache:
+            self._cache.close()
         await self._pool.close()
         return await asyncio.to_thread(self._outbox.close, timeout)
 

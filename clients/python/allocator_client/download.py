@@ -1,14 +1,13 @@
 """Saving an export, which may be larger than memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import httpx
-
 from allocator.model.errors import Invalid, Unavailable
 from allocator.model.export import Format
+from allocator_client.connections import Connection
 from allocator_client.wire import RemoteServer, require_success
 
 LONGEST_SILENCE = 300.0  # seconds; a report is slow to make, and Parquet comes a row group at a time
@@ -18,23 +17,26 @@ class CutShort(Unavailable):
     """The answer broke off after it had begun."""
 
 
-def _download(server: RemoteServer, path: str, to: Path, progress: Callable[[int], object]) -> None:
-    request = server.request("GET", path, timeout=LONGEST_SILENCE)
+def _chunks(server: RemoteServer, path: str) -> Iterator[bytes]:
+    request, begun = server.request("GET", path, timeout=LONGEST_SILENCE), False
     try:
-        with (
-            httpx.HTTPTransport(verify=server.tls) as transport,
-            closing(transport.handle_request(request)) as response,
-            to.open("wb") as file,
-        ):
-            if not response.is_success:
-                response.read()
-                require_success(request, response)
-            for chunk in response.iter_bytes():
-                progress(file.write(chunk))
-    except httpx.RequestError as error:
-        if to.exists() and to.stat().st_size:
+        with closing(Connection(server.address)) as connection:
+            for response in connection.stream(request):
+                if response.is_success:
+                    begun = begun or bool(response.chunks)
+                    yield from response.chunks
+                    response.chunks.clear()
+    except OSError as error:
+        if begun:
             raise CutShort(f"the export was cut short, and nothing was saved: {error}") from None
         raise server.unreachable(error) from None
+    require_success(request, response)
+
+
+def _download(server: RemoteServer, path: str, to: Path, progress: Callable[[int], object]) -> None:
+    with to.open("wb") as file:
+        for chunk in _chunks(server, path):
+            progress(file.write(chunk))
 
 
 def save_export(

@@ -6,6 +6,7 @@ import random
 import threading
 import time
 from collections import deque
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import NamedTuple
@@ -75,6 +76,10 @@ def _server_time(pool: ConnectionPool) -> datetime:
     return datetime.fromtimestamp(probe.time, UTC)
 
 
+def _ids_of(event: Event) -> list[str]:
+    return [str(event.subject)] if event.same_as is None else [str(event.subject), str(event.same_as)]
+
+
 def _exiting() -> bool:
     """Whether outboxes' threads are all that keeps the process alive."""
     return not threading.main_thread().is_alive() and not any(
@@ -97,6 +102,7 @@ class Outbox:
         self._capacity = capacity
         self._batch_size = BatchSize(server.batch_size)
         self._queue: deque[QueuedEvent] = deque()
+        self._latest: dict[str, int] = {}  # by id with events in the queue: the position after its last
         self._changed = threading.Condition()
         self._settled = 0  # how many have left the queue
         self._sending = False  # whether a thread is at work
@@ -118,6 +124,8 @@ class Outbox:
                     return False
                 self._changed.wait()
             self._queue.append(queued)
+            for name in _ids_of(event):
+                self._latest[name] = self._settled + len(self._queue)
             idle, self._sending = not self._sending, True
         if _exiting():  # In an `atexit` hook, Python no longer waits for threads.
             self._run()
@@ -138,6 +146,20 @@ class Outbox:
             if refusal:
                 raise refusal
             return emptied
+
+    def position_after(self, ids: Iterable[object]) -> int:
+        """Where these ids' last event is in the queue, or 0 if they have none there."""
+        return max((self._latest.get(str(one), 0) for one in ids), default=0) if self._latest else 0
+
+    def hurry(self, position: int, timeout: float) -> None:
+        """Waits until the events up to that position are sent, but not through an outage."""
+        with self._changed:
+            self._flushes += 1
+            self._changed.notify_all()
+            try:
+                self._changed.wait_for(lambda: self._settled >= position or self._failing, timeout)
+            finally:
+                self._flushes -= 1
 
     def send_now(self) -> None:
         """For a process that may be killed at any moment. In an outage, it waits only the first time."""
@@ -177,9 +199,11 @@ class Outbox:
                 self._settle(lost)
 
     def _settle(self, count: int) -> None:
-        for _ in range(count):
-            self._queue.popleft()
         self._settled += count
+        for _ in range(count):
+            for name in _ids_of(self._queue.popleft().event):
+                if self._latest.get(name, 0) <= self._settled:
+                    self._latest.pop(name, None)
         self._changed.notify_all()
 
     def _run(self) -> None:

@@ -1,30 +1,15 @@
-"""Pooled connections to one server.
-
-These use httpx's transports without its Client, whose cookies, redirects, proxies and line of log for each
-request cost time and could take the token elsewhere. Each transport holds one connection, because httpx's own
-pool looks over all its connections and waiting callers for every request.
-"""
+"""Pooled connections to one server."""
 
 import asyncio
 import queue
 import threading
-from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from collections.abc import Coroutine
+from typing import Any
 
-import httpx
-
+from allocator_client.connections import AsyncConnection, Connection, Request, Response
 from allocator_client.wire import RemoteServer, require_success
 
-T = TypeVar("T")
-
 CONNECTIONS = 32
-# An idle connection ends before the server's 75 s or a load balancer's 60 s are up, so that it does not close
-# under a request. A transport has one caller at a time, so it needs no limit of its own.
-_LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=50)
-
-
-def _transports(kind: Callable[..., T], server: RemoteServer, count: int) -> list[T]:
-    return [kind(limits=_LIMITS, verify=server.tls) for _ in range(count)]
 
 
 class ConnectionPool:
@@ -32,26 +17,25 @@ class ConnectionPool:
 
     def __init__(self, server: RemoteServer, connections: int = CONNECTIONS) -> None:
         self.server = server
-        self._all = _transports(httpx.HTTPTransport, server, connections)
-        self._free: queue.LifoQueue[httpx.HTTPTransport] = queue.LifoQueue()
-        for transport in self._all:
-            self._free.put(transport)
+        self._all = [Connection(server.address) for _ in range(connections)]
+        self._free: queue.LifoQueue[Connection] = queue.LifoQueue()
+        for connection in self._all:
+            self._free.put(connection)
 
-    def send(self, request: httpx.Request) -> httpx.Response:
+    def send(self, request: Request) -> Response:
         try:
-            transport = self._free.get(timeout=request.extensions["timeout"]["pool"])
+            connection = self._free.get(timeout=request.timeout)
             try:
-                response = transport.handle_request(request)
-                response.read()
+                *_, response = connection.stream(request)
             finally:
-                self._free.put(transport)
-        except (httpx.RequestError, queue.Empty) as error:
+                self._free.put(connection)
+        except (OSError, queue.Empty) as error:
             raise self.server.unreachable(error) from None
         return require_success(request, response)
 
     def close(self) -> None:
-        for transport in self._all:
-            transport.close()
+        for connection in self._all:
+            connection.close()
 
 
 class AsyncConnectionPool:
@@ -59,8 +43,7 @@ class AsyncConnectionPool:
 
     def __init__(self, server: RemoteServer) -> None:
         self.server = server
-        self._all = _transports(httpx.AsyncHTTPTransport, server, CONNECTIONS)
-        self._free = self._all.copy()
+        self._idle: list[AsyncConnection] = []
         self._semaphore = asyncio.Semaphore(CONNECTIONS)  # first come, first served, which a queue is not
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -69,23 +52,30 @@ class AsyncConnectionPool:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def send(self, request: httpx.Request) -> httpx.Response:
+    async def send(self, request: Request) -> Response:
         try:
-            async with asyncio.timeout(request.extensions["timeout"]["pool"]):
-                await self._semaphore.acquire()
-            transport = self._free.pop()
-            try:
-                response = await transport.handle_async_request(request)
-                await response.aread()
-            finally:
-                self._free.append(transport)
-                self._semaphore.release()
-        except (httpx.RequestError, OSError) as error:  # httpx lets an SSLError in a read through
+            async with asyncio.timeout(request.timeout), self._semaphore:
+                connection = self._idle_connection() or await AsyncConnection.open(self.server.address)
+                try:
+                    response = await connection.send(request)
+                finally:
+                    if connection.usable:
+                        self._idle.append(connection)
+                    else:
+                        connection.close()
+        except OSError as error:
             raise self.server.unreachable(error) from None
         return require_success(request, response)
+
+    def _idle_connection(self) -> AsyncConnection | None:
+        while self._idle:
+            if (connection := self._idle.pop()).usable:
+                return connection
+            connection.close()
+        return None
 
     async def close(self) -> None:
         if self._tasks:
             await asyncio.wait(self._tasks)
-        for transport in self._all:
-            await transport.aclose()
+        while self._idle:
+            self._idle.pop().close()

@@ -48,9 +48,8 @@ class RequestSharing:
         self._latest = SharedRequest(event_type(), open_until=0)
         self._latest.done.set()
 
-    def assign(self, request: dict[str, Any]) -> Steps[AssignResult]:
+    def assign(self, request: dict[str, Any], deadline: float) -> Steps[AssignResult]:
         item, ticket, now = Raw(encode(request)), object(), monotonic()
-        deadline = now + self._timeout
         with self._lock:
             shared = ahead = self._latest
             if now >= shared.open_until or len(shared.items) >= self._server.batch_size:

@@ -10,9 +10,8 @@ from contextlib import closing, suppress
 from functools import update_wrapper
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, overload
 
-import httpx
-
 from allocator.model.errors import AllocatorError
+from allocator_client.connections import Request
 from allocator_client.pools import AsyncConnectionPool, ConnectionPool
 
 P = ParamSpec("P")
@@ -38,7 +37,7 @@ class Blocking(NamedTuple):
     call: Callable[[], Any]
 
 
-Step = httpx.Request | Wait | Shielded | Blocking
+Step = Request | Wait | Shielded | Blocking
 Steps = Generator[Step, Any, T]
 
 
@@ -47,7 +46,7 @@ def _run_step(pool: ConnectionPool, step: Step) -> Any:
         case Wait():
             return step.event.wait(step.seconds)
         case Shielded():
-            return _run(pool, step.steps)
+            return run(pool, step.steps)
         case Blocking():
             return step.call()
     return pool.send(step)
@@ -67,17 +66,18 @@ async def _run_step_async(pool: AsyncConnectionPool, step: Step) -> Any:
     return await pool.send(step)
 
 
-def _run(pool: ConnectionPool, steps: Steps[T]) -> T:
-    with closing(steps):
-        try:
-            step = next(steps)
-            while True:
-                try:
-                    step = steps.send(_run_step(pool, step))
-                except AllocatorError as error:
-                    step = steps.throw(error)
-        except StopIteration as done:
-            return done.value  # type: ignore[no-any-return]
+def run(pool: ConnectionPool, steps: Steps[T]) -> T:
+    try:
+        step = next(steps)
+        while True:
+            try:
+                step = steps.send(_run_step(pool, step))
+            except AllocatorError as error:
+                step = steps.throw(error)
+    except StopIteration as done:
+        return done.value  # type: ignore[no-any-return]
+    finally:
+        steps.close()
 
 
 async def _run_async(pool: AsyncConnectionPool, steps: Steps[T]) -> T:
@@ -106,7 +106,7 @@ class operation(Generic[P, T]):
 
     def __init__(self, body: Callable[Concatenate[Any, P], Steps[T]]) -> None:
         def blocking(client: _HasPool, /, *args: P.args, **kwargs: P.kwargs) -> T:
-            return _run(client._pool, body(client, *args, **kwargs))
+            return run(client._pool, body(client, *args, **kwargs))
 
         async def awaiting(client: _HasAsyncPool, /, *args: P.args, **kwargs: P.kwargs) -> T:
             return await _run_async(client._pool, body(client, *args, **kwargs))

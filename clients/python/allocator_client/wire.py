@@ -1,11 +1,13 @@
 """How a call becomes an HTTP request, and a response becomes a value or an error."""
 
 import queue
+import re
 from collections.abc import Mapping
 from functools import lru_cache
+from http.client import responses
 from typing import Any, TypeVar
+from urllib.parse import quote, urlsplit
 
-import httpx
 import msgspec
 
 from allocator.model import errors
@@ -13,12 +15,18 @@ from allocator.model.errors import AllocatorError, Invalid, Unavailable
 from allocator.model.messages import LARGEST_OPEN_BATCH
 from allocator.model.stored_formats import decode_answer
 from allocator.tls import tls_context
+from allocator_client.connections import Address, Request, Response
 
 T = TypeVar("T")
 
 LONG_TIMEOUT = 30.0  # seconds, for calls that no visitor waits on
 _ERRORS = {error.status: error for error in errors.AllocatorError.__subclasses__()}
-_url = lru_cache(maxsize=256)(httpx.URL)
+_HOST = re.compile(r"[\w.:-]+", re.ASCII)
+
+
+@lru_cache(maxsize=256)
+def _request_line(method: str, path: str) -> bytes:
+    return f"{method} {quote(path, safe='/?&=%+:@,;')} HTTP/1.1\r\n".encode()
 
 
 def _to_json_type(value: Any) -> Any:
@@ -60,38 +68,39 @@ class RemoteServer:
         # No message repeats the URL: it may hold a password, or be the token in the wrong place.
         malformed = Invalid("the server's URL must look like http://HOST:PORT or https://HOST/PATH")
         try:
-            address = httpx.URL(url)
-        except httpx.InvalidURL:
+            parts = urlsplit(url)
+            host, port = (parts.hostname or "").encode("idna").decode(), parts.port
+        except ValueError:
             raise malformed from None
-        if address.scheme not in ("http", "https") or not address.host or (address.port or 0) > 65535:
+        if parts.scheme not in ("http", "https") or not _HOST.fullmatch(host):
             raise malformed
-        if address.userinfo or "?" in url or "#" in url:
+        if "@" in parts.netloc or "?" in url or "#" in url:
             raise Invalid("the server's URL must hold no user, password, `?` or `#`: give the token apart")
         self.url = url.rstrip("/")
-        # Loading the certificate authorities takes tens of milliseconds, and plain HTTP has no use for them.
-        self.tls = tls_context(verify=address.scheme == "https")
+        self._path = parts.path.rstrip("/")
+        tls = tls_context() if parts.scheme == "https" else None
+        self.address = Address(host, (443 if tls else 80) if port is None else port, tls)
         self.trusted = token is not None
         self.batch_size = 1000 if self.trusted else LARGEST_OPEN_BATCH
-        self._headers = httpx.Headers({"Content-Type": "application/json", "User-Agent": "allocator-python"})
+        headers = {
+            "Host": (f"[{host}]" if ":" in host else host) + (f":{port}" if port else ""),
+            "User-Agent": "allocator-python",
+            "Content-Type": "application/json",
+            "Accept-Encoding": "identity",
+        }
         if token is not None:
             token = token.strip()
             if not (token and token.isascii() and token.isprintable()):
                 raise Invalid("the token must be printable ASCII text, and not empty")
-            self._headers["Authorization"] = f"Bearer {token}"
+            headers["Authorization"] = f"Bearer {token}"
+        self._headers = "".join(f"{name}: {value}\r\n" for name, value in headers.items()).encode()
 
-    def request(
-        self, method: str, path: str, body: Any = None, timeout: float = LONG_TIMEOUT
-    ) -> httpx.Request:
-        return httpx.Request(
-            method,
-            _url(self.url + path),
-            headers=self._headers,
-            content=None if body is None else encode(body),
-            extensions={"timeout": dict.fromkeys(("connect", "read", "write", "pool"), timeout)},
-        )
+    def request(self, method: str, path: str, body: Any = None, timeout: float = LONG_TIMEOUT) -> Request:
+        head = _request_line(method, self._path + path) + self._headers
+        return Request(self.url + path, head, b"" if body is None else encode(body), timeout)
 
     def unreachable(self, error: Exception) -> Unavailable:
-        slow = isinstance(error, httpx.TimeoutException | TimeoutError | queue.Empty)
+        slow = isinstance(error, TimeoutError | queue.Empty)
         cause = "it took too long" if slow else str(error) or type(error).__name__
         return Unavailable(f"no answer from {self.url}: {cause}")
 
@@ -107,7 +116,7 @@ class _Problem(msgspec.Struct):
     detail: str
 
 
-def require_success(request: httpx.Request, response: httpx.Response) -> httpx.Response:
+def require_success(request: Request, response: Response) -> Response:
     """The response if it is a success. Unavailable stands for all that trying again might cure."""
     if response.is_success:
         return response
@@ -116,17 +125,17 @@ def require_success(request: httpx.Request, response: httpx.Response) -> httpx.R
         detail = msgspec.json.decode(response.content, type=_Problem).detail
     except ValueError:
         # This answer is not from our server. Proxies answer 404 or 502 while the server behind them restarts.
-        detail = f"{request.url} answered {status} {response.reason_phrase}"
+        detail = f"{request.url} answered {status} {responses.get(status, '')}"
         status = status if status in (401, 403, 413) else 503
     if status >= 500 or status in (408, 429):
         refusal = RetryLater(detail)
-        if (wait := response.headers.get("Retry-After", "")).isdecimal():
+        if (wait := response.headers.get("retry-after", "")).isdecimal():
             refusal.retry_after = float(wait)
         raise refusal
     raise _ERRORS.get(status, AllocatorError)(detail)
 
 
-def read_answer(response: httpx.Response, shape: type[T]) -> T:
+def read_answer(response: Response, shape: type[T]) -> T:
     try:
         return decode_answer(response.content, shape)
     except ValueError as error:
