@@ -25,6 +25,7 @@ from allocator.model.metric import Metric, funnel
 from allocator.stats.arrays import Floats
 
 IDS_AT_ONCE = 16_000_000  # that are sorted to find the repeated ones, at 8 bytes each
+ROWS_AT_ONCE = 1_000_000  # that are added up
 
 
 class Reason(IntEnum):
@@ -45,6 +46,9 @@ class Reason(IntEnum):
     DUPLICATE = auto()  # which is no loss, and so is in no tally
 
 
+FIRST_SUBJECT = len(Reason) + 1
+
+
 class Totals(NamedTuple):
     totals: Floats  # by subject: the net total before the cap; NaN without an event
     uncounted: dict[str, int]
@@ -57,7 +61,6 @@ class Source(ABC):
     subjects: int
     withholds = False  # whether any of its events may be `withheld`
     occurrences = "1"  # how many events a row stands for
-    in_memory = False  # its events are few enough to be fetched as arrays, which is quicker than grouping
 
     @abstractmethod
     def sent(self, metric: Metric) -> str:
@@ -108,6 +111,7 @@ class EventLog:
     ) -> None:
         self.queries, self._source, self._metrics, self._lookback = queries, source, metrics, lookback
         self._earliest = -(lookback or CLOCK_SKEW)
+        self._slotted: dict[tuple[str, str], str] = {}
         self._judged: dict[tuple[str, str], _Judged] = {}
 
     def judged(self, metric: Metric) -> str:
@@ -120,62 +124,63 @@ class EventLog:
         return f"(FROM {self.judged(metric)} WHERE reason IS NULL AND NOT is_refund)"
 
     def totals(self, metric: Metric) -> Totals:
-        # An event goes to the slot of the reason why it did not count, or else to its subject's, after those.
-        first = len(Reason) + 1
-        size = first + self._source.subjects
-        amount = "coalesce(value, 0)" if metric.kind.adds_values else self._source.occurrences
-        slot = f"coalesce(reason, subject + {first})::INTEGER AS slot"
-        each = f"{slot}, if(reason IS NULL, {amount}, 1)::DOUBLE AS amount"
-        if metric.kind.per_event:
-            each = f"{slot}, coalesce(value, 0) AS amount"
-        alone, entangled, net = self._judge(metric)
-        query = f"SELECT {each} FROM {alone}"
-        if entangled:
-            replaced = (
-                f"AND subject NOT IN (SELECT subject FROM {self.queries.register(**net)})" if net else ""
-            )
-            query += f" UNION ALL SELECT {each} FROM {entangled} WHERE reason > 0 OR NOT is_refund {replaced}"
-        if not (self._source.in_memory or metric.kind.per_event):
-            query = f"SELECT slot, sum(amount) AS amount FROM ({query}) GROUP BY slot"
-        slots, amounts = self.queries.columns(query).values()
-
-        events = None
-        if metric.kind.per_event:
-            counted = slots >= first
-            events = Events((slots[counted] - first).astype(np.intp), amounts[counted])
-        sums = np.bincount(slots, None if events else amounts, size).astype(np.float64)
-        if (
-            not events and amounts.min(initial=0) < 0
-        ):  # 0.1 + 0.2 − 0.3 in a column is nothing, not a purchase of 5e-17
-            sums[np.abs(sums) < REFUND_TOLERANCE * np.bincount(slots, np.abs(amounts), size) / 2] = 0
-        happened = np.zeros(size, dtype=bool)
-        happened[slots] = True
+        size, table, net = FIRST_SUBJECT + self._source.subjects, self._slots(metric), self._judge(metric).net
+        sums, sizes, events = np.zeros(size), np.zeros(size), np.zeros(size, np.intp)
+        for first in range(0, self.queries.scalar(f"SELECT count(*) FROM {table}"), ROWS_AT_ONCE):
+            page = f"rowid >= {first} AND rowid < {first + ROWS_AT_ONCE}"
+            query = f"SELECT slot::BIGINT, if(in_net, 0, amount) AS amount FROM {table} WHERE {page}"
+            slots, amounts = self.queries.columns(query).values()
+            np.add.at(events, slots, 1)
+            np.add.at(sums, slots, amounts)
+            np.add.at(sizes, slots[amounts < 0], -amounts[amounts < 0])
+        # 0.1 + 0.2 − 0.3 in a table's column is nothing, not a purchase of 5e-17.
+        sums[np.abs(sums) < REFUND_TOLERANCE * sizes] = 0
         if net:
-            sums[first + net["subject"]] += net["total"]
-            happened[first + net["subject"]] = True
-        if metric.kind.once:
-            sums[first:] = 1
-        tallied = (why for why in Reason if sums[why] and why != Reason.DUPLICATE)
-        uncounted = {why.name.lower(): int(sums[why]) for why in tallied}
-        return Totals(np.where(happened, sums, np.nan)[first:], uncounted, events)
+            sums[FIRST_SUBJECT + net["subject"]] += net["total"]
+        totals = 1.0 if metric.kind.once else events if metric.kind.per_event else sums
+        tallied = (why for why in Reason if events[why] and why != Reason.DUPLICATE)
+        return Totals(
+            np.where(events > 0, totals, np.nan)[FIRST_SUBJECT:],
+            {why.name.lower(): int(events[why]) for why in tallied},
+            self.events(metric) if metric.kind.per_event else None,
+        )
 
     def events(self, metric: Metric) -> Events:
-        """Those that counted, with their ages and amounts before refunds. Of conversions, only the first."""
-        amount = (
-            "coalesce(value, 0)"
-            if metric.kind.adds_values or metric.kind.per_event
-            else self._source.occurrences
-        )
-        columns, grouping = f"({amount})::DOUBLE AS amount, age::DOUBLE AS age", ""
+        """Those that counted, with their ages and amounts before refunds. Of conversions, the first."""
+        columns, grouping = "amount, age", ""
         if metric.kind.once:
-            columns, grouping = "1::DOUBLE AS amount, min(age)::DOUBLE AS age", "GROUP BY subject"
-        query = f"SELECT subject::BIGINT AS subject, {columns} FROM {self.counted(metric)} {grouping}"
+            columns, grouping = "1::DOUBLE AS amount, min(age) AS age", "GROUP BY slot"
+        query = (
+            f"SELECT slot::BIGINT - {FIRST_SUBJECT} AS subject, {columns} FROM {self._slots(metric)} "
+            f"WHERE slot >= {FIRST_SUBJECT} {grouping}"
+        )
         return Events(*self.queries.columns(query).values())
 
-    def covariate(self, metric: Metric) -> Floats | None:
-        """For a log with a look-back: each subject's value of the metric in it. None if all are 0."""
-        values = outcomes(metric, self.totals(metric).totals)
-        return values if values.any() else None
+    def _slots(self, metric: Metric) -> str:
+        """A narrow table of the events, so that the source is read once. It has no refund that counted.
+
+        An event's `slot` is the reason why it did not count, or else its subject's, which come after those.
+        `in_net` marks the orders whose amounts are in the totals that refunds left.
+        """
+        name = metric.key, metric.event_name
+        if name not in self._slotted:
+            valued = metric.kind.adds_values or metric.kind.per_event
+            columns = (
+                f"coalesce(reason, subject + {FIRST_SUBJECT})::INTEGER AS slot, "
+                f"({'coalesce(value, 0)' if valued else self._source.occurrences})::DOUBLE AS amount, "
+                + ("" if self._lookback else "age::DOUBLE AS age, ")
+            )
+            alone, entangled, net = self._judge(metric)
+            query = f"SELECT {columns} false AS in_net FROM {alone}"
+            if entangled:
+                in_net = (
+                    f"subject IN (SELECT subject FROM {self.queries.register(**net)})" if net else "false"
+                )
+                query += (
+                    f" UNION ALL SELECT {columns} {in_net} FROM {entangled} WHERE reason > 0 OR NOT is_refund"
+                )
+            self._slotted[name] = self.queries.store(query)
+        return self._slotted[name]
 
     def _judge(self, metric: Metric) -> _Judged:
         name = metric.key, metric.event_name
@@ -187,9 +192,11 @@ class EventLog:
         sent = self._source.sent(metric)
         if not metric.kind.adds_values:
             sent = f"(FROM {sent} WHERE NOT is_refund)"
+        passes = self._source.passes(metric, sent) if metric.where else "true"
+        if metric.where and self._lookback:  # which has no tallies, so properties need be read only once more
+            sent = self.queries.store(f"FROM {sent} WHERE refund_of IS NOT NULL OR {passes}")
         conditions, narrow = self._entanglements(metric, sent), self._narrowing(metric)
         entangled = f"coalesce({' OR '.join(conditions or ['false'])}, false)"
-        passes = self._source.passes(metric, sent) if metric.where else "true"
         alone, others = (
             f"(SELECT *, {passes} AS passes FROM {sent} WHERE {which})"
             for which in (f"NOT {entangled}", entangled)
@@ -301,6 +308,15 @@ class EventLog:
                 f"UPDATE {table} SET reason = {Reason.NOTHING_TO_REFUND} WHERE rowid IN (FROM {marked})"
             )
         return {"subject": np.array(subjects), "total": np.array(totals)} if subjects else None
+
+
+def covariate(
+    queries: Queries, source: Source, metrics: Sequence[Metric], metric: Metric, lookback: float
+) -> Floats | None:
+    """Each subject's own value of a metric in the seconds before its enrolment. None if all are 0."""
+    with queries.briefly():
+        values = outcomes(metric, EventLog(queries, source, metrics, lookback).totals(metric).totals)
+    return values if values.any() else None
 
 
 def _first_of(rules: Mapping[Any, object]) -> str:

@@ -1,6 +1,7 @@
 """A DuckDB connection, with the few things that counting a log asks of it."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ class Queries:
 
     def __init__(self, database: "DuckDBPyConnection") -> None:
         self._database = database
+        self._tables: list[str] = []
         # Joins are written with the events first. DuckDB underestimates them, and would hold them in memory.
         database.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
 
@@ -40,7 +42,16 @@ class Queries:
         """The name of a table with the query's rows, numbered in their order by `rowid`."""
         name = f"table_{next(_numbers)}"
         self._database.execute(f"CREATE TEMP TABLE {name} AS {query}")
+        self._tables.append(name)
         return name
+
+    @contextmanager
+    def briefly(self) -> Iterator[None]:
+        """The tables that are stored inside are dropped at the end."""
+        kept = len(self._tables)
+        yield
+        while len(self._tables) > kept:
+            self._database.execute(f"DROP TABLE {self._tables.pop()}")
 
     def rows(self, query: str) -> list[tuple[Any, ...]]:
         return self._database.execute(query).fetchall()

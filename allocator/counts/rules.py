@@ -16,6 +16,7 @@ The scripts see each event once, and remember little. A recount sees them all, s
 - A metric covers subjects who were enrolled before it was added.
 - A correction holds from the start too, and is final: refunds take from the backend's value, even those that
   came before it, and no later copy from a browser brings back an order that the backend has dated outside.
+  Nor does such an order leave its subject among those who had the event.
 - There is no limit on a subject's event ids, or on its refunds that wait.
 - A segment's value that got its row late has all its subjects, where the counters have the first as "other".
 - The tallies of events that did not count have none of an erased subject. For a conversion they have the late

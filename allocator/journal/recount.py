@@ -10,7 +10,7 @@ import numpy as np
 
 from allocator.counts.counts import Counts, DayCells
 from allocator.counts.days import DayTally
-from allocator.counts.log import EventLog, Reason, Source
+from allocator.counts.log import EventLog, Reason, Source, covariate
 from allocator.counts.queries import Queries
 from allocator.counts.tally import SubjectRows, tally
 from allocator.journal.persons import ALWAYS
@@ -109,8 +109,8 @@ class RunLog:
             if self.first_epochs[metric.key] > self._run.first_epoch:
                 # The events of the subjects whom it does not cover cannot be told from strangers'.
                 self.uncounted[metric.key].pop("not_enrolled", None)
-            if (covariate := self._covariate(metric)) is not None:
-                covariates[metric.key] = covariate
+            if (values := self._covariate(metric)) is not None:
+                covariates[metric.key] = values
         columns = self.subjects.columns
         variant, enrolled = columns["variant"].astype(np.intp), columns["enrolled"] / 1000
         return SubjectRows(self._rows, variant, totals, covariates, self._segments[1], enrolled, events)
@@ -127,7 +127,7 @@ class RunLog:
         seen = self.subjects.columns["seen"]
         start = int(seen.min()) - milliseconds(lookback) - LONGEST_LEAD
         past = _PastEvents(self._queries, self._run, self.subjects, start, int(seen.max()))
-        if (values := EventLog(self._queries, past, metrics, lookback).covariate(metric)) is not None:
+        if (values := covariate(self._queries, past, metrics, metric, lookback)) is not None:
             self.automatic.append(metric.key)
         return values
 
@@ -192,7 +192,8 @@ class RunLog:
             if len(subjects := concerned["subject"]):
                 source = replace(self._source, only=senders, waits_for_links=True)
                 counted = totals[metric.key].copy()
-                counted[subjects] = EventLog(queries, source, [metric]).totals(metric).totals[subjects]
+                with queries.briefly():
+                    counted[subjects] = EventLog(queries, source, [metric]).totals(metric).totals[subjects]
                 if not np.allclose(counted, totals[metric.key], rtol=1e-12, atol=0, equal_nan=True):
                     differing[metric.key] = counted
         return differing
@@ -248,27 +249,29 @@ class _Events(Source):
         properties = "".join(
             f", properties[{self.queries.bind(one)}] AS property_{at}" for at, one in enumerate(tested)
         )
-        return (
-            "(SELECT subject AS sender, time AS stated, received, dated, value, id, refund_of, trusted, "
+        rows = (
+            "SELECT subject AS sender, time AS stated, received, dated, value, id, refund_of, trusted, "
             "source, arrival, coalesce(value < 0, false) AS is_refund, "
             f"experiment IS NOT NULL AS in_scope{properties} "
             f"FROM events WHERE event = {name} AND received BETWEEN {self.start} AND {self.end} "
             f"AND coalesce(experiment = {key}, true)"
-            + (f" AND subject IN (FROM {self.only}))" if self.only else ")")
         )
+        return self.queries.store(f"{rows} AND subject IN (FROM {self.only})") if self.only else f"({rows})"
 
     def placed(self, sent: str) -> str:
         # Only one id's rows are sure to be in order within a millisecond, or after the clock went back.
         came_after = f"if(linked = {ALWAYS}, arrival > enrolment, received >= enrolled)"
         if self.waits_for_links:
             came_after += " AND received >= linked"
-        stop = self.run.stopped_at
+        stop, owners = self.run.stopped_at, self.enrolled.owners
+        if self.only:
+            owners = f"(FROM {owners} SEMI JOIN {self.only} USING (sender))"
         return self._with_rules(
             f"SELECT events.*, person, owners.subject < 0 AS left_out, "
             f"CASE WHEN owners.subject >= 0 AND {came_after} THEN owners.subject END AS subject, "
             "if(dated, stated, greatest(stated, enrolled)) AS time, (time - enrolled) / 1000 AS age, "
             f"{f'least(time, received) > {milliseconds(stop)}' if stop else 'false'} AS after_stop "
-            f"FROM {sent} AS events LEFT JOIN {self.enrolled.owners} AS owners USING (sender)"
+            f"FROM {sent} AS events LEFT JOIN {owners} AS owners USING (sender)"
         )
 
     def _with_rules(self, query: str) -> str:

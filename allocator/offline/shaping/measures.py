@@ -4,10 +4,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import json
 from msgspec.structs import replace
 
 from allocator.counts.events import Events
-from allocator.counts.log import EventLog, Source
+from allocator.counts.log import EventLog, Source, covariate
 from allocator.counts.moments import Moments, Sample
 from allocator.counts.queries import Queries
 from allocator.counts.rules import CLOCK_SKEW
@@ -34,8 +35,6 @@ class Measure(NamedTuple):
 class Measurer(Source):
     """Reads each metric's events from the table, and has counts/log.py add them up."""
 
-    in_memory = True
-
     def __init__(self, table: Table, spec: TableSpec, enrolment: Enrolments, variant: Ints) -> None:
         self.table, self.spec, self.enrolment, self._variant = table, spec, enrolment, variant
         self.subjects = len(enrolment.first)
@@ -50,12 +49,12 @@ class Measurer(Source):
         spec, measures = self.spec, {}
         metrics = [self._read(wanted) for wanted in spec.measured]
         self.log = EventLog(self._queries, self, metrics)
-        past = EventLog(self._queries, self, metrics, spec.analysis.lookback_seconds)
+        lookback = spec.analysis.lookback_seconds
         for wanted, metric in zip(spec.measured, metrics, strict=True):
             looks_back = spec.looks_back and not wanted.covariate and metric.key in self._has_past
             looks_back &= metric.kind.takes_covariate
-            covariate = past.covariate(metric) if looks_back else None
-            measures[metric.key] = Measure(metric, *self.log.totals(metric), covariate)
+            past = covariate(self._queries, self, metrics, metric, lookback) if looks_back else None
+            measures[metric.key] = Measure(metric, *self.log.totals(metric), past)
         return measures
 
     def sent(self, metric: Metric) -> str:
@@ -76,7 +75,8 @@ class Measurer(Source):
     def passes(self, metric: Metric, sent: str) -> str:
         rule = metric.where
         assert rule
-        texts = {name: self.table.fields[name] for name in rule.attributes}
+        spelt = self._queries.bind(json.encode(rule).decode())
+        texts = {name: _as_property(self.table.fields[name], spelt) for name in rule.attributes}
         admitted = f"(SELECT rowid FROM cells WHERE {self._queries.passes(rule, 'cells', texts)})"
         if not self._queries.scalar(f"SELECT count(*) FROM {admitted}"):
             name = rule.attributes[0]
@@ -195,6 +195,15 @@ class Measurer(Source):
             self.dropped[self.enrolment.subject[empty]] = True
         elif empty.any():
             self.notes.append(f"Empty cells of {column} that count as 0: {empty.sum():,}.")
+
+
+def _as_property(cell: str, rule: str) -> str:
+    """A table's 40.0 and TRUE are an event's 40 and true, unless the rule's JSON spells them so too."""
+    return (
+        f"CASE WHEN NOT regexp_full_match({cell}, '(?i)-?\\d+\\.0+|true|false') THEN {cell} "
+        f"WHEN contains({rule}, '\"' || {cell} || '\"') THEN {cell} "
+        f"ELSE lower(split_part({cell}, '.', 1)) END"
+    )
 
 
 def moments_by_row(table: Table, spec: TableSpec) -> dict[str, Moments]:
