@@ -55,6 +55,15 @@ UNCOUNTED = {
     "before_window": "Before the metric's window had opened",
     "step_missing": "Not after the funnel's previous step",
     "excluded": "Left out by one of the experiment's exclusions",
+    "no_value": "It had no value",
+}
+# For one event there are also reasons that a status does not tally.
+NOT_COUNTED = UNCOUNTED | {
+    "duplicate": "A repeat: the subject had already converted, or its id had already counted",
+    "other_experiment": "It named another experiment",
+    "refund": "A refund, which changes only value metrics",
+    "not_running": "Before the experiment started, or after it was archived",
+    "before_journal": "The subject was not in the experiment, or was enrolled before the journal began",
 }
 
 TESTS = {

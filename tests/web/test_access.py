@@ -35,6 +35,7 @@ RULES = {
         GET /v1/experiments/{key}/export  GET /v1/experiments/{key}/export/sidecar
         GET /v1/experiments/{key}/report  GET /v1/experiments/{key}/page
         GET /v1/holdout  PUT /v1/holdout  DELETE /v1/subjects  POST /v1/plan
+        GET /v1/events/seen  GET /v1/experiments/{key}/arrivals
         GET /v1/tokens  GET /v1/salt  POST /v1/sign-in-links
     """,
 }
@@ -64,7 +65,7 @@ def test_a_route_admits_exactly_its_callers(server, method, template):
             if refusal := (refusals | {"wrong": 401}).get(caller):
                 assert status == refusal, (caller, spelling)
             else:
-                assert status in (200, 201, 204, 400, 404), (caller, spelling)
+                assert status in (200, 201, 204, 400, 404, 409), (caller, spelling)
 
 
 def test_no_other_method_opens_a_closed_route(server):

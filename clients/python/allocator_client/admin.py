@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 import msgspec
 from msgspec.structs import replace
 
+from allocator.model.arrivals import Arrival, SeenEvent
 from allocator.model.days import Days
 from allocator.model.dry_run import Outcome
 from allocator.model.errors import Invalid
@@ -82,6 +83,16 @@ class AdminMethods(BackendMethods):
     def log(self, key: str) -> Steps[list[Change]]:
         """The changes made to an experiment in all its phases, newest first."""
         return self._get(f"{experiment_path(key)}/log", list[Change])
+
+    @operation
+    def arrivals(self, key: str, *, event: str | None = None) -> Steps[list[Arrival]]:
+        """The latest events, newest first, each with whether it counted in the experiment, and why not."""
+        return self._get(f"{experiment_path(key)}/arrivals{_query(event=event)}", list[Arrival])
+
+    @operation
+    def seen_events(self, *, event: str | None = None) -> Steps[list[SeenEvent]]:
+        """The names of the events in the journal, or one of them with its properties."""
+        return self._get(f"/v1/events/seen{_query(event=event)}", list[SeenEvent])
 
     @operation
     def list_experiments(self, state: State | None = None) -> Steps[list[Summary]]:
