@@ -226,13 +226,11 @@ def test_a_click_on_the_default_is_not_credited_to_a_later_variant(page, site, t
     page.goto(url)
     page.click("text=Old")
     page.click("text=Anywhere")
-    # The first try after the outage is stored, but its answer is lost, so it is sent again.
-    faults = iter(["lost"])
-    site.fault = lambda path, body: None if asks(body) else next(faults, None)
+    # The next page gets a variant. What it sends is stored, but the answers are lost, so it is sent again.
+    site.fault = lambda path, body: None if asks(body) else "lost"
     page.goto(url)
-    page.wait_for_selector("text=Green")
-    trial.reaches(1, 0)
     page.click("text=Green")
+    site.fault = always(None)
     page.wait_for_function(SETTLED)
     assert trial.counts() == {"green": (1, 1)}
 
