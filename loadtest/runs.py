@@ -29,6 +29,7 @@ class Result(NamedTuple):
     p99: float
     worker_cpu: float
     redis_cpu: float
+    drain_cpu: float
 
 
 def _heads(target: Target, operation: Operation, key: str, size: int) -> bytes:

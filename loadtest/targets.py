@@ -18,8 +18,10 @@ from redis import Redis
 
 from allocator.cli.serving import default_workers
 from allocator.runtime.child_process import ChildProcess
+from allocator.runtime.local_server import find_server
 from loadtest.report import Failed, program_version, require_equal
 from loadtest.traffic import Audience
+from tests.support.journal import drained
 from tests.support.redis_servers import RedisCluster, RedisServer, free_port
 from tests.support.server import Server
 from tests.support.waiting import wait_for
@@ -43,6 +45,7 @@ class Target:
         self.audience = Audience(KEY)
         self.redis: Any = None
         self._processes: list[psutil.Process] = []
+        self._drain: psutil.Process | None = None
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -71,11 +74,12 @@ class Target:
         parent = psutil.Process(child.process.pid)
         self._processes = [parent, *parent.children()]
 
-    def cpu_seconds(self) -> tuple[float, float]:
-        """Used so far by the workers, and by Redis with its rewrites of the append-only file."""
+    def cpu_seconds(self) -> tuple[float, float, float]:
+        """Used so far by the workers, Redis with its rewrites of the append-only file, and the drain."""
         workers = sum(sum(process.cpu_times()[:2]) for process in self._processes)
         used = (pair for node in self._nodes() for pair in node.info("cpu").items())
-        return workers, sum(value for name, value in used if not name.endswith("main_thread"))
+        drain = sum(self._drain.cpu_times()[:2]) if self._drain else 0
+        return workers, sum(value for name, value in used if not name.endswith("main_thread")), drain
 
     def _nodes(self) -> list[Any]:
         return [self.redis] if self.redis else []
@@ -105,6 +109,7 @@ class Empty(Target):
 
 class Ours(Target):
     name = "Allocator"
+    journalled = True
 
     def __init__(self, workers: int | None = None, policy: str = "fixed") -> None:
         super().__init__(workers or default_workers())
@@ -114,17 +119,25 @@ class Ours(Target):
     def _start(self, stack: ExitStack) -> None:
         options = self._store_options(stack)
         start = perf_counter()
-        self.server = Server(self.folder, "--workers", self.workers, *options)
+        journal = self.folder / "journal" if self.journalled else "off"
+        self.server = Server(self.folder, "--workers", self.workers, "--journal", journal, *options)
         self.seconds_to_ready = perf_counter() - start
         stack.callback(self.server.stop)
         self.port, self.token = self.server.port, self.server.server_token
         self._processes = self.server.workers()
+        self._drain = wait_for(self.server.drain, 60) if self.journalled else None
         self.empty_bytes = self.used_bytes()
         self.audience = self.create(KEY)
 
     def _store_options(self, stack: ExitStack) -> list[str]:
         self.redis = stack.enter_context(Redis(unix_socket_path=str(self.folder / "data/redis/redis.sock")))
         return []
+
+    def settle(self) -> None:
+        """Nor must the draining of its journal."""
+        if self.journalled:
+            drained(find_server(self.server.data_dir).redis_url, 300)
+        super().settle()
 
     def create(self, key: str) -> Audience:
         self.call("PUT", f"/v1/experiments/{key}", json=definition(key, self._policy))
@@ -149,6 +162,11 @@ class Ours(Target):
             conversions = sum(variant["conversions"] for variant in status["metrics"][0]["variants"])
             require_equal(f"{self}, subjects of {audience.key}", status["subjects"], audience.enrolled)
             require_equal(f"{self}, conversions of {audience.key}", conversions, audience.converted)
+
+
+class OursWithoutJournal(Ours):
+    name = "Allocator without a journal"
+    journalled = False
 
 
 class OursOnCluster(Ours):

@@ -2,14 +2,16 @@
 
 from contextlib import ExitStack
 from functools import partial
+from itertools import product
 
 from loadtest.report import heading, options, positive, table
 from loadtest.runs import BATCH_CONNECTIONS, CONNECTIONS, Result, alternate, medians, run, warm_up
-from loadtest.targets import Empty, Ours, OursOnCluster, Peer, Target
+from loadtest.targets import Empty, Ours, OursOnCluster, OursWithoutJournal, Peer, Target
 from loadtest.traffic import ASSIGN, ASSIGN_BATCH, EVENT, EVENT_BATCH, OFREP, Operation
 
 # Events follow the assignments that enrol their subjects.
 OPERATIONS = [ASSIGN, OFREP, EVENT, ASSIGN_BATCH, EVENT_BATCH]
+CPU_COLUMNS = ["Worker µs", "Redis µs", "Drain µs"]
 
 
 def _row(target: Target, operation: Operation, results: list[Result]) -> list[str]:
@@ -23,6 +25,7 @@ def _row(target: Target, operation: Operation, results: list[Result]) -> list[st
         f"{middle.p99:.2f}",
         f"{middle.worker_cpu:.1f}",
         f"{middle.redis_cpu:.1f}" if target.redis else "",
+        f"{middle.drain_cpu:.1f}" if middle.drain_cpu else "",
     ]
 
 
@@ -35,7 +38,9 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--peers", type=positive, nargs="+", help="the peer's process counts, if not several")
     parser.add_argument("--cluster", action="store_true", help="also on three Redis Cluster nodes")
     names = [operation.name for operation in OPERATIONS[1:]]
-    parser.add_argument("--skip", nargs="+", default=[], choices=[*names, "peer"], help="what to leave out")
+    parser.add_argument(
+        "--skip", nargs="+", default=[], choices=[*names, "peer", "no-journal"], help="what to leave out"
+    )
     args = parser.parse_args(argv)
 
     ours = Ours()
@@ -44,9 +49,10 @@ def main(argv: list[str]) -> int:
     others += [OursOnCluster()] * args.cluster
     peers = [] if "peer" in args.skip else [*map(Peer, args.peers or [])] or Peer.candidates()
     operations = [operation for operation in OPERATIONS if operation.name not in args.skip]
-    targets: list[Target] = [*empties, *peers, *others, ours]
+    bare = [] if "no-journal" in args.skip else [OursWithoutJournal()]
+    targets: list[Target] = [*empties, *peers, *others, *bare, ours]
     cases = [(target, ASSIGN) for target in targets]
-    cases += [(ours, operation) for operation in operations[1:]]
+    cases += [(target, operation) for operation in operations[1:] for target in [*bare, ours]]
     cases += [(target, EVENT) for target in others if EVENT in operations]
 
     with ExitStack() as stack:
@@ -64,7 +70,7 @@ def main(argv: list[str]) -> int:
         f"batches of {ASSIGN_BATCH.batch:,} at {BATCH_CONNECTIONS}. The default is {ours}.\n"
     )
     table(
-        ["Server × processes", "Operation", "Items/s", "Range", "p50 ms", "p99 ms", "Worker µs", "Redis µs"],
+        ["Server × processes", "Operation", "Items/s", "Range", "p50 ms", "p99 ms", *CPU_COLUMNS],
         [_row(*case, results[case]) for case in cases],
     )
     rate = {case: medians(runs).rate for case, runs in results.items()}
@@ -75,6 +81,8 @@ def main(argv: list[str]) -> int:
     for operation in operations[1:]:
         single = EVENT if operation is EVENT_BATCH and EVENT in operations else ASSIGN
         ratios[f"{operation.name} against {single.name}"] = rate[ours, operation] / rate[ours, single]
+    for target, operation in product(bare, operations):
+        ratios[f"{operation.name} against no journal"] = rate[ours, operation] / rate[target, operation]
     table([str(ours), "Ratio"], [[name, f"{ratio:.2f}x"] for name, ratio in ratios.items()])
     print(
         "The counts equal what was acknowledged: "

@@ -103,6 +103,7 @@ def _start(stack: ExitStack, options: ServeOptions, demo: bool) -> RunningServer
 
     # Imported once, while Redis loads, and shared by the forks. numpy reads the variables on import.
     os.environ.update(dict.fromkeys(BLAS_THREADS, "1"))
+    from allocator.service.journal.marker import prepare_journal
     from allocator.service.startup import prepare
     from allocator.web.worker import run_worker
 
@@ -110,6 +111,7 @@ def _start(stack: ExitStack, options: ServeOptions, demo: bool) -> RunningServer
         embedded.wait_until_loaded()
         supervisor.adopt("Redis", embedded)
     tokens = asyncio.run(prepare(settings))
+    prepare_journal(settings.redis_url, settings.journal)
     for number, listener in enumerate(sockets, 1):
         supervisor.fork(f"Worker {number}", partial(run_worker, settings, listener), keep=listener)
 

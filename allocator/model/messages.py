@@ -160,6 +160,7 @@ class Tokens(Struct):
     webhook_secret: str
 
 
-class Probe(Struct):
+class Probe(Struct, omit_defaults=True):
     status: str
     time: float | None  # Unix seconds on Redis's clock, by which events are dated; None until it has answered
+    warning: str | None = None  # of something that needs an operator, though requests are served

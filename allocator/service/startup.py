@@ -10,7 +10,6 @@ from allocator.model.stored_formats import FORMAT, too_new
 from allocator.runtime.settings import Settings
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.experiments.lifecycle import Lifecycle
-from allocator.service.journal.marker import follow_settings
 from allocator.store.experiments import Installation
 from allocator.store.redis.durability import Durability
 from allocator.store.store import Store, open_store
@@ -47,7 +46,6 @@ async def prepare(settings: Settings) -> Tokens:
         await _check(store, settings)
         cache = ExperimentCache(store)
         await cache.refresh()
-        await follow_settings(cache, settings.journal)
         with suppress(Unavailable):  # one node of a cluster may be down; the monitor tries again
             await store.shards.fence(cache.installation.version)
         with suppress(Unavailable):  # Redis may be full; a recount then begins with a later epoch

@@ -1,4 +1,4 @@
-"""Break servers and Redis under load, then check the counts against what was acknowledged."""
+"""Break servers and Redis under load, then check the counts and the journal against what was acknowledged."""
 
 import argparse
 import random

@@ -41,6 +41,8 @@ class Caller:
                     raise Failed(f"{path} answered {response.status}: {answer}")
                 cause = answer["detail"]
             self._ledger.failed(cause)
+            if path == "/v1/events":
+                self._ledger.unanswered(body)
             if self.abandoned or time.monotonic() > deadline:
                 raise Failed(f"{path} went on failing: {cause}")
             time.sleep(5 * PAUSE)

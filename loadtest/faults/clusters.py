@@ -18,7 +18,7 @@ class Clustered(Rig):
         self.cluster = RedisCluster(self.folder / "redis", replicas, **config)
         self.stack.callback(self.cluster.stop)
         self.redis_url = self.cluster.url
-        self.serve("--redis-url", self.redis_url)
+        self.serve("--redis-url", self.redis_url, "--journal", str(self.folder / "journal"))
 
     def flush_scripts(self) -> None:
         for node in self.cluster.nodes:
@@ -27,7 +27,7 @@ class Clustered(Rig):
 
 class Sharded(Clustered):
     TITLE = "Cluster of three nodes"
-    FAULTS = ("move_slots", "move_slot_slowly", "move_meta_slot", "kill_node")
+    FAULTS = ("move_slots", "move_slot_slowly", "move_meta_slot", "kill_node", "kill_drain")
 
     def build(self) -> None:
         self.start(replicas=0)

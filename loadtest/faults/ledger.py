@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 
 from allocator.counts.counts import Counts
-from loadtest.report import Failed
+from allocator.journal.reader import Journal
+from allocator.model.subject_ids import handle_of
+from allocator.store.journal_rows import subject_of
+from loadtest.report import Failed, require_equal
 
 KEY = "faults"
 EVENT = "purchase"
@@ -33,6 +36,8 @@ class Subject:
     epoch: int
     orders: int = 0
     revenue: int = 0
+    events: int = 0  # acknowledged, repeats included
+    unanswered: int = 0  # events in requests that failed, which may or may not have been stored
 
 
 class Ledger:
@@ -45,6 +50,11 @@ class Ledger:
     def failed(self, cause: str) -> None:
         with self._lock:
             self.failures[cause] += 1
+
+    def unanswered(self, events: list[dict[str, Any]]) -> None:
+        with self._lock:
+            for event in events:
+                self.subjects[event["subject"]].unanswered += 1
 
     def saw(self, words: str) -> int:
         with self._lock:
@@ -68,10 +78,29 @@ class Ledger:
             raise Failed(f"{'repeated events' if again else 'events of enrolled subjects'} got {receipt}")
         with self._lock:
             self.operations += len(events)
-            for event in [] if again else events:
+            for event in events:
                 subject = self.subjects[event["subject"]]
-                subject.orders += 1
-                subject.revenue += event["value"]
+                subject.events += 1
+                if not again:
+                    subject.orders += 1
+                    subject.revenue += event["value"]
+
+    def require_in_journal(self, journal: Journal, salt: str) -> None:
+        """Row by row. A recount alone would not show a doubled event, since it goes by ids."""
+        rows = journal.database.execute(
+            """SELECT subject, epoch, variant, coalesce(orders, 0), coalesce(revenue, 0), coalesce(events, 0)
+            FROM enrolments FULL JOIN (
+                SELECT subject, count(*) AS orders, sum(value) AS revenue, sum(copies) AS events
+                FROM (SELECT subject, id, value, count(*) AS copies FROM events GROUP BY ALL) GROUP BY subject
+            ) USING (subject)"""
+        ).fetchall()
+        require_equal("the journal's enrolments", len(rows), len(self.subjects))
+        found = {subject: rest for subject, *rest in rows}
+        for name, own in self.subjects.items():
+            *figures, events = found.get(subject_of(handle_of(salt, name)), [0])
+            expected = [own.epoch, VARIANTS.index(own.variant), own.orders, own.revenue]
+            if figures != expected or not own.events <= events <= own.events + own.unanswered:
+                raise Failed(f"{name} is {own}, and the journal has {figures} in {events} events")
 
     def require_equal(self, what: str, counts: Counts) -> None:
         expected: Totals = Counter()

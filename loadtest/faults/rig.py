@@ -1,15 +1,23 @@
 """Servers and their Redis under load, in a folder of their own. A fault is a method that breaks them."""
 
+import asyncio
 import random
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from allocator.journal.reader import open_journal
 from allocator.model.errors import Unavailable
+from allocator.service.experiments.cache import ExperimentCache
+from allocator.service.journal.drain import LEASE_SECONDS
+from allocator.store.store import open_store
 from loadtest.faults.client import PATIENCE, Caller, Client
 from loadtest.faults.ledger import EXPERIMENT, KEY, Ledger
 from loadtest.report import Failed, require_equal
+from tests.support.journal import drained
+from tests.support.redis_servers import frozen
 from tests.support.server import Server
 from tests.support.trial import counted_and_recounted
 from tests.support.waiting import wait_for
@@ -109,12 +117,13 @@ class Rig:
             client.join()
 
     def audit(self) -> None:
-        """End the load. Raises Failed unless the status, the counters and the records equal the ledger."""
+        """End the load. Raises Failed unless status, counters, records and journal equal the ledger."""
         self._stop_clients(abandon=False)
         self._raise_clients_errors()
         counted, recounted = self.until(self._counts)
         self.ledger.require_equal("the counters", counted)
         self.ledger.require_equal("the records", recounted)
+        self.audit_journal(self.redis_url)
 
         buyers = sum(subject.orders > 0 for subject in self.ledger.subjects.values())
         for status in map(self._status, self.servers):
@@ -127,6 +136,18 @@ class Rig:
             part = names[start : start + AUDIT_BATCH]
             self.ledger.require_unchanged(part, caller.assign(part, record=False))
 
+    def audit_journal(self, redis_url: str) -> None:
+        async def read() -> ExperimentCache:
+            async with open_store(redis_url) as store:
+                await (cache := ExperimentCache(store)).refresh()
+                return cache
+
+        with open_journal(drained(redis_url, PATIENCE)) as journal:
+            cache = asyncio.run(read())
+            if journal.coverage.since > 1000 * cache.runs[KEY].run.created_at:
+                raise Failed(f"the journal has a gap: {journal.coverage}")
+            self.ledger.require_in_journal(journal, cache.installation.salt)
+
     def _counts(self) -> Any:
         try:
             return counted_and_recounted(self.redis_url, KEY)
@@ -136,6 +157,16 @@ class Rig:
     def kill_worker(self) -> None:
         server = self.chance.choice(self.servers)
         self.chance.choice(self.until(server.workers)).kill()
+
+    def kill_drain(self) -> None:
+        """Every server's, at whatever point of its round it is."""
+        for server in self.servers:
+            self.until(server.drain).kill()
+
+    def freeze_drain(self) -> None:
+        """For longer than its lease, so that it wakes up in a round that another may have done."""
+        with frozen(self.until(self.chance.choice(self.servers).drain).pid):
+            time.sleep(LEASE_SECONDS + 1)
 
     def kill_server(self) -> None:
         """Every process of one server, with its Redis if that is embedded."""

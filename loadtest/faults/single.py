@@ -5,17 +5,23 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import patch
 from urllib.parse import quote
 
 import psutil
 from redis import Redis
 
+from allocator.service.journal.drain import LEASE_SECONDS
 from allocator.store.subjects import ASSIGN, EVENTS
+from loadtest.faults.ledger import KEY
 from loadtest.faults.proxy import Proxy
 from loadtest.faults.rig import Rig
 from loadtest.report import Failed
 from tests.support.redis_servers import RedisServer, frozen
-from tests.support.server import has_ended
+from tests.support.s3 import S3Server
+from tests.support.server import Server, has_ended
+from tests.support.stocked import succeeds
+from tests.support.trial import counted_and_recounted
 
 # If any of it were applied, everything would be gone.
 TORN_TRANSACTION = b"*1\r\n$5\r\nMULTI\r\n*1\r\n$8\r\nFLUSHALL\r\n*1\r\n$4\r\nEX"
@@ -50,6 +56,7 @@ class Embedded(Single):
     FAULTS = (
         *("kill_worker", "kill_supervisor", "kill_redis", "kill_server"),
         *("freeze_redis", "flush_scripts", "fill_memory", "fill_disk", "tear_file"),
+        *("kill_drain", "fill_journal_disk"),
     )
 
     def build(self) -> None:
@@ -92,6 +99,15 @@ class Embedded(Single):
         for process in (self.redis_process(), supervisor):
             process.rlimit(psutil.RLIMIT_FSIZE, before)
 
+    def fill_journal_disk(self) -> None:
+        """No file of the drain's can grow. That raises the alarm, and requests are still answered."""
+        drain = self.until(self.server.drain)
+        before = _, hard = drain.rlimit(psutil.RLIMIT_FSIZE)
+        drain.rlimit(psutil.RLIMIT_FSIZE, (100, hard))
+        self.until(lambda: "allocator_journal_alarm 1" in self.server.backend.get("/metrics").text)
+        self.advance()
+        drain.rlimit(psutil.RLIMIT_FSIZE, before)
+
     def tear_file(self) -> None:
         """A power cut in the middle of a write. What it left may show only at the restart after next."""
         with frozen(self.redis_process().pid):  # so that the file is not torn already
@@ -104,10 +120,10 @@ class Embedded(Single):
 
 
 class External(Single):
-    TITLE = "One Redis, two servers, one with its clock three days ahead"
+    TITLE = "One Redis, two servers on S3, one with its clock three days ahead"
     FAULTS = (
         *("kill_worker", "kill_server", "kill_redis", "cut_assignment", "cut_event"),
-        *("freeze_redis", "flush_scripts"),
+        *("freeze_redis", "flush_scripts", "kill_drain", "freeze_drain", "freeze_s3"),
     )
 
     def build(self) -> None:
@@ -115,11 +131,17 @@ class External(Single):
         self.stack.callback(self._redis.kill)
         self.redis_url, self._proxy = self._redis.url, Proxy(self._redis.port)
         self.stack.callback(self._proxy.close)
-        self.serve("--redis-url", self._proxy.url)
+        self._s3 = S3Server(self.folder / "s3")
+        self.stack.callback(self._s3.stop)
+        self.stack.enter_context(patch.dict(os.environ, self._s3.env))
+        options = "--redis-url", self._proxy.url, "--journal", self._s3.url
+        self.serve(*options, env={"XDG_CACHE_HOME": str(self.folder / "first-cache")})
 
         (self.folder / "sitecustomize.py").write_text(SKEWED_CLOCK)
         path = os.pathsep.join(filter(None, [str(self.folder), os.environ.get("PYTHONPATH")]))
-        skewed = self.serve("--redis-url", self._proxy.url, env={"PYTHONPATH": path})
+        skewed = self.serve(
+            *options, env={"PYTHONPATH": path, "XDG_CACHE_HOME": str(self.folder / "second-cache")}
+        )
         clock = subprocess.check_output(
             [sys.executable, "-c", "import time; print(time.time())"], env=skewed.env
         )
@@ -133,6 +155,26 @@ class External(Single):
         self._redis.kill()
         self.await_failure()
         self._redis.start()
+
+    def freeze_s3(self) -> None:
+        with frozen(self._s3.pid):
+            time.sleep(LEASE_SECONDS + 1)
+            self.advance()
+
+    def audit(self) -> None:
+        """Then also of a copy that is restored from a backup, with its journal in a folder."""
+        super().audit()
+        copy = RedisServer(self.folder / "copy")
+        self.stack.callback(copy.kill)
+        path, options = (
+            self.folder / "backup",
+            ("--redis-url", copy.url, "--journal", str(self.folder / "restored")),
+        )
+        succeeds("backup", path, "--redis-url", self.redis_url, "--data-dir", self.folder)
+        succeeds("restore", path, *options, "--data-dir", self.folder)
+        self.stack.callback(Server(self.folder / "server-of-copy", *options).kill)
+        self.ledger.require_equal("the restored counters", counted_and_recounted(copy.url, KEY)[0])
+        self.audit_journal(copy.url)
 
     def cut_assignment(self) -> None:
         self._cut(ASSIGN.sha)

@@ -1,11 +1,18 @@
-"""A journal's files, written without Redis."""
+"""A journal's files: written without Redis, or read once a server has drained its own."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from msgspec import json
 
 from allocator.journal import tables
 from allocator.journal.archive import Archive, Coverage, Manifest
 from allocator.journal.reader import open_journal
+from allocator.model.errors import Unavailable
 from allocator.model.targeting import as_text
+from allocator.service.experiments.cache import ExperimentCache
+from allocator.store.store import open_store
 
 SOME_SOURCE = 0xABCD
 
@@ -55,3 +62,21 @@ def write_rows(archive, database, table, rows):
 def query(location, sql, *parameters):
     with open_journal(location, config={"threads": 1}) as journal:
         return journal.database.execute(sql, parameters).fetchall()
+
+
+def drained(redis_url, seconds=60):
+    """The journal's location, once all that has been acknowledged is in its files."""
+
+    async def wait():
+        async with open_store(redis_url) as store, asyncio.timeout(seconds):
+            cache, goal = ExperimentCache(store), None
+            while True:
+                with suppress(Unavailable):
+                    await cache.refresh()
+                    goal = goal or 1000 * cache.now() + 1
+                    if (progress := await store.journal.progress()) and progress.until >= goal:
+                        return progress.location
+                await asyncio.sleep(0.02)
+
+    with ThreadPoolExecutor(1) as pool:  # a browser test may have an event loop running in this thread
+        return pool.submit(asyncio.run, wait()).result()

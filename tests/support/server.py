@@ -80,6 +80,15 @@ class Server:
     def workers(self):
         return self._children(lambda child: any(c.status == "LISTEN" for c in child.net_connections("tcp")))
 
+    def drain(self):
+        """The journal's drain, or None. Of the children that load DuckDB, only it keeps its priority."""
+
+        def is_drain(child):
+            same_priority = child.nice() == psutil.Process(self.process.pid).nice()
+            return same_priority and any("_duckdb" in one.path for one in child.memory_maps())
+
+        return next(iter(self._children(is_drain)), None)
+
     def redis(self):
         """The embedded Redis's process, or None."""
         return next(iter(self._children(lambda child: child.name().endswith("-server"))), None)

@@ -4,21 +4,25 @@ A journal has a folder of its own under `--journal`, with a random name. It is n
 has been turned off: it would have a gap, and would have missed the erasures.
 """
 
+import asyncio
 import errno
 import logging
+import multiprocessing
 import secrets
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 
 from msgspec import json
 
 from allocator.journal.archive import Archive
-from allocator.journal.storage import storage_at
+from allocator.journal.storage import S3, storage_at
 from allocator.model.errors import Invalid, Unavailable
 from allocator.runtime.settings import JOURNAL_OFF, JournalSettings
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.store.codec import milliseconds
 from allocator.store.keys import STATE
 from allocator.store.redis.connection import Argument, is_full
+from allocator.store.store import open_store
 
 BACKLOG_SHARE = 0.2  # of Redis's memory limit, which is the most that may wait for the drain
 MOST_BACKLOG = 2**30
@@ -54,6 +58,24 @@ async def _limits(cache: ExperimentCache, settings: JournalSettings) -> dict[str
         "journal_attributes": json.encode(sorted(settings.attributes)).decode(),
         "journal_backlog": int(min(MOST_BACKLOG, BACKLOG_SHARE * memory) / streams),
     }
+
+
+def prepare_journal(redis_url: str, settings: JournalSettings) -> None:
+    """For the supervisor, before anything is served."""
+    if not settings.place.startswith(S3):
+        return _prepare(redis_url, settings)
+    # obstore starts threads that a fork lacks, and then hangs there. So the supervisor must never call it.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+        return child.submit(_prepare, redis_url, settings).result()
+
+
+def _prepare(redis_url: str, settings: JournalSettings) -> None:
+    async def work() -> None:
+        async with open_store(redis_url) as store:
+            await (cache := ExperimentCache(store)).refresh()
+            await follow_settings(cache, settings)
+
+    asyncio.run(work())
 
 
 async def follow_settings(cache: ExperimentCache, settings: JournalSettings) -> None:
@@ -113,7 +135,7 @@ def _found_under(place: str, marked: str, settings: JournalSettings) -> str | No
         return None
     if exists(location := moved_to(place, marked)):
         return location
-    if settings.shared or exists(marked):
+    if settings.shared or marked.startswith(S3) or exists(marked):
         raise Invalid(
             f"this Redis's journal is {marked}, and {location} does not have its files. Every server must "
             "reach the same ones: move them there, or name their place with `--journal`. To begin another "

@@ -26,7 +26,10 @@ async def ready(services: Wired) -> Response[bytes]:
     """Whether Redis answers too, and takes writes."""
     await services.cache.refresh()
     await services.store.redis.check_writable(STATE)
-    return json_response(Probe("ok", services.cache.now()))
+    warning = (
+        "the journal's drain fails or does not keep up: see the log" if services.journal_alarm.on else None
+    )
+    return json_response(Probe("ok", services.cache.now(), warning))
 
 
 @get("/openapi.json", opt=spec(OPEN, answer=dict))
