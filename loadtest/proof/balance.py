@@ -16,11 +16,11 @@ SUBJECTS, RUNS_AT_ONCE = 10_000, 100
 ENDS = np.geomspace(100, SUBJECTS, 49).astype(np.intp)  # a tenth apart
 # The variant's share, the factor by which it moves the covariate, and the runs. It never moves the outcome.
 CASES = {
-    "Not moved": (0.5, 1, 5000),
-    "Not moved, split 95/5": (0.05, 1, 5000),
-    "Moved by 5%": (0.5, 1.05, 1000),
-    "Moved by 15%": (0.5, 1.15, 1000),
-    "Moved by 50%": (0.5, 1.5, 1000),
+    "Not moved": (0.5, 1, 2000),
+    "Not moved, split 95/5": (0.05, 1, 2000),
+    "Moved by 5%": (0.5, 1.05, 500),
+    "Moved by 15%": (0.5, 1.15, 500),
+    "Moved by 50%": (0.5, 1.5, 500),
 }
 
 

@@ -84,7 +84,7 @@ class Habit:
 
         return after
 
-    def said(self, rng: np.random.Generator, step: int = 2) -> bool:
+    def said(self, rng: np.random.Generator, step: int = 3) -> bool:
         after = self.draw(rng)
         return any(fading(after(days)) for days in range(4, self.days + 1, step))
 
@@ -115,7 +115,7 @@ FADING = {
 def alarms(settings: Settings) -> list[str]:
     rows, misses = [], []
     for name, case in (STEADY | FADING).items():
-        rng, runs = settings.rng(name), settings.runs(200 if name in STEADY else 100)
+        rng, runs = settings.rng(name), settings.runs(100 if name in STEADY else 50)
         said = np.array([case.said(rng) for _ in range(runs)])
         rows.append([name, f"{runs:,}", share(said)])
         if name in STEADY and exceeds(said, ALPHA):

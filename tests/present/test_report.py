@@ -113,3 +113,17 @@ def test_it_works_in_a_browser_with_no_request(saved, new_page, width):
     assert page.locator("#made, main img").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") == width
     assert (complaints, requests) == ([], [saved.as_uri()])
+
+
+@pytest.mark.extra
+def test_the_days_of_a_log_are_drawn(tmp_path, page):
+    user = np.arange(400).repeat(3)
+    at = pd.Timestamp("2026-03-01") + pd.to_timedelta(user // 80 + np.tile([0, 1, 2], 400), "D")
+    log = pd.DataFrame({"user": user, "arm": np.where(user % 2, "b", "control"), "at": at, "x": 1 + user % 7})
+    roles = {"variant": "arm", "subject": "user", "time": "at", "window": "P3D"}
+    allocator.analyze(log, metric="x:value", html=tmp_path / "report.html", **roles)
+    page.goto((tmp_path / "report.html").as_uri())
+    for title, days in (("Lift by day of enrolment", 5), ("Lift by days since enrolment", 3)):
+        points = page.locator(".chart", has_text=title).locator(".scatterlayer .point")
+        points.first.wait_for()
+        assert points.count() == days

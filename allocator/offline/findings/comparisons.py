@@ -26,7 +26,7 @@ def tested(samples: Samples, comparison: Comparison, a: int, b: int, error: floa
 
     sizes, means, variances = samples.sizes[both], samples.means[both], samples.variances[both]
     d = fixed.cohens_d(means, samples.sds[both], sizes)
-    effect_size = EffectSize(number(d), fixed.cohens_h(*means) if samples.rates else None)
+    effect_size: EffectSize | None = EffectSize(number(d), fixed.cohens_h(*means) if samples.rates else None)
     difference = np.nan if comparison.difference is None else comparison.difference
     if samples.metric.kind.per_event:  # these tests are of every row, wild outliers included
         difference = means[1] - means[0]
@@ -36,6 +36,7 @@ def tested(samples: Samples, comparison: Comparison, a: int, b: int, error: floa
         means = np.average(means, weights=sizes) + difference * np.array([-sizes[1], sizes[0]]) / sizes.sum()
     if samples.metric.kind.takes_quantile:  # its error allows for ties, which the variants' own cannot
         variances = variances + max(error**2 - variances.sum(), 0) / 2
+        effect_size = None  # Cohen's d is for means
     variance, df = _beyond_rounding(variances.sum(), means, sizes.sum()), fixed.welch_df(variances, sizes)
     tests = {"welch_t": fixed.t_test(difference, variance, df, samples.direction)}
     ends = fixed.t_interval(difference, variance, df, samples.tail)
@@ -152,7 +153,7 @@ def _result(
     lead: Lead,
     tests: dict[str, fixed.Result],
     bootstrap: Intervals | None,
-    effect_size: EffectSize,
+    effect_size: EffectSize | None,
 ) -> TestedComparison:
     classical = Classical(**{name: outcome(result) for name, result in tests.items()})
     return extended(

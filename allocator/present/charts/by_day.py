@@ -6,7 +6,6 @@ from allocator.model.days import Day
 from allocator.present import numbers
 from allocator.present.charts.drawing import (
     LIFT_AXIS,
-    SURFACE,
     Chart,
     Plotter,
     area,
@@ -43,8 +42,8 @@ def _chart(plot: Plotter, term: str, by: str, every: list[Day]) -> Chart:
     ends = [one.smoothed.lift_interval if relative else one.smoothed.difference_interval for one in shown]
     lows, highs = map(list, zip(*filter(None, ends), strict=True))
     marker = {
-        "color": [colour(variant) if one.closed else SURFACE for one in shown],
-        "line": {"color": colour(variant), "width": 1.5},
+        "color": colour(variant),
+        "symbol": ["circle" if one.closed else "circle-open" for one in shown],
         "size": 7,
     }
     data = [
