@@ -14,8 +14,8 @@ from allocator.store.journal_rows import Row
 from allocator.store.keys import link_key, split_handle
 
 _pack_enrolment = struct.Struct("<H8s??HIBB").pack
-_pack_occurrence = struct.Struct("<H8s????ddBB").pack
-_UNHEARD = _pack_occurrence(0, b"", *[0] * 8)  # of the run numbered 0
+_pack_occurrence = struct.Struct("<H8s?????ddBB").pack
+_UNHEARD = _pack_occurrence(0, b"", *[0] * 9)  # of the run numbered 0
 _pack_removal = struct.Struct("<H8sB").pack
 _pack_miss = struct.Struct("<HBd").pack
 
@@ -48,6 +48,7 @@ class Occurrence(Operation):
     time: int | None = None  # milliseconds
     trusted: bool = False
     row: Row | None = None  # for the journal, with only one of an event's operations
+    spare: bool = False  # a second copy of a refund, which is in no tally of those that did not count
 
 
 class Unheard(Struct, gc=False):
@@ -125,6 +126,7 @@ def pack_occurrences(occurrences: Sequence[Occurrence | Unheard]) -> Packed:
             field,
             one.follow_links,
             one.trusted,
+            one.spare,
             time is not None,
             value is not None,
             time or 0.0,

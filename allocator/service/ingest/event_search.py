@@ -18,6 +18,12 @@ from allocator.store.search import Hits, Search, Sought, search_all
 Holders = dict[str, bytes]  # by experiment: the handle whose record takes an event
 
 
+class Located(NamedTuple):
+    holders: Holders
+    # The subject's other records, by experiment, where a refund must wait too: its order may come to any.
+    spares: Sequence[tuple[str, bytes]] = ()
+
+
 class Audience(NamedTuple):
     event: str
     experiment: str | None  # the one that the event is for, if it names one
@@ -30,7 +36,7 @@ class Query(NamedTuple):
     id: bytes = b""  # of the order or refund
 
 
-async def locate(cache: ExperimentCache, events: Sequence[Event]) -> list[Holders | Unavailable]:
+async def locate(cache: ExperimentCache, events: Sequence[Event]) -> list[Located | Unavailable]:
     return await retry_while_stale(cache, lambda: _Locator(cache).locate(events))
 
 
@@ -59,7 +65,7 @@ class _Locator:
         self._experiments: dict[Audience, list[str]] = {}
         self._hits: dict[Query, Hits] = {}
 
-    async def locate(self, events: Sequence[Event]) -> list[Holders | Unavailable]:
+    async def locate(self, events: Sequence[Event]) -> list[Located | Unavailable]:
         audiences = [Audience(event.event, event.experiment) for event in events]
         self._experiments = {one: audience_of(self._cache, *one) for one in set(audiences)}
         own = [
@@ -84,21 +90,30 @@ class _Locator:
                     in_this_batch[query.handle, event.event, str(event.id)] = found
                 if (event.value or 0) > 0:
                     in_this_batch[query.handle, event.event, None] = found
-        located: list[Holders | Unavailable] = []
-        for event, audience, found, queries in zip(events, audiences, holders, refunds, strict=True):
+        located: list[Located | Unavailable] = []
+        for event, found, ids, queries in zip(events, holders, records, refunds, strict=True):
             stored = self._first_of(queries)
             if isinstance(stored, Unavailable):
-                found = stored
-            elif queries and not isinstance(found, Unavailable):
+                located.append(stored)
+            elif isinstance(found, Unavailable):
+                located.append(found)
+            else:
                 # A refund goes where its order is, or is about to be.
                 order = None if event.refund_of is None else str(event.refund_of)
-                for query in reversed(queries):
-                    found = found | in_this_batch.get((query.handle, event.event, order), {})
-                found = {
-                    key: stored.get(key, found[key]) for key in self._experiments[audience] if key in found
-                }
-            located.append(found)
+                for query in queries:
+                    stored = in_this_batch.get((query.handle, event.event, order), {}) | stored
+                found = {key: stored.get(key, handle) for key, handle in found.items()}
+                spares = [] if order is None else self._records_of(ids)
+                located.append(
+                    Located(
+                        found, [(key, one) for key, one in spares if key not in stored and one != found[key]]
+                    )
+                )
         return located
+
+    def _records_of(self, ids: list[Query]) -> list[tuple[str, bytes]]:
+        experiments = self._experiments[ids[0].audience]
+        return [(experiments[at], one.handle) for one in ids for at in self._hits[one].positions]
 
     async def _search(self, queries: Iterable[Query]) -> None:
         new = [query for query in dict.fromkeys(queries) if query not in self._hits]

@@ -57,10 +57,17 @@ class EventJob(Struct):
     part_of: "EventJob | None" = None
     experiment: str | None = None
     handle: bytes | None = None
+    spare: bool = False  # see `Located`
 
-    def part(self, experiment: str, handle: bytes) -> "EventJob":
+    def part(self, experiment: str, handle: bytes, spare: bool = False) -> "EventJob":
         return EventJob(
-            self.event, self.trusted, journalled=False, part_of=self, experiment=experiment, handle=handle
+            self.event,
+            self.trusted,
+            journalled=False,
+            part_of=self,
+            experiment=experiment,
+            handle=handle,
+            spare=spare,
         )
 
     def journal_part(self) -> "EventJob":
@@ -193,11 +200,12 @@ class Recorder:
         sent = Counter[tuple[str, bool]]()
         found = defaultdict[tuple[str, bool], Counter[str]](Counter)
         unplaced: list[EventJob] = []
-        for job, holders in zip(jobs, await locate(cache, [job.event for job in jobs]), strict=True):
+        for job, located in zip(jobs, await locate(cache, [job.event for job in jobs]), strict=True):
             event = job.event
-            if isinstance(holders, Unavailable):
-                job.failure = holders
+            if isinstance(located, Unavailable):
+                job.failure = located
                 continue
+            holders = located.holders
             if event.event in wide and event.experiment is None:
                 sent[event.event, event.is_refund] += 1
                 found[event.event, event.is_refund].update(holders.keys())
@@ -208,6 +216,8 @@ class Recorder:
                 unplaced.append(job)
             for key, handle in holders.items():
                 by_run[key].append(job.part(key, handle))
+            for key, handle in located.spares if job.trusted else ():
+                by_run[key].append(job.part(key, handle, spare=True))
 
         for (name, is_refund), events in sent.items():
             for key, (metrics, _) in cache.listeners.get(name, {}).items():
@@ -268,7 +278,17 @@ class _EventTrip(RoundTrip[EventJob, Occurrence | Unheard]):
             counters = prepared.cells * (len(metrics) + codec.ratios)
             occurrences.append(
                 Occurrence(
-                    codec, handle, counters, follow_links, metrics, value, event_id, time, job.trusted, row
+                    codec,
+                    handle,
+                    counters,
+                    follow_links,
+                    metrics,
+                    value,
+                    event_id,
+                    time,
+                    job.trusted,
+                    row,
+                    job.spare,
                 )
             )
             row = None

@@ -118,7 +118,8 @@ local function apply_event(run, key, field, record, listeners, stated, id_key, i
 end
 
 -- Neither the window nor the stop applies: a refund counts if its order did. `ids` are its own and the order's.
-local function apply_refund(run, key, field, record, listeners, value, id_key, ids, time, trusted)
+local function apply_refund(run, key, field, record, listeners, value, id_key, ids, time, trusted, spare)
+  local tallied = spare and 0 or 1
   local id, order_id = string.sub(ids, 1, ID_BYTES), #ids > ID_BYTES and string.sub(ids, ID_BYTES + 1)
   local cell, enrolled, state, entry, order
   if record then
@@ -130,13 +131,13 @@ local function apply_refund(run, key, field, record, listeners, value, id_key, i
   for i = 1, #listeners do
     local m = string.byte(listeners, i)
     if not cell or cell < run.metrics[m].since then
-      count_missed(run, m, NOT_ENROLLED, 1)
+      count_missed(run, m, NOT_ENROLLED, tallied)
     elseif not trusted then
-      count_missed(run, m, NEEDS_SERVER_TOKEN, 1)
+      count_missed(run, m, NEEDS_SERVER_TOKEN, tallied)
     elseif has_metric(entry.counted, m) and not entry.open then -- a stranger cannot use up a refund's id
       reply = math.max(reply, DUPLICATE)
     elseif not has_room(run, listeners, state, trusted, true) then
-      count_missed(run, m, TOO_MANY_EVENTS, 1)
+      count_missed(run, m, TOO_MANY_EVENTS, tallied)
     else
       local taken = 0
       if order then
@@ -148,7 +149,7 @@ local function apply_refund(run, key, field, record, listeners, value, id_key, i
         set_total(run, record, cell, state, m, remainder(state[m], taken))
         reply = COUNTED
       else
-        count_missed(run, m, NOTHING_TO_REFUND, 1)
+        count_missed(run, m, NOTHING_TO_REFUND, tallied)
       end
       -- Even if it took nothing: it may be waiting, and a retry must not take from a later order.
       entry.counted, remember = with_metric(entry.counted, m), true
@@ -168,8 +169,8 @@ end
 
 local replies, count, at = {}, 0, 1
 while at <= #operations do
-  local run, field, follow, trusted, dated, has_value, time, value, size, listeners, rest =
-    struct.unpack('<Hc8BBBBddBBc0', operations, at)
+  local run, field, follow, trusted, spare, dated, has_value, time, value, size, listeners, rest =
+    struct.unpack('<Hc8BBBBBddBBc0', operations, at)
   local id = size > 0 and string.sub(operations, rest, rest + size - 1)
   at = rest + size
   count = count + 1
@@ -183,7 +184,7 @@ while at <= #operations do
     local apply = value < 0 and apply_refund or apply_event
     value = has_value == 1 and value
     replies[count] = not record and link_key and redis.call('HGET', link_key, field)
-      or apply(runs[run], key, field, record, listeners, value, id_key, id, dated == 1 and time, trusted == 1)
+      or apply(runs[run], key, field, record, listeners, value, id_key, id, dated == 1 and time, trusted == 1, spare == 1)
   end
 end
 append_to_journal(KEYS[2], 'events', now, '')

@@ -18,7 +18,11 @@ local function has_id(stored, metrics, sought)
   if tonumber(stored) then
     return bit.band(tonumber(stored), metrics) ~= 0
   end
-  return sought ~= REFUND or not cmsgpack.unpack(stored)[3]
+  local counted, _, open = unpack(cmsgpack.unpack(stored))
+  if sought == REFUND then
+    return not open
+  end
+  return bit.band(counted, metrics) ~= 0 -- else it holds only the refunds that wait for the order
 end
 
 local function has_balance(record, metrics, state_at)

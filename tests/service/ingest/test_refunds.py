@@ -134,6 +134,22 @@ def test_a_refund_that_names_no_order_goes_once_to_a_linked_id_that_has_bought(s
     assert shop.books() == (50, 0)
 
 
+@pytest.mark.parametrize("ordered_on", ["laptop", "phone"])
+def test_a_refund_waits_for_its_order_under_every_enrolled_id(server, ordered_on):
+    shop, (account, phone) = Shop(server), people(2)
+    shop.assign(phone)
+    for other in (shop.buyer, phone):
+        ok(server.backend.post("/v1/links", json={"subject": account, "same_as": other}))
+    early = shop.body(-30, "early", refund_of="order", subject=account)
+    for _ in range(2):
+        shop.post(early)
+    assert shop.books() == (0, 1)
+    shop.send(100, "order", subject=account, same_as=phone if ordered_on == "phone" else shop.buyer)
+    assert shop.books() == (70, 0)
+    shop.post(early, shop.body(-5, "late", refund_of="order", subject=account))
+    assert shop.books() == (65, 0)
+
+
 BROWSER, BACKEND = "anyone", "backend"
 
 
