@@ -169,7 +169,7 @@ def test_forks_and_exits_deliver_everything_without_close(server, shop, totals):
 
 POOL = """
 import multiprocessing, sys
-import allocator_client.outbox
+import allocator, allocator_client.outbox
 
 url, token, key, method, kind, patience = sys.argv[1:]
 allocator_client.outbox.EXIT_PATIENCE = float(patience)
@@ -206,7 +206,7 @@ def test_a_pool_in_an_outage_goes_on_and_says_what_is_at_risk(server, relay, sho
 def test_an_outage_does_not_keep_a_process_from_exiting(relay):
     relay.mode = 503
     code = (
-        "import allocator_client.outbox; allocator_client.outbox.EXIT_PATIENCE = 0.1\n"
+        "import allocator, allocator_client.outbox; allocator_client.outbox.EXIT_PATIENCE = 0.1\n"
         f"allocator.Client({relay.url!r}).track('ann', 'purchase')"
     )
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
@@ -236,3 +236,13 @@ def test_a_daemon_that_keeps_tracking_does_not_keep_a_process_from_exiting(serve
     command = [sys.executable, "-c", BUSY_DAEMON, server.url, server.server_token, shop]
     subprocess.run(command, check=True, timeout=30)
     assert totals() == [2, 11]
+
+
+def test_an_event_from_before_the_assignment_is_not_credited_to_it(backend, shop, totals, monkeypatch):
+    monkeypatch.setattr(outbox, "LINGER", 5)
+    backend.track("ann", shop, 1)
+    backend.assign(shop, "ann")
+    backend.track("bob", shop, 2)
+    backend.assign_batch([{"experiment": shop, "subject": "bob"}])
+    backend.track("ann", shop, 10)
+    assert (backend.flush(), totals()) == (True, [1, 10])

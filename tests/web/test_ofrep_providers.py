@@ -31,9 +31,11 @@ def _forget_the_provider():
     api.shutdown()
 
 
-def test_the_manuals_python_example(server):
+@pytest.mark.parametrize("example", [0, 1], ids=["ours", "OFREP"])
+def test_the_manuals_python_examples(server, monkeypatch, example):
     manual, names = Manual("openfeature.md", server), {}
-    exec("".join(manual.examples("python")), names)
+    monkeypatch.setenv("ALLOCATOR_SERVER_TOKEN", server.server_token)
+    exec(manual.examples("python")[example], names)
     assert manual.conversions("checkout") == {VARIANTS[names["label"]]: (1, 1)}
 
 
@@ -46,6 +48,7 @@ def test_the_python_provider_reads_every_type_and_error(server, key):
         (client.get_float_details, 0.5, 2.0),
         (client.get_object_details, {}, {"steps": [1]}),
     ]:
+        server.admin.delete(trial.path)
         trial.put(payload, server_only=True)
         details = read(key, default, user)
         assert (details.value, details.variant, details.reason) == (payload, "green", "SPLIT"), details
