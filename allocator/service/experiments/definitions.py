@@ -116,7 +116,7 @@ class Definitions:
                 new = new.next_epoch(weights, self._cache.now())
 
         if changed_fields(run.document(), new.document()):
-            new, text = replace(new, revision=run.revision + 1), describe(run.document(), new.document())
+            new, text = replace(new, revision=run.revision + 1), describe(run.definition(), new.definition())
             written = await self._lifecycle.write(old, new, ". ".join([text, *notes]), version=version)
         elif new.stated_traffic != run.stated_traffic:
             written = await self._lifecycle.write(old, new, version=version)

@@ -110,6 +110,7 @@ def with_new_trials(run: Run, keys: Collection[str], now: float, *, appended: Co
     trials = {key: [epoch] if key in appended else [*run.trials.get(key, [0]), epoch] for key in keys}
     # A verdict to keep the control was about every variant, and one to ship about two of them.
     announced = [one for one in run.announced if not (one.variant in (control, *keys) or control in keys)]
+    # With the alarms forgotten, the new trial's harm is announced too.
     run = replace(run, trials=run.trials | trials, announced=announced, alarms=[])
     if run.ramp and run.is_ramping:  # The step's time vouched for other variants than these.
         run = at_step(run, run.ramp.step)

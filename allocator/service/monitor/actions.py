@@ -76,7 +76,8 @@ def reweighted(snapshot: Snapshot) -> Run | None:
 def summary_of(snapshot: Snapshot, status: Status) -> ResultSummary:
     alarms = ["sample_ratio"] if status.health.sample_ratio.alarm else []
     for metric in status.metrics:
-        if any(comparison.guardrail and comparison.guardrail.harmed for comparison in metric.comparisons):
+        harmful = {one.variant for one in metric.comparisons if one.guardrail and one.guardrail.harmed}
+        if harmful.difference(snapshot.run.experiment.disabled):
             alarms.append(f"guardrail:{metric.key}")
     primary = status.metrics[0].variants
     best = max(primary, key=lambda variant: variant.probability_best or 0)

@@ -143,3 +143,26 @@ def test_every_repair_outlasts_the_server(start_server):
     before = seen()
     server.restart()
     assert seen() == before
+
+
+@pytest.mark.extra
+def test_a_recounted_metric_follows_new_trials_and_phases(start_server, wait_for):
+    shoes = {"key": "shoes", "where": {"attribute": "kind", "equals": "shoes"}}
+    trial, subjects = Trial(start_server(), variants=variants(a=1, b=2), metrics=[shoes]), people(120)
+
+    def figures(phase):
+        return [
+            (one["subjects"], one["conversions"]) for one in status(trial, phase)["metrics"][0]["variants"]
+        ]
+
+    early = trial.variants(subjects[:60])
+    ok(trial.put(variants=variants(a=1, b=3, c=4)))
+    counted = [one for one in early if one != "b"] + trial.variants(subjects[60:])
+    trial.track_all(subjects, properties={"kind": "shoes"})
+    trial.do("restart")
+    again = trial.variants(subjects[:30])
+    trial.track_all(subjects, properties={"kind": "shoes"})
+
+    for phase, drawn in ((2, again), (1, counted)):
+        expected = [(drawn.count(key),) * 2 for key in "abc"]
+        wait_for(lambda phase=phase, expected=expected: figures(phase) == expected)

@@ -84,8 +84,12 @@ def test_auto_stop_takes_a_harmful_variant_away_and_a_mended_one_gets_its_chance
     assert "Disabled b, as it harms the guardrail error" in log(trial)[-1]
     assert set(trial.variants(people(90))) == {"a", "c"}
     assert trial.status()["decision"]["action"] == "wait"
+    ok(trial.put(variants=variants(a=1, b=2, c=3, d=4)))
+    assert log(trial)[-1] == "Changed weights to 33.3% / 0% / 33.3% / 33.3%. Added d"
+    time.sleep(0.7)
     trial.do("variants/b/enable")
-    time.sleep(1)
+    time.sleep(0.7)
+    assert sum("Alarm" in line for line in log(trial)) == 1
     assert "b" in trial.variants(people(90))
 
 
