@@ -38,7 +38,7 @@ def test_the_manuals_examples(page, site, server, wait_for):
     wait_for(lambda: manual.conversions("checkout") == {variant: (1, 1)})
 
     preview_key = server.admin.get("/v1/experiments/headline/preview").json()["preview_key"]
-    query = manual.examples("text")[0].strip().partition("?")[2]
+    query = manual.examples("text")[-1].strip().partition("?")[2]
     page.goto(f"{url}?{query.replace('PREVIEW_KEY', preview_key)}")
     page.wait_for_selector("text=Is your coffee as good as it could be?")
 

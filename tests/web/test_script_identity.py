@@ -36,6 +36,7 @@ def test_an_id_from_before_the_banner_is_no_consent(page, site, trial):
     assert site.posts == []
     page.evaluate("allocator.consent(true)")
     assert page.evaluate(SUBJECT) == before
+    assert page.evaluate(f"allocator.consent(undefined), {SUBJECT}") is None
 
 
 @pytest.mark.parametrize("domain", ["shop.localhost", "www.shop.localhost"])

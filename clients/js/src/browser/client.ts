@@ -177,10 +177,10 @@ export const createClient = (settings: Settings): Allocator => {
   });
 
   const changing =
-    <Argument>(change: (argument: Argument) => void, redraw: boolean) =>
-    (argument: Argument) => {
+    <Given extends unknown[]>(change: (...given: Given) => void, redraw: boolean) =>
+    (...given: Given) => {
       const before = owner();
-      change(argument);
+      change(...given);
       if (owner() !== before) views.reset(redraw);
     };
 
@@ -193,7 +193,7 @@ export const createClient = (settings: Settings): Allocator => {
     refresh: () => views.reset(true),
     subject: visitor.subject,
     identify: changing(visitor.identify, true),
-    logout: changing<void>(visitor.logout, true),
+    logout: changing(visitor.logout, true),
     // What somebody is reading does not change under a banner.
     consent: changing(visitor.consent, false),
   } as Allocator;

@@ -52,7 +52,11 @@ export const createOutbox = (server: string, allowed: () => boolean) => {
     return batch;
   };
 
-  const deliver = (bodies: Body[]) => {
+  const deliver = (batch: Waiting[]) => {
+    // A recording is dated back to when it was shown, so that a purchase which overtook it still counts.
+    const bodies = batch.map(({ body, until }) =>
+      isEvent(body) ? body : { ...body, age: Math.max(0, Math.round(Date.now() + DAY - until)) / 1000 },
+    );
     const assignments = bodies.filter((body) => !isEvent(body));
     const events = bodies.filter(isEvent);
     const event = events[1] ? events : events[0];
@@ -71,7 +75,7 @@ export const createOutbox = (server: string, allowed: () => boolean) => {
     const names = batch.map((item) => item.name);
     if (names.every((name) => sending.has(name))) return;
     for (const name of names) sending.add(name);
-    const reply = await deliver(batch.map((item) => item.body));
+    const reply = await deliver(batch);
     for (const name of names) {
       sending.delete(name);
       if (reply?.refusal && names[1]) suspects.add(name);

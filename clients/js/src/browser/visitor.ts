@@ -82,7 +82,9 @@ export const createVisitor = (settings: Settings, server: string) => {
       depart((name) => load(name)?.body);
       ensureCookie();
     },
-    consent(given = true) {
+    consent(...choice: [given?: boolean]) {
+      // A banner's choice is undefined until it is made, and that is no consent.
+      const given = !choice.length || choice[0];
       withdrawn = !given;
       if (given) {
         write(CONSENT, "1", YEAR, domain);

@@ -78,7 +78,7 @@ export class Outbox {
 
   readonly #atExit = async () => {
     // A refusal has been logged already.
-    await this.flush(EXIT_PATIENCE).catch(() => {});
+    while (this.#queue.length && (await this.flush(EXIT_PATIENCE).catch(() => true)));
     this.abandon();
   };
 
