@@ -74,7 +74,7 @@ def generate(folder: Path, events: int) -> float:
             "enrolments",
             f"""SELECT 'run' AS run, hash(i) AS subject, {arriving(f"{START} + i * {7 * DAY / subjects}", 0)},
                 i * {EPOCHS} // {subjects} AS epoch, {drawn("variant", 2)} AS variant, 0 AS "group",
-                NULL AS attributes, NULL AS covariates, NULL AS source
+                NULL AS attributes, NULL AS covariates, 0 AS age, NULL AS source
                 FROM range({subjects}) AS numbers(i)""",
         ),
         (
