@@ -11,6 +11,7 @@ from allocator.counts.counts import DayCells, Epochs, Periods, stratify
 from allocator.counts.events import Events, cells_of
 from allocator.counts.moments import Moments, sum_by
 from allocator.counts.tally import SubjectRows, one_cell_each, outcomes
+from allocator.counts.trials import in_current_trial
 from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
 from allocator.model.run_state import Trials
@@ -56,9 +57,8 @@ class DayTally:
     @cached_property
     def _current(self) -> Bools:
         """Whether each subject came in its variant's latest trial."""
-        first = np.array([self.trials.get(key, [0])[-1] for key in self.experiment.variant_keys])
-        current: Bools = self.epochs.number[self.subjects.row] >= first[self.subjects.variant]
-        return current
+        current = in_current_trial(self.experiment.variant_keys, self.epochs.number, self.trials)
+        return current[self.subjects.row, self.subjects.variant]
 
     @cached_property
     def _cell(self) -> Ints:

@@ -7,8 +7,10 @@ import numpy as np
 from allocator.counts.counts import Counts, Epochs, SegmentCells
 from allocator.counts.events import Events, cells_of, joined, with_tamed
 from allocator.counts.moments import Moments, Pair, Sample, sum_by
+from allocator.counts.trials import in_current_trial
 from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
+from allocator.model.run_state import Trials
 from allocator.model.segments import EVERYONE, SegmentValue, segment_metrics
 from allocator.stats.arrays import Floats, Ints
 
@@ -42,10 +44,12 @@ def tally(
     segments: list[SegmentValue] | None = None,
     since: dict[str, int] | None = None,
     segment_metric: str | None = None,
+    trials: Trials | None = None,
 ) -> Counts:
     """`since` gives the first epoch that an appended metric covers.
 
-    `segment_metric` is the one to count by segment, if there are too many to count them all.
+    `segment_metric` is the one to count by segment, if there are too many to count them all. The events of
+    earlier `trials` are left out of means and quantiles, as a quantile cannot be taken apart later.
     """
     segments = segments or [EVERYONE]
     shape = (len(epochs.number), len(experiment.variants))
@@ -60,7 +64,9 @@ def tally(
         covered = (epochs.number >= (since or {}).get(metric.key, 0)).astype(np.float64)[subjects.row]
         if metric.kind.per_event:
             events = subjects.events[metric.key]
-            events = events if covered.all() else events.only(covered[events.subject] > 0)
+            current = in_current_trial(experiment.variant_keys, epochs.number, trials or {})
+            if not (counted := current[subjects.row, subjects.variant] & (covered > 0)).all():
+                events = events.only(counted[events.subject])
             pooled = with_tamed(metric, events, cells, subjects.variant, sum_by(covered, cells, size))
             metrics[metric.key] = pooled.map(lambda array: array.reshape(shape))
             if metric.key in wanted and subjects.segments:

@@ -8,6 +8,7 @@ import tea_tasting
 
 from allocator.counts.events import Events
 from allocator.counts.tally import SubjectRows, tally
+from allocator.counts.trials import current_trials
 from allocator.model.history import Focus, choose
 from allocator.model.segments import EVERYONE, SegmentValue
 from allocator.present.charts.figures import charts
@@ -69,6 +70,17 @@ def test_the_figure_is_the_exact_quantile_for_everyone_and_in_each_segment(level
         assert [one.mean for one in result.variants] == exact
         assert [one.total for one in result.variants] == list(map(len, values))
         assert [one.difference for one in result.comparisons] == [one - exact[0] for one in exact[1:]]
+
+
+def test_a_rewritten_variants_quantile_is_exactly_that_of_its_latest_trial():
+    variant, row, definition = np.arange(2000) % 2, np.arange(2000) // 1000, experiment(2, [P95])
+    subject, value, _ = timings(np.random.default_rng(1), variant, 5)
+    value[(subject < 1000) & (subject % 2 == 1)] *= 20
+    rows, trials = SubjectRows(row, variant, {}, events={"load": Events(subject, value)}), {"v1": [0, 1]}
+    counts = tally(definition, epochs([[1, 1]] * 2), rows, trials=trials)
+    found = status(definition, current_trials(definition, counts, trials)[0], run_state(definition))
+    latest = value[(subject >= 1000) & (subject % 2 == 1)]
+    assert found.metrics[0].variants[1].mean == np.quantile(latest, 0.95, method="inverted_cdf")
 
 
 def test_a_mean_and_its_error_are_tea_tastings():
