@@ -1,6 +1,7 @@
 """What the commands share: common options, users' text made safe for a terminal, JSON, and progress."""
 
 import re
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import click
@@ -29,6 +30,17 @@ def share_of(text: str) -> float:
     except ValueError:
         pass
     raise click.BadParameter(f"{text!r} is not a share such as 0.05 or 5%")
+
+
+def moment(text: str) -> datetime:
+    """In UTC, unless it names a zone."""
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        raise click.BadParameter(
+            f"{text!r} is not a time such as 2027-01-05 or 2027-01-05T14:30+01:00"
+        ) from None
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
 def printable(text: str) -> str:

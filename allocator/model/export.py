@@ -4,27 +4,31 @@ import re
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from allocator.model.errors import Invalid
+from allocator.model.exclusions import Moment
 from allocator.model.experiment import Experiment
-from allocator.model.run_state import Trials, Verdict
+from allocator.model.fields import Document, Key, Name
+from allocator.model.run_state import RecountState, Trials, Verdict
 from allocator.model.segments import SegmentValue
 
 Format = Literal["csv", "parquet"]
+JournalTable = Literal["enrolments", "events", "links"]
 
 ID_PREFIX = "s_"  # without it a spreadsheet reads some hashes as numbers, and rounds them
 LEADING = ("subject", "variant", "enrolled_at", "epoch", "probability")
 EXPORTED_AT = "exported_at"
 
 # What a spreadsheet takes for a formula, a number, a date or a truth value.
-_NOT_TEXT = re.compile(
+NOT_TEXT = re.compile(
     r"[\W\d]|(true|false)\s*$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d", re.IGNORECASE
 )
 
 
 def escaped(text: str) -> str:
     """No two texts give the same result, since one that starts with an apostrophe gets another."""
-    return f"'{text}" if _NOT_TEXT.match(text) else text
+    return f"'{text}" if NOT_TEXT.match(text) else text
 
 
 class MetricColumns(NamedTuple):
@@ -32,6 +36,7 @@ class MetricColumns(NamedTuple):
     converted: str | None  # only a value can be zero after an event
     uncapped: str | None
     covariate: str
+    values: str | None  # of a mean's or a quantile's events, with spaces between. The outcome is their number
 
 
 class Columns:
@@ -53,8 +58,9 @@ class Columns:
             metric.key: MetricColumns(
                 claim(metric.key if escaped(metric.key) == metric.key else f"metric_{metric.key}"),
                 claim(f"converted_{metric.key}") if metric.kind.adds_values else None,
-                claim(f"uncapped_{metric.key}") if metric.cap else None,
+                claim(f"uncapped_{metric.key}") if metric.cap and not metric.kind.per_event else None,
                 claim(f"covariate_{metric.key}"),
+                claim(f"values_{metric.key}") if metric.kind.per_event else None,
             )
             for metric in experiment.metrics
             if not metric.kind.has_parts
@@ -86,7 +92,7 @@ class Sidecar(Struct):
     last_enrolment: float
     stopped_at: float | None
     announced: list[Verdict]
-    since: dict[str, int]  # the first epoch of each appended metric
+    since: dict[str, int]  # the first epoch of each metric that does not cover everyone
     segments: list[SegmentValue]
     uncounted: dict[str, dict[str, int]]
     split_links: int
@@ -97,6 +103,25 @@ class Sidecar(Struct):
     phase: int = 1
     superseded: bool = False  # by a later phase
     rollout: float = 1.0  # the share that gets the winner
+    recount: RecountState | None = None
+    changed_rules: list[str] = []
+
+
+class JournalQuery(Document):
+    """Which of the journal's rows to export. The period includes `from` and not `to`."""
+
+    format: Format = "csv"
+    experiment: Key | None = None  # for enrolments
+    event: Name | None = None  # for events
+    start: Moment | None = field(default=None, name="from")
+    end: Moment | None = field(default=None, name="to")
+
+    def check(self, table: JournalTable) -> None:
+        for name, own in (("experiment", "enrolments"), ("event", "events")):
+            if getattr(self, name) is not None and table != own:
+                raise Invalid(f"`{name}` applies only to {own}")
+        if self.start and self.end and self.end <= self.start:
+            raise Invalid("`to` must be after `from`")
 
 
 class Salt(Struct):

@@ -10,6 +10,7 @@ import numpy as np
 
 from allocator.counts.counts import Epochs
 from allocator.counts.days import DayTally
+from allocator.counts.events import Events
 from allocator.counts.tally import SubjectRows, tally
 from allocator.counts.trials import current_trials
 from allocator.model.errors import Invalid
@@ -65,11 +66,16 @@ def study_of_export(
         matches = np.abs(numbers(table, "probability", decimal) - epochs.weights[row, variant]) < 0.006
         table.require(~matches, "probability", UNKNOWN)
         totals, covariates = _measured(table, sidecar, columns, epochs.number[row], decimal)
+        events = {
+            key: _events(table, names.values, totals[key])
+            for key, names in columns.metrics.items()
+            if names.values
+        }
         enrolled = times(table, "enrolled_at", time_format)
         # A window that closed while the rows were being read may lack its last events.
         now = min(float(times(table, EXPORTED_AT, time_format).min()), sidecar.exported_at.timestamp())
 
-    subjects = SubjectRows(row, variant, totals, covariates, list(segments.values()), enrolled)
+    subjects = SubjectRows(row, variant, totals, covariates, list(segments.values()), enrolled, events)
     counts = tally(experiment, epochs, subjects, axis, sidecar.since, segment_metric)
     counts, set_aside = current_trials(experiment, counts, sidecar.trials)
     by_day = DayTally(
@@ -102,6 +108,8 @@ def study_of_export(
         phase=sidecar.phase,
         superseded=sidecar.superseded,
         rollout=sidecar.rollout,
+        recount=sidecar.recount,
+        changed_rules=sidecar.changed_rules,
     )
     # The tests that take rows would count a subject from before an appended metric as a zero,
     # and pool a variant's trials.
@@ -144,6 +152,19 @@ def _epochs(
     weights = [_weights(e).get(axis[at], e.weights) for e, at in zip(epochs, group.tolist(), strict=True)]
     opened_at = np.array([epoch.opened for epoch in epochs])
     return Epochs(number, group, np.array(weights), opened_at, opened_at), row
+
+
+def _events(table: Table, column: str, totals: Floats) -> Events:
+    """A mean's or a quantile's events, from each subject's list of values."""
+    texts = f"SELECT rowid AS subject, unnest(string_split({table.fields[column]}, ' ')) AS text FROM cells"
+    found = table.database.execute(
+        f"SELECT subject, coalesce(try_cast(text AS DOUBLE), 'NaN') AS value FROM ({texts}) ORDER BY subject"
+    ).fetchnumpy()
+    subject, value = found["subject"].astype(np.intp), found["value"]
+    listed = np.bincount(subject, np.isfinite(value), table.rows)
+    odd = (listed != np.nan_to_num(totals)) | (listed != np.bincount(subject, minlength=table.rows))
+    table.require(odd, column, "is not a number for each of the subject's events")
+    return Events(subject, value)
 
 
 def _measured(

@@ -1,18 +1,18 @@
-"""`allocator export` and `allocator report`."""
+"""`allocator export`, `allocator export-journal` and `allocator report`."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from allocator.cli.output import phase_option, printable, progress_bar
+from allocator.cli.output import moment, phase_option, printable, progress_bar
 from allocator.cli.remote import with_client
 
 if TYPE_CHECKING:
     from allocator import Client
-    from allocator.model.export import Format
+    from allocator.model.export import Format, JournalTable
 
 
 def _stem(key: str, phase: int | None) -> str:
@@ -42,6 +42,31 @@ def export(client: Client, key: str, output: Path | None, format: Format | None,
     click.echo(printable(f"  {command}"))
 
 
+@click.command("export-journal")
+@click.argument("table", type=click.Choice(["enrolments", "events", "links"]))
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A .csv or .parquet.  [default: TABLE.csv]",
+)
+@click.option("--experiment", metavar="KEY", help="Only this experiment's enrolments.")
+@click.option("--event", metavar="NAME", help="Only the events of this name.")
+@click.option("--from", "start", type=moment, metavar="TIME", help="Only from this time, such as 2027-01-05.")
+@click.option("--to", "end", type=moment, metavar="TIME", help="Only before this time. Without a zone, UTC.")
+@with_client
+def export_journal(client: Client, table: JournalTable, output: Path | None, **only: Any) -> None:
+    """Save the journal's enrolments, events or links."""
+    from rich.progress import FileSizeColumn, SpinnerColumn
+
+    with progress_bar(SpinnerColumn(), "Exporting", FileSizeColumn()) as shown:
+        task = shown.add_task("", total=None)
+        saved = client.export_journal(
+            table, output or f"{table}.csv", progress=lambda size: shown.advance(task, size), **only
+        )
+    click.echo(printable(f"Saved {saved}"))
+
+
 @click.command()
 @click.argument("key")
 @click.option(
@@ -60,4 +85,4 @@ def report(client: Client, key: str, output: Path | None, phase: int | None, **f
     click.echo(printable(f"Saved {output}"))
 
 
-commands = [export, report]
+commands = [export, export_journal, report]

@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import json
 from msgspec.structs import replace
 
+from allocator.model.errors import Unavailable
 from allocator.model.experiment import Experiment
 from allocator.model.export import ExportedEpoch, GroupWeights, Sidecar
 from allocator.model.history import Focus, choose
-from allocator.model.run_state import Weights
+from allocator.model.run import Run
+from allocator.model.run_state import RecountState, Weights
+from allocator.model.sources import first_counted_epochs
 from allocator.model.stored_formats import FORMAT
 from allocator.service.export.writer import exportable
 
@@ -88,10 +91,21 @@ async def report_html(reader: "SnapshotReader", key: str, focus: Focus) -> bytes
     return report(evidence, snapshot.status(), focus).encode()
 
 
+def _first_epochs(run: Run, recount: RecountState | None) -> dict[str, int]:
+    """Of the metrics that do not cover every subject."""
+    recounted = recount.metrics if recount else {}
+    appended = {
+        key: first for key, first in first_counted_epochs(run).items() if first and key not in recounted
+    }
+    return appended | (recount.first_epochs if recount else {})
+
+
 async def sidecar_json(reader: "SnapshotReader", key: str) -> bytes:
     """The document that goes with an export."""
     snapshot = await reader.snapshot(key)
     run, counts, run_state = exportable(snapshot.run), snapshot.counts, snapshot.run_state
+    if run_state.recount and (run_state.recount.pending or run_state.recount.missing_segments):
+        raise Unavailable(f"the recount of {run.key!r} is not ready: its status says why")
     values = {code: segment.value for segment, code in run.segment_codes().items()}
     epochs = [
         ExportedEpoch(
@@ -111,7 +125,9 @@ async def sidecar_json(reader: "SnapshotReader", key: str) -> bytes:
         last_enrolment=float(counts.epochs.last_enrolment.max()),
         stopped_at=run.stopped_at,
         announced=run.announced,
-        since=run.since,
+        since=_first_epochs(run, run_state.recount),
+        recount=run_state.recount,
+        changed_rules=run_state.changed_rules,
         segments=counts.segments[1:],
         uncounted=run_state.uncounted,
         split_links=run_state.split_links,

@@ -12,14 +12,25 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from math import inf
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from msgspec import Struct, json
 
 from allocator.model.errors import AllocatorError, Conflict
-from allocator.model.export import EXPORTED_AT, ID_PREFIX, Columns, Format, escaped
+from allocator.model.export import (
+    EXPORTED_AT,
+    ID_PREFIX,
+    Columns,
+    Format,
+    JournalQuery,
+    JournalTable,
+    escaped,
+)
 from allocator.model.run import Epoch, Run
+from allocator.model.segments import SegmentValue
 from allocator.service.experiments.cache import ExperimentCache
+from allocator.service.export.sources import VALUES, RecordAdapter, adapter_for
+from allocator.service.recounts.waiting import drained_until
 from allocator.store.codec import Record, RunCodec, milliseconds
 from allocator.store.redis import topology
 from allocator.store.redis.url import Address
@@ -34,6 +45,7 @@ class ExportOrder(Struct):
     format: Format
     # The node in the URL may have died, so the process starts from the nodes that its worker knows of.
     known_addresses: dict[str, list[Address]]
+    journal: tuple[JournalTable, JournalQuery] | None = None  # in place of an experiment's subjects
 
 
 def exportable(run: Run) -> Run:
@@ -62,26 +74,34 @@ def _number(value: float | None) -> str:
 class CsvRows:
     """`run` and `epochs` must be kept up to date: a record may name an epoch or a segment that is new."""
 
-    def __init__(self, run: Run, exported_at: float, *, for_spreadsheets: bool) -> None:
+    def __init__(
+        self, run: Run, adapter: RecordAdapter, exported_at: float, *, for_spreadsheets: bool
+    ) -> None:
         self.run, self.columns = run, Columns(run.experiment)
         self.epochs: list[Epoch] = []
+        self._adapter = adapter
         self._for_spreadsheets, self._exported_at = for_spreadsheets, _time(exported_at)
         self._metrics = [
-            (number, metric, run.since.get(metric.key, 0))
+            (number, metric, adapter.since[metric.key])
             for number, metric in enumerate(run.experiment.metrics, 1)
             if not metric.kind.has_parts
         ]
         self._place = lru_cache(CACHE_SIZE)(self._describe_place)
 
     def header(self) -> bytes:
-        segments = [text for value in self.run.segment_codes() for text in value if text]
+        segments = [text for value in self._segment_values().values() for text in value if text]
         plain = all(map(str.isascii, [*self.run.experiment.variant_keys, *segments]))
         # Excel reads a file as UTF-8 only after a byte-order mark, which some programs would trip over.
         return f"{','.join(self.columns.names)}\n".encode("utf-8" if plain else "utf-8-sig")
 
+    def _segment_values(self) -> dict[int, SegmentValue]:
+        return {
+            code: value for value, code in self.run.segment_codes().items()
+        } | self._adapter.segment_values
+
     def lines(self, records: Sequence[Record]) -> bytes:
         lines = []
-        for subject, epoch, variant, group, segments, enrolled, state in records:
+        for subject, epoch, variant, group, segments, enrolled, state in self._adapter.of(records):
             before, after, without_state = self._place(epoch, variant, group, segments)
             measured = self._measured(epoch, state) if state else without_state
             lines.append(f"{ID_PREFIX}{subject.hex()},{before},{_time(enrolled)},{after},{measured}\n")
@@ -93,23 +113,25 @@ class CsvRows:
 
     def _describe_place(self, number: int, variant: int, group: int, codes: bytes) -> tuple[str, str, str]:
         epoch = self.epochs[number]
-        values = {code: segment.value for segment, code in self.run.segment_codes().items()}
+        values = {code: segment.value for code, segment in self._segment_values().items()}
         probability = epoch.group_weights.get(group, epoch.weights)[variant]
         cells = [str(number), _number(probability), *(self._text(values[code]) for code in codes)]
         key = self.run.experiment.variants[variant].key
         return self._text(key), ",".join(cells), self._measured(number, {})
 
-    def _measured(self, epoch: int, state: dict[int, float]) -> str:
+    def _measured(self, epoch: int, state: dict[int, Any]) -> str:
         cells = []
         for number, metric, since in self._metrics:
-            total, cap = state.get(number, 0), metric.cap or inf
+            total, cap = state.get(number, 0), inf if metric.kind.per_event else metric.cap or inf
             own = [_number(max(-cap, min(cap, total)))]
             if metric.kind.adds_values:
                 own.append("1" if number in state else "0")
-            if metric.cap:
+            if cap < inf:
                 own.append(_number(total))
             cells += own if epoch >= since else [""] * len(own)
             cells.append(_number(state.get(-number)))
+            if metric.kind.per_event:
+                cells.append(" ".join(map(_number, state.get(VALUES + number, ()))))
         return f"{','.join(cells)},{self._exported_at}"
 
 
@@ -137,6 +159,8 @@ def _types(run: Run, columns: Columns) -> dict[str, str]:
             types[names.outcome] = "INTEGER"
         if names.converted:
             types[names.converted] = "INTEGER"
+        if names.values:
+            types[names.values] = "VARCHAR"
     return types
 
 
@@ -164,7 +188,7 @@ def _as_parquet(types: dict[str, str]) -> Iterator[BinaryIO]:
             database.execute("SET enable_progress_bar = false")
             database.execute(
                 "COPY (FROM read_csv(?, columns = ?, header = false, auto_detect = false, "
-                r"new_line = '\n', buffer_size = 4000000)) "
+                r"new_line = '\n', buffer_size = 4000000, max_line_size = 4000000)) "
                 "TO '/dev/stdout' (FORMAT parquet, COMPRESSION zstd)",
                 [f"/dev/fd/{reading}", types],
             )
@@ -176,18 +200,35 @@ def _as_parquet(types: dict[str, str]) -> Iterator[BinaryIO]:
     converter.join()
 
 
+async def _write_journal(cache: ExperimentCache, table: JournalTable, query: JournalQuery) -> None:
+    from allocator.service.export.journal_tables import write_table
+    from allocator.service.recounts.job import opened
+
+    until = await drained_until(cache, cache.now())
+    runs = [one.run for one in cache.stored.values() if query.experiment in (None, one.run.key)]
+    with opened(cache.installation.journal, until) as journal:
+        write_table(journal, table, query, runs if table == "enrolments" else [])
+
+
 async def _write(order: ExportOrder) -> None:
     topology.known_addresses.update(order.known_addresses)
     cache = ExperimentCache(Store(order.redis_url))
     await cache.refresh()
-    run = exportable(cache.readable(order.key).run)
-    rows = CsvRows(run, cache.now(), for_spreadsheets=order.format == "csv")
+    if order.journal:
+        await _write_journal(cache, *order.journal)
+    else:
+        await _write_subjects(cache, order)
+    await cache.store.redis.close()
+
+
+async def _write_subjects(cache: ExperimentCache, order: ExportOrder) -> None:
+    run, now = exportable(cache.readable(order.key).run), cache.now()
+    rows = CsvRows(run, await adapter_for(cache, run, now), now, for_spreadsheets=order.format == "csv")
     with sys.stdout.buffer if order.format == "csv" else _as_parquet(_types(run, rows.columns)) as out:
         if order.format == "csv":
             out.write(rows.header())
         async for lines in _lines(cache, rows):
             out.write(lines)
-    await cache.store.redis.close()
 
 
 if __name__ == "__main__":

@@ -7,12 +7,13 @@ from dataclasses import replace
 from time import process_time
 from typing import NamedTuple
 
+import duckdb
 import numpy as np
 
 from allocator.journal.archive import Archive
 from allocator.journal.reader import Journal, open_journal
 from allocator.journal.recount import limits, recount
-from allocator.model.errors import TooLarge
+from allocator.model.errors import TooLarge, Unavailable
 from allocator.model.run import Epoch, Run
 from allocator.model.sources import first_counted_epochs, question
 from allocator.service.recounts.figures import Figures, encode
@@ -35,8 +36,11 @@ class Counted(NamedTuple):
 def opened(location: str, until: int) -> Iterator[Journal]:
     """Within the limits on memory. What does not fit goes among the drafts, which the drain clears away."""
     drafts = Archive(location).storage.local / "drafts"
-    with open_journal(location, until, limits(drafts / secrets.token_hex(8))) as journal:
-        yield journal
+    try:
+        with open_journal(location, until, limits(drafts / secrets.token_hex(8))) as journal:
+            yield journal
+    except (OSError, duckdb.Error) as error:
+        raise Unavailable(f"the journal cannot be read: {str(error).splitlines()[0]}") from None
 
 
 def _delays(journal: Journal, run: Run) -> dict[str, float]:

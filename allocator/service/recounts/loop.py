@@ -41,7 +41,7 @@ NICENESS = 10
 # A run rests so many times as long as its recount took: if someone waits for the next, if its figures come
 # from it, or if it gets only covariates and late links.
 REST_WANTED, REST_SHOWN, REST_OTHERWISE = 1, 3, 20
-SHORTEST_REST = 0.5
+SHORTEST_REST, LONGEST_REST = 0.5, 3600  # seconds. Days pass even while no event comes
 BYTES_A_SECOND = 2_000_000  # storing the figures counts as work at this rate, since Redis syncs them to disk
 FIRST_RETRY, LAST_RETRY = 1, 60  # seconds
 
@@ -94,6 +94,8 @@ def due(turn: Turn, stored: StoredRecount, drained: DrainProgress, now: float) -
         return Due(stamp is None and not (wanted or rests_on_recount(run)), turn.finished)
     shown = stamp.linked_late or rests_on_recount(run)
     if stored.is_current(drained) and not failure:
+        if not wanted and run.stopped_at is None and until - turn.counted_until > LONGEST_REST:
+            return Due(True, turn.finished)
         # Only its time needs to move on, and ever more seldom while nothing happens.
         old = shown and until - stamp.as_of > max(SHORTEST_REST, stamp.as_of - turn.counted_until)
         return Due(False, 0, recount=False) if old or (wanted and until > stamp.as_of) else None

@@ -40,6 +40,17 @@ async def recount_mark(cache: ExperimentCache, run: Run) -> object:
     return stored, drained and (drained.problem, cache.now() - drained.until / 1000 > DRAIN_LATE_SECONDS)
 
 
+async def drained_until(cache: ExperimentCache, time: float) -> int:
+    """Wait until the journal's files have all that was acknowledged by then. Gives how far they go."""
+    deadline = monotonic() + 2 * PATIENCE_SECONDS
+    while not (drained := await cache.store.journal.progress()) or drained.until / 1000 < time + CLOCK_MARGIN:
+        if monotonic() > deadline:
+            cause = drained and drained.problem
+            raise Unavailable(f"the journal's files are not up to date: {cause or 'its drain is behind'}")
+        await asyncio.sleep(POLL_SECONDS)
+    return drained.until
+
+
 async def recounted(cache: ExperimentCache, runs: Sequence[Run], time: float) -> None:
     """Hurry these runs' recounts, and wait until they reach the time, or cannot soon."""
     store, deadline = cache.store, monotonic() + PATIENCE_SECONDS

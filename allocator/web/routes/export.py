@@ -2,15 +2,17 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import cast, get_args
 
 from litestar import Response, get
 from litestar.params import FromPath
 from litestar.response import Stream
 
 from allocator.model.access import Right
-from allocator.model.errors import AllocatorError
-from allocator.model.export import Format, Salt, Sidecar
+from allocator.model.errors import AllocatorError, Conflict, NotFound
+from allocator.model.export import Format, JournalQuery, JournalTable, Salt, Sidecar
 from allocator.service.analysis.jobs import sidecar_json
+from allocator.service.experiments.remeasuring import NO_JOURNAL
 from allocator.service.export.stream import chunks
 from allocator.service.export.writer import ExportOrder, exportable
 from allocator.store.redis.topology import known_addresses
@@ -61,6 +63,23 @@ async def sidecar(request: Request, services: Wired, key: FromPath[str]) -> Resp
     return json_response(document, headers=_attachment(f"{key}.sidecar.json"))
 
 
+@get("/v1/journal/{table:str}", opt=spec(Right.EXPORT_SUBJECTS, query=JournalQuery, media_type="text/csv"))
+async def journal_table(request: Request, services: Wired, table: FromPath[str]) -> Stream:
+    """The journal's `enrolments`, `events` or `links`, as CSV or Parquet."""
+    if table not in get_args(JournalTable):
+        raise NotFound(f"the journal has no `table` {table!r}: it has {', '.join(get_args(JournalTable))}")
+    wanted = kind, query = cast(JournalTable, table), query_of(request, JournalQuery)
+    query.check(kind)
+    await services.cache.refresh()
+    if not services.cache.installation.journal:
+        raise Conflict(f"there is no journal to export: {NO_JOURNAL}")
+    if query.experiment:
+        services.cache.require(query.experiment)
+    rest = chunks(ExportOrder(services.settings.redis_url, "", query.format, known_addresses, wanted))
+    body, headers = _whole_or_broken(await anext(rest), rest), _attachment(f"{table}.{query.format}")
+    return Stream(body, media_type=MEDIA_TYPES[query.format], headers=headers)
+
+
 @get("/v1/salt", opt=spec(Right.ADMINISTER, answer=Salt))
 async def salt(services: Wired) -> Response[bytes]:
     """What subjects' ids are hashed with."""
@@ -68,4 +87,4 @@ async def salt(services: Wired) -> Response[bytes]:
     return json_response(Salt(services.cache.installation.salt))
 
 
-routes = [export, sidecar, salt]
+routes = [export, sidecar, journal_table, salt]

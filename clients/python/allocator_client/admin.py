@@ -1,10 +1,11 @@
 """What an operator does, with the admin token."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import msgspec
 from msgspec.structs import replace
@@ -14,14 +15,14 @@ from allocator.model.days import Days
 from allocator.model.dry_run import Outcome
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment, State
-from allocator.model.export import Format, Salt
+from allocator.model.export import Format, JournalTable, Salt
 from allocator.model.fields import Key
 from allocator.model.listing import Change, Page, Summary
 from allocator.model.messages import Holdout, Tokens
 from allocator.model.status import Status
 from allocator_client.backend import BackendMethods, Subject
 from allocator_client.connections import Response
-from allocator_client.download import LONGEST_SILENCE, save_export
+from allocator_client.download import LONGEST_SILENCE, save_export, save_table
 from allocator_client.steps import Blocking, Steps, operation
 from allocator_client.wire import read_answer, without_none
 
@@ -156,6 +157,30 @@ class AdminMethods(BackendMethods):
         progress: Callable[[int], object] = lambda size: None,
     ) -> Steps[Path]:
         """Saves one row a subject, and gives the sidecar's path. `progress` is told each chunk's size."""
+        save = partial(save_export, self._server, experiment_path(key), Path(path), format, phase)
+        return self._download(save, progress)
+
+    @operation
+    def export_journal(
+        self,
+        table: JournalTable,
+        path: str | Path,
+        *,
+        experiment: str | None = None,
+        event: str | None = None,
+        start: datetime | None = None,
+        end: datetime | None = None,
+        progress: Callable[[int], object] = lambda size: None,
+    ) -> Steps[Path]:
+        """Saves the journal's enrolments, events or links, as CSV or Parquet by the file's name."""
+        period = {"from": start and start.isoformat(), "to": end and end.isoformat()}
+        query = urlencode(without_none(experiment=experiment, event=event, **period))
+        save = partial(save_table, self._server, f"/v1/journal/{quote(table, safe='')}", query, Path(path))
+        return self._download(save, progress)
+
+    def _download(
+        self, save: Callable[[Callable[[int], None]], Path], progress: Callable[[int], object]
+    ) -> Steps[Path]:
         wanted = True
 
         def advance(size: int) -> None:
@@ -163,10 +188,9 @@ class AdminMethods(BackendMethods):
                 raise InterruptedError
             progress(size)
 
-        save = partial(save_export, self._server, experiment_path(key), Path(path), format, phase, advance)
         try:
-            sidecar: Path = yield Blocking(save)
-            return sidecar
+            saved: Path = yield Blocking(partial(save, advance))
+            return saved
         finally:
             wanted = False
 
@@ -192,8 +216,45 @@ class AdminMethods(BackendMethods):
     @operation
     def set_traffic(self, key: str, share: float) -> Steps[Experiment]:
         """The share that may enter, which ends a ramp. After the stop, the share that gets the winner."""
+        return self._edit(key, lambda _: {"traffic": share})
+
+    @operation
+    def exclude(
+        self,
+        key: str,
+        why: str,
+        *,
+        start: datetime | None = None,
+        end: datetime | None = None,
+        subjects: Iterable[Subject] | None = None,
+        where: Mapping[str, Any] | None = None,
+        source: str | None = None,
+    ) -> Steps[Experiment]:
+        """Leaves one of these out of the results: a period, people, attribute values or a source."""
+        if isinstance(subjects, str):
+            raise Invalid("`subjects` is a list of ids, not one id")
+        named = None if subjects is None else list(subjects)
+        added = without_none(
+            why=why, subjects=named, where=where, source=source, **{"from": start, "to": end}
+        )
+        return self._edit(key, lambda stored: {"exclude": [*stored.get("exclude", []), added]})
+
+    @operation
+    def put_back(self, key: str, number: int) -> Steps[Experiment]:
+        """Takes back an exclusion. They are numbered from 1, in the order of the status's `excluded`."""
+
+        def without(stored: dict[str, Any]) -> dict[str, Any]:
+            exclusions = stored.get("exclude", [])
+            if not 1 <= number <= len(exclusions):
+                raise Invalid(f"{key!r} has no exclusion {number}: it has {len(exclusions)}")
+            return {"exclude": exclusions[: number - 1] + exclusions[number:]}
+
+        return self._edit(key, without)
+
+    def _edit(self, key: str, changes: Callable[[dict[str, Any]], dict[str, Any]]) -> Steps[Experiment]:
+        """It fails, and loses nothing, if someone else changes the experiment meanwhile."""
         read: Response = yield self._server.request("GET", experiment_path(key))
-        request = self._server.request("PUT", experiment_path(key), read.json() | {"traffic": share})
+        request = self._server.request("PUT", experiment_path(key), read.json() | changes(read.json()))
         request.headers["if-match"] = read.headers["etag"]
         return read_answer((yield request), Experiment)
 

@@ -39,6 +39,28 @@ def _download(server: RemoteServer, path: str, to: Path, progress: Callable[[int
             progress(file.write(chunk))
 
 
+def _format_of(to: Path, format: Format | None) -> Format:
+    """It also checks the place to save to."""
+    format = format or ("parquet" if to.suffix.lower() == ".parquet" else "csv")
+    if to.suffix.lower() != f".{format}":
+        raise Invalid(
+            f"the name of an export must end in .csv or .parquet, as its format is, not {to.name!r}"
+        )
+    if not to.parent.is_dir():
+        raise Invalid(f"there is no folder {str(to.parent)!r}")
+    return format
+
+
+def save_table(
+    server: RemoteServer, path: str, query: str, to: Path, progress: Callable[[int], object]
+) -> Path:
+    """The file appears, or replaces an older one, only once it is whole."""
+    format = _format_of(to, None)
+    with TemporaryDirectory(prefix=".export-", dir=to.parent) as folder:
+        _download(server, f"{path}?format={format}&{query}", Path(folder, "rows"), progress)
+        return Path(folder, "rows").replace(to)
+
+
 def save_export(
     server: RemoteServer,
     experiment: str,
@@ -48,13 +70,7 @@ def save_export(
     progress: Callable[[int], object],
 ) -> Path:
     """Neither file appears, or replaces an older one, until both are whole."""
-    format = format or ("parquet" if to.suffix.lower() == ".parquet" else "csv")
-    if to.suffix.lower() != f".{format}":
-        raise Invalid(
-            f"the name of an export must end in .csv or .parquet, as its format is, not {to.name!r}"
-        )
-    if not to.parent.is_dir():
-        raise Invalid(f"there is no folder {str(to.parent)!r}")
+    format = _format_of(to, format)
     sidecar = to.with_suffix(".sidecar.json")
     of_phase = f"phase={'' if phase is None else phase}"  # the server takes an empty one as left out
     with TemporaryDirectory(prefix=".export-", dir=to.parent) as folder:

@@ -123,7 +123,7 @@ def test_an_event_from_before_its_link_is_added_to_the_live_counters(journalled)
 
 def test_covariates_come_by_themselves_and_the_totals_stay_live(journalled):
     trial, subjects = RecountedTrial(journalled, metrics=[BUY | {"type": "count"}]), people(400)
-    trial.track_all(subjects[:200])
+    trial.track_all(subjects[:200], timestamp=stamp(time.time() - 3600))
     time.sleep(0.01)
     trial.enrol(subjects)
     trial.track_all(subjects[20:220])
