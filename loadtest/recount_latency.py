@@ -81,8 +81,8 @@ def main(argv: list[str]) -> int:
 
     heading("Assignments during a recount")
     print(
-        f"Medians of {args.rounds} alternating runs of {args.duration:g} s at {args.rate:,} a second, timed from "
-        f"when each was due. The recounted experiment has {args.subjects:,} subjects.\n"
+        f"Medians of {args.rounds} alternating runs of {args.duration:g} s at {args.rate:,} a second, "
+        f"timed from when each was due. The recounted experiment has {args.subjects:,} subjects.\n"
     )
     table(
         ["", "p50 ms", "p99 ms"],
@@ -90,8 +90,8 @@ def main(argv: list[str]) -> int:
     )
     slower = results["Recounting"].p99 / results["No recount"].p99
     print(
-        f"The p99 is {slower:.2f} times the idle one, with the recounter using {median(shares):.0%} of a core. "
-        f"A changed metric showed after {median(waits):.1f} s."
+        f"The p99 is {slower:.2f} times the idle one, with the recounter using {median(shares):.0%} "
+        f"of a core. A changed metric showed after {median(waits):.1f} s."
     )
     if slower > MOST_SLOWER:
         raise Failed(f"the p99 during a recount is over {MOST_SLOWER} times the idle one")

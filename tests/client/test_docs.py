@@ -19,7 +19,7 @@ def test_the_examples_run_and_their_assertions_hold(start_server, monkeypatch):
 
 def test_every_method_and_command_is_listed():
     def unlisted(names, page):
-        return set(names) - set(re.findall(r"`(?:client\.)?(\w+)", page.read_text(encoding="utf-8")))
+        return set(names) - set(re.findall(r"`(?:client\.)?([\w-]+)", page.read_text(encoding="utf-8")))
 
     assert not unlisted((name for name in dir(Client) if not name.startswith("_")), PAGE)
     assert not unlisted(build_group().commands, PAGE.with_name("cli.md"))
