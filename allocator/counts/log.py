@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum, auto
-from itertools import groupby
+from itertools import chain, groupby
 from math import inf
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -298,7 +298,7 @@ class EventLog:
         subjects, totals, in_vain = array("q"), array("d"), array("q")
         for _, rows in groupby(entries, itemgetter(0)):
             for subject, account in refunds.settle(refunds.Entry(*row[1:]) for row in rows).items():
-                in_vain.extend(account.in_vain)
+                in_vain.extend(chain.from_iterable(account.in_vain.values()))
                 if account.worth:
                     subjects.append(subject)
                     totals.append(account.total)

@@ -5,6 +5,7 @@ Each refund depends on all that came before it, so this is a loop and no query. 
 
 from collections import defaultdict
 from collections.abc import Iterable
+from math import inf
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -33,20 +34,21 @@ class Account(Struct, gc=False):
     worth: dict[int, float] = {}  # by order
     refunded: dict[int, float] = {}  # by order, even one that has not come
     waiting: list[Entry] = []  # refunds that found too little, with what is left
-    in_vain: dict[int, int] = {}  # refunds that took nothing: from row to order
+    waits_until: float = -inf  # no order from this time on is earlier than a refund that waits
+    in_vain: dict[int, set[int]] = {}  # by the order that they name: the rows of refunds that took nothing
 
     def add(self, order: Entry) -> None:
         amount = self.worth[order.id] = order.amount
         if amount > 0 and order.id in self.refunded:
             amount = remainder(amount, self.refunded[order.id])
-            self.in_vain = {row: named for row, named in self.in_vain.items() if named != order.id}
-        self.total += self._after_waiting(order, amount) if self.waiting else amount
+            self.in_vain.pop(order.id, None)
+        self.total += self._after_waiting(order, amount) if order.time < self.waits_until else amount
 
     def _after_waiting(self, order: Entry, amount: float) -> float:
         waiting, self.waiting = self.waiting, []
         for refund in waiting:
             if order.time < refund.time and amount > 0:
-                self.in_vain.pop(refund.row, None)
+                self.in_vain.get(NO_ID, set()).discard(refund.row)
                 amount, left = remainder(amount, -refund.amount), remainder(-refund.amount, amount)
                 refund = replace(refund, amount=-left)
             if refund.amount:
@@ -64,9 +66,10 @@ class Account(Struct, gc=False):
             taken = 0.0
         elif remainder(amount, taken) > 0:
             self.waiting.append(replace(refund, amount=taken - amount))
+            self.waits_until = max(self.waits_until, refund.time)
         self.total = remainder(self.total, taken)
         if not taken:
-            self.in_vain[refund.row] = order
+            self.in_vain.setdefault(order, set()).add(refund.row)
 
     def can_give(self, refund: Entry) -> bool:
         return self.total > 0 if refund.refund_of == NO_ID else refund.refund_of in self.worth

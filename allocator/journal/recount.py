@@ -75,7 +75,8 @@ class RunLog:
         columns = self.subjects.columns
         numbers, groups = (columns[name].astype(np.intp) for name in ("epoch", "group"))
         self.epochs, self._rows = epoch_table(run, epochs, numbers, groups)
-        self._source = _Events(self._queries, run, self.subjects, self._began, self._until)
+        start = int(columns["enrolled"].min(initial=self._began))  # which is earlier if a clock was off
+        self._source = _Events(self._queries, run, self.subjects, start, self._until)
         self.log = EventLog(self._queries, self._source, experiment.metrics)
         self.uncounted: dict[str, dict[str, int]] = {}
         self.automatic: list[str] = []

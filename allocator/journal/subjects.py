@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from allocator.model.run import Run
 from allocator.model.segments import EVERYONE, SegmentValue, may_have_row
 from allocator.model.targeting import as_text
 from allocator.stats.arrays import Bools, Floats, Ints
+from allocator.store.journal_rows import subject_of
 
 VISIT = 30 * 60_000  # milliseconds. Web analytics usually ends a visit after a pause of this length.
 
@@ -37,12 +37,13 @@ class Subjects:
             f"(FROM enrolments WHERE run = {queries.bind(run.id)} "
             f"AND epoch >= {first_epoch} AND time <= {until})"
         )
+        self._attributes: list[dict[str, Any]] = []  # each distinct set of those that the run names
         found = self._read()
         ids = persons(found["id"], *self._links())
         person, kept = ids.person[: len(found["id"])], np.ones(len(found["id"]), dtype=bool)
         self.excluded: list[int] = []  # how many each exclusion took
         for exclusion in run.experiment.exclusions:
-            named = np.array([int.from_bytes(handle[:8]) for handle in exclusion.handles], np.uint64)
+            named = np.array(list(map(subject_of, exclusion.handles)), np.uint64)
             taken = self._meets(exclusion, found) | np.isin(person, ids.person[np.isin(ids.id, named)])
             self.excluded.append(int((taken & kept).sum()))
             kept &= ~taken
@@ -62,15 +63,20 @@ class Subjects:
     def _read(self) -> dict[str, Any]:
         """In the order of their ids. `attributes` is a place in `_attributes`."""
         queries, experiment = self._queries, self._run.experiment
-        attributes, join = "0", ""
-        if experiment.segments or any(one.where for one in experiment.exclusions):
-            attributes = "texts.rowid::INTEGER"
-            join = f"JOIN {self._texts} AS texts ON text = coalesce(attributes::VARCHAR, '{{}}')"
+        names = {name for one in experiment.exclusions if one.where for name in one.where.attributes}
+        names |= {segment.key for segment in experiment.declared_segments} - {NEW_OR_RETURNING}
+        attributes, join, places = "0", "", np.zeros(1, np.intp)
+        if names:
+            text = "coalesce(attributes::VARCHAR, '{}')"
+            texts = queries.store(f"SELECT DISTINCT {text} AS text FROM {self._enrolments}")
+            attributes, join = "texts.rowid::INTEGER", f"JOIN {texts} AS texts ON text = {text}"
+            places = self._read_attributes(texts, names)
         found = queries.columns(
             'SELECT subject AS id, time AS enrolled, arrival AS enrolment, epoch, variant, "group", '
             f"coalesce(source::INTEGER, -1) AS source, {attributes} AS attributes, "
             f"covariates IS NOT NULL AS has_covariates FROM {self._enrolments} {join}"
         )
+        found["attributes"] = places[found["attributes"]]
         order = np.argsort(found["id"])
         ids = found["id"][order]
         if (ids[1:] == ids[:-1]).any():  # Redis lost a record in a failover, and only the later one is served
@@ -93,16 +99,15 @@ class Subjects:
         )
         return list(found.values())
 
-    @cached_property
-    def _texts(self) -> str:
-        texts = "SELECT DISTINCT coalesce(attributes::VARCHAR, '{}') AS text"
-        return self._queries.store(f"{texts} FROM {self._enrolments}")
-
-    @cached_property
-    def _attributes(self) -> list[dict[str, Any]]:
-        """Each distinct set of attributes. Only those that something names are kept, so there are few."""
-        texts = self._queries.pages(f"SELECT text FROM {self._texts} ORDER BY rowid")
-        return [json.decode(text) for (text,) in texts]
+    def _read_attributes(self, texts: str, names: set[str]) -> Ints:
+        """Fill `_attributes`, and give each text's place there. Other runs' attributes make no difference."""
+        places: dict[bytes, int] = {}
+        found = []
+        for (text,) in self._queries.pages(f"SELECT text FROM {texts} ORDER BY rowid"):
+            own = {name: value for name, value in json.decode(text).items() if name in names}
+            found.append(places.setdefault(json.encode(own), len(places)))
+        self._attributes = list(map(json.decode, places))
+        return np.array(found, np.intp)
 
     def _meets(self, exclusion: Exclusion, found: dict[str, Any]) -> Bools:
         meets: Bools = np.zeros(len(found["id"]), dtype=bool)

@@ -1,6 +1,7 @@
 """The recount on made-up journals. test_recount_counters.py holds it equal to a server's counters."""
 
 import pickle
+import time
 from datetime import UTC, datetime
 
 import numpy as np
@@ -263,3 +264,16 @@ def test_each_event_is_explained(tmp_path):
         found = RunLog(journal, run, epochs).explain(run.experiment.metrics[0], [1, 2, 3])
     reasons = [found[arrival] for arrival in sorted(found)]
     assert reasons == ["not_enrolled", None, "duplicate", "step_missing", "not_enrolled"]
+
+
+def test_one_subject_may_have_many_refunds_that_found_nothing(tmp_path):
+    """Each order must not look through them all, which would take minutes."""
+    refunds = [
+        event(1, START + 1, value=-1, id=at, refund_of=at % 2 * 10**6 or None) for at in range(1, 20_001)
+    ]
+    orders = [event(1, START + 2, value=1, id=at) for at in range(30_000, 50_000)]
+    location = write_journal(tmp_path, enrolments=[enrolment(1)], events=refunds + orders)
+    began = time.process_time()
+    found, rows = recounted(location, metrics=[REVENUE])
+    assert (totals(rows), found.uncounted["paid"]) == ([20_000], {"nothing_to_refund": 20_000})
+    assert time.process_time() - began < 10
