@@ -8,6 +8,7 @@ services:
       - "127.0.0.1:8000:8000"
     environment:
       ALLOCATOR_REDIS_URL: redis://redis:6379
+      ALLOCATOR_JOURNAL: ${ALLOCATOR_JOURNAL:-/data/journal}
       # Without a value, each is taken from the shell or from .env, if it is set there.
       ALLOCATOR_ADMIN_TOKEN:
       ALLOCATOR_SERVER_TOKEN:
@@ -17,6 +18,11 @@ services:
       ALLOCATOR_TRUSTED_PROXY:
       ALLOCATOR_KEEP_ALIVE:
       ALLOCATOR_NO_SHORT_CUT:
+      ALLOCATOR_JOURNAL_DAYS:
+      ALLOCATOR_JOURNAL_SIZE:
+      ALLOCATOR_JOURNAL_ATTRIBUTE:
+    volumes:
+      - journal:/data
     networks: [default, store]
     depends_on:
       redis:
@@ -51,4 +57,5 @@ networks:
     internal: true
 
 volumes:
+  journal:
   redis-data:

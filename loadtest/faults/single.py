@@ -104,7 +104,7 @@ class Embedded(Single):
         drain = self.until(self.server.drain)
         before = _, hard = drain.rlimit(psutil.RLIMIT_FSIZE)
         drain.rlimit(psutil.RLIMIT_FSIZE, (100, hard))
-        self.until(lambda: "allocator_journal_alarm 1" in self.server.backend.get("/metrics").text)
+        self.until(lambda: "\nallocator_journal_alarm 1" in self.server.backend.get("/metrics").text)
         self.advance()
         drain.rlimit(psutil.RLIMIT_FSIZE, before)
 
