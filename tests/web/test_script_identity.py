@@ -85,6 +85,29 @@ def test_identify_redraws(page, site, trial):
     wait_for(lambda: trial.counts() == {"control": (1, 1), "green": (1, 0)})
 
 
+def test_by_the_login_recipe_a_purchase_goes_to_the_variant_that_its_browser_showed(new_page, site, trial):
+    backend, user, url = site.server.backend, f"{trial.key}-user", site.page(headline(trial))
+
+    def log_in(weights, text):
+        """On a new browser, after a look at the page. Gives the cookie's id."""
+        trial.put(weights=weights)
+        wait_for(lambda: site.server.anyone.post("/v1/assign", json=stranger).json()["payload"] == text)
+        page = new_page()
+        page.goto(url)
+        wait_for(lambda: page.evaluate(SUBJECT) in recorded(site) and page.evaluate(SETTLED))
+        cookie = page.evaluate(SUBJECT)
+        assert backend.post("/v1/links", json={"subject": user, "same_as": cookie}).status_code == 204
+        page.reload()
+        page.wait_for_selector(f"text={text or 'Old'}")
+        return cookie
+
+    stranger = {"experiment": trial.key, "subject": "stranger", "record": False}
+    log_in((1, 0), None)
+    second = log_in((0, 1), "Green")
+    backend.post("/v1/events", json={"subject": user, "same_as": second, "event": trial.event})
+    assert trial.counts() == {"control": (1, 0), "green": (1, 1)}
+
+
 def test_after_a_logout_the_next_person_is_another_subject_and_nothing_is_lost(page, site, trial):
     site.fault = lambda path, body: None if asks(body) else "down"
     page.goto(site.page(headline(trial)))
