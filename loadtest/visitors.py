@@ -195,7 +195,10 @@ class Visit:
         self._consented = True
 
     async def _backend(self, path: str, **body: object) -> Any:
-        answer = await asyncio.to_thread(self._site.server.backend.post, path, json=body)
+        for _ in range(10):
+            answer = await asyncio.to_thread(self._site.server.backend.post, path, json=body)
+            if answer.status_code != 503:  # which a busy machine causes, and a backend sends again
+                break
         return answer.raise_for_status()
 
     async def purchase(self) -> None:

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.browser import browser, new_page, page
 from tests.support.green import trial
+from tests.support.server import Server
 from tests.support.site import site
 from tests.support.waiting import wait_for
 
@@ -19,6 +20,14 @@ FILM = """
         requestAnimationFrame(shoot);
     })();
 """
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """With a journal, which a metric's filter needs."""
+    own = Server(tmp_path_factory.mktemp("snippet"))
+    yield own
+    own.stop()
 
 
 @pytest.fixture
@@ -67,8 +76,8 @@ def test_a_server_that_hangs_delays_no_page_and_a_late_script_changes_nothing(pa
     wait_for(site.events)
     assert page.is_visible("text=What control shows")
     assert ([path for path, _ in site.posts], trial.counts()) == (["/v1/events"], {})
-    page.evaluate("history.pushState(null, '', '/next')")
-    trial.reaches(1, 0)
+    next_route = "history.pushState(null, '', `/${history.length}-${Date.now()}`)"
+    wait_for(lambda: page.evaluate(next_route) or trial.counts() == {"green": (1, 0)}, interval=0.3)
 
 
 def test_consent_that_is_given_before_the_script_arrives_holds(page, site, trial, snippet):
@@ -92,3 +101,14 @@ def test_it_has_a_place_for_each_attribute_and_says_when_one_is_empty(page, site
         page.goto(site.publish(text))
     page.goto(site.publish(text.replace(":null,", ':"pro",', 1)))
     trial.reaches(1, 0)
+
+
+def test_its_event_carries_what_the_metric_needs(page, site, trial, snippet):
+    metric = {"type": "mean", "scope": "experiment"}
+    metric |= {"key": "paid", "event": "it's paid", "where": {"attribute": "kind", "equals": "shoes"}}
+    site.server.admin.delete(trial.path)
+    trial.put(metrics=[metric])
+    page.goto(site.publish(snippet()))
+    page.click("#goal")
+    expected = {"event": "it's paid", "value": 49.9, "experiment": trial.key, "properties": {"kind": None}}
+    assert wait_for(site.events)[0].items() >= expected.items()

@@ -11,10 +11,20 @@ function testedBy(rule) {
   return rule.attribute ? [rule.attribute] : (rule.all ?? rule.any ?? [rule.not]).flatMap(testedBy);
 }
 
+const blanks = (names) => (names.length ? Object.fromEntries(names.map((name) => [name, null])) : undefined);
+
 /** The attributes that targeting and segments need, each with no value yet; undefined if there are none. */
 export function attributesOf({ targeting, segments = [] }) {
-  const names = [...testedBy(targeting), ...segments.map((segment) => segment.key ?? segment)];
-  return names.length ? Object.fromEntries(names.map((name) => [name, null])) : undefined;
+  return blanks([...testedBy(targeting), ...segments.map((segment) => segment.key ?? segment)]);
+}
+
+/** What an event must carry, besides its name, for this metric to count it. */
+export function detailsOf({ type, scope, where }, key) {
+  return {
+    ...(["value", "mean", "quantile"].includes(type) && { value: 49.9 }),
+    ...(scope === "experiment" && { experiment: key }),
+    ...(where && { properties: blanks(testedBy(where)) }),
+  };
 }
 
 function tags(server, experiment) {
@@ -22,7 +32,7 @@ function tags(server, experiment) {
   const without = experiment.targeting ? "targeting cannot admit them" : "they are in no segment";
   const note = attributes ? ` Replace each null with the visitor's value, or ${without}.` : "";
   const given = attributes ? ` data-attributes='${escaped(JSON.stringify(attributes), "'")}'` : "";
-  return `<!-- In <head>, on every page.${note} -->
+  return `<!-- In <head>, once on every page, for all experiments.${note} -->
 <script async src="${escaped(server)}allocator.js"${given}></script>
 <script>${LOADER}</script>`;
 }
@@ -38,12 +48,12 @@ ${lines.join("\n")}
 </div>`;
 }
 
-function goal({ event, valued, fromBackend }) {
+function goal({ event, details, fromBackend }) {
   const name = escaped(event);
   if (fromBackend) return `<!-- Your backend sends "${name}", under the id in the cookie allocator_id: see Python or HTTP. -->`;
-  const call = escaped(`allocator.track(${JSON.stringify(event)}, { value: 49.9 })`, "'");
-  return `<!-- When the visitor does it. -->
-<button id="goal" ${valued ? `onclick='${call}'` : `data-allocator-click="${name}"`}>Go</button>`;
+  const call = escaped(`allocator.track(${JSON.stringify(event)}, ${JSON.stringify(details)})`, "'");
+  return `<!-- When the visitor does it.${details.properties ? " Replace each null with the event's value." : ""} -->
+<button id="goal" ${Object.keys(details).length ? `onclick='${call}'` : `data-allocator-click="${name}"`}>Go</button>`;
 }
 
 export function browserSnippet({ server, key, experiment, ...metric }) {

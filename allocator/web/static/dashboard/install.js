@@ -1,7 +1,7 @@
 // Code to copy into a site, and links that show each variant there.
 
 import { h } from "./dom.js";
-import { browserSnippet, attributesOf } from "./browser-snippet.js";
+import { attributesOf, browserSnippet, detailsOf } from "./browser-snippet.js";
 import { cardHead, colourOf, copyButton, swatch, tabs } from "./parts.js";
 
 const SITE = "allocator-site";
@@ -9,6 +9,8 @@ const SITE = "allocator-site";
 // A name may hold anything, even the end of a script, and must stay a string in the code around it.
 const quoted = (text) => JSON.stringify(text).replaceAll("<", "\\u003c");
 const shell = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+const python = (value) =>
+  typeof value === "object" ? `{${Object.keys(value).map((name) => `${quoted(name)}: None`).join(", ")}}` : quoted(value);
 
 function snippets({ key, experiment }) {
   const server = new URL(".", location.href).href;
@@ -16,14 +18,14 @@ function snippets({ key, experiment }) {
   const [primary] = experiment.metrics;
   const metric = experiment.metrics.find((one) => one.key === primary.numerator) ?? primary;
   const event = metric.event ?? metric.key;
-  const valued = metric.type === "value";
+  const details = detailsOf(metric, key);
   const attributes = attributesOf(experiment);
-  const fromBackend = metric.server_only ?? valued;
+  const fromBackend = metric.server_only ?? metric.type === "value";
   const curl = (path, body) =>
     `curl ${shell(server + path)} \\\n  -H "Authorization: Bearer $ALLOCATOR_SERVER_TOKEN" \\\n  -d ${shell(JSON.stringify(body))}`;
-  const browser = browserSnippet({ server, key, experiment, event, valued, fromBackend });
-  const passed = Object.keys(attributes ?? {}).map((name) => `${quoted(name)}: None`);
-  const filled = attributes ? `attributes = {${passed.join(", ")}}  # Fill in this user's values.\n` : "";
+  const browser = browserSnippet({ server, key, experiment, event, details, fromBackend });
+  const filled = attributes ? `attributes = ${python(attributes)}  # Fill in this user's values.\n` : "";
+  const named = Object.entries(details).map(([name, value]) => `, ${name}=${python(value)}`);
   return {
     ...(experiment.server_only ? {} : { Browser: browser }),
     Python: `import os
@@ -33,11 +35,11 @@ client = allocator.Client(${quoted(server)}, os.environ["ALLOCATOR_SERVER_TOKEN"
 ${filled}variant = client.assign(${quoted(key)}, "user-17", default=${control}${attributes ? ", attributes=attributes" : ""}).variant
 
 # Later, when the user does it:
-client.track("user-17", ${quoted(event)}${valued ? ", value=49.9" : ""})`,
+client.track("user-17", ${quoted(event)}${named.join("")})`,
     HTTP: [
       (attributes ? "# Replace each null with this user's value.\n" : "") +
         curl("v1/assign", { experiment: key, subject: "user-17", attributes }),
-      curl("v1/events", { subject: "user-17", event, ...(valued && { value: 49.9 }) }),
+      curl("v1/events", { subject: "user-17", event, ...details }),
     ].join("\n\n"),
   };
 }
