@@ -27,7 +27,7 @@ class Days(Struct):
     metric: str
     variant: str
     baseline: str
-    as_of: float  # events up to this time are in it, in Unix seconds
+    as_of: float | None  # events up to this time are in it, in Unix seconds; None before the first recount
     by_enrolment: list[Day]
     since_enrolment: list[Day]
     fading: Fading | None

@@ -76,7 +76,7 @@ def study_of_export(
         now = min(float(times(table, EXPORTED_AT, time_format).min()), sidecar.exported_at.timestamp())
 
     subjects = SubjectRows(row, variant, totals, covariates, list(segments.values()), enrolled, events)
-    counts = tally(experiment, epochs, subjects, axis, sidecar.since, segment_metric)
+    counts = tally(experiment, epochs, subjects, axis, sidecar.since, segment_metric, sidecar.trials)
     counts, set_aside = current_trials(experiment, counts, sidecar.trials)
     by_day = DayTally(
         experiment, epochs, subjects, min(now, sidecar.stopped_at or now), sidecar.since, sidecar.trials

@@ -16,7 +16,6 @@ from allocator.counts.counts import DayCells, Periods
 from allocator.counts.moments import Moments
 from allocator.metrics import kinds
 from allocator.model.days import Day, Days, Estimate
-from allocator.model.errors import Conflict
 from allocator.model.history import Chosen
 from allocator.model.metric import Metric
 from allocator.model.status import Axis, Fading
@@ -60,10 +59,9 @@ def _series(metric: Metric, days: list[Moments], baseline: Ints, variant: Ints) 
 
 def days(evidence: Evidence, chosen: Chosen) -> Days:
     metric, keys, alpha = chosen.metric, evidence.experiment.variant_keys, evidence.experiment.analysis.alpha
+    names = evidence.run_state.key, metric.key, keys[chosen.variant], keys[chosen.baseline]
     if metric.key not in evidence.counts.days:
-        raise Conflict(
-            f"{metric.key!r} has no figures by day: they come from a recount of the journal (`--journal`)"
-        )
+        return Days(*names, as_of=None, by_enrolment=[], since_enrolment=[], fading=None)
     cells, pair = evidence.counts.days[metric.key], (np.array([chosen.baseline]), np.array([chosen.variant]))
     dates = [(date(1970, 1, 1) + timedelta(day)).isoformat() for day in cells.dates.tolist()]
     enrolled, aged = _series(metric, cells.by_enrolment, *pair), _series(metric, cells.by_age, *pair)
@@ -71,10 +69,7 @@ def days(evidence: Evidence, chosen: Chosen) -> Days:
     shared = float(np.nan_to_num(cells.periods[0].correlation, nan=1)) if cells.periods else 0
     ages = np.array(cells.ages, np.intp)
     return Days(
-        experiment=evidence.run_state.key,
-        metric=metric.key,
-        variant=keys[chosen.variant],
-        baseline=keys[chosen.baseline],
+        *names,
         as_of=cells.until,
         by_enrolment=_days(
             enrolled, cells.dates - cells.dates[:1].sum(), [*dates], _closed(evidence, metric), alpha, 0

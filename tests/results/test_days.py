@@ -9,7 +9,6 @@ from statsmodels.tsa.statespace.mlemodel import MLEModel
 from allocator.counts.days import DAY, DayTally
 from allocator.counts.events import Events
 from allocator.counts.tally import SubjectRows, tally
-from allocator.model.errors import Conflict
 from allocator.model.history import Focus, choose
 from allocator.present.charts.figures import charts
 from allocator.present.status import status
@@ -82,12 +81,6 @@ def test_each_day_has_its_own_subjects_and_events(metric, by_enrolment, since):
 def test_the_subjects_of_an_earlier_trial_are_left_out():
     found = small({"type": "value"}, {"v1": [0, 1]})
     assert [(one.subjects, one.difference) for one in found.by_enrolment] == [(2, None), (4, 1)]
-
-
-def test_counters_alone_have_no_days():
-    definition, counts = experiment(), rates([100, 100], m=[10, 20])
-    with pytest.raises(Conflict, match="--journal"):
-        days(Evidence(definition, counts, run_state(definition)), choose(definition, Focus()))
 
 
 @pytest.mark.parametrize("name", STEADY)

@@ -3,6 +3,10 @@ import pytest
 from tests.support.trial import Trial, ok, people, refused
 
 
+def test_without_a_journal_the_days_name_the_option(server):
+    refused(server.admin.get(f"{Trial(server).path}/days"), 409, "--journal")
+
+
 def test_history_gains_a_point_an_epoch_and_ends_at_the_status(server):
     trial = Trial(server)
     assert ok(server.admin.get(f"{trial.path}/history"))["time"] == []

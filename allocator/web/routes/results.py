@@ -14,12 +14,13 @@ from litestar.response import Stream
 
 from allocator.model.access import Right, Role
 from allocator.model.days import Days
-from allocator.model.errors import AllocatorError
+from allocator.model.errors import AllocatorError, Conflict
 from allocator.model.fields import Phase
 from allocator.model.history import Focus, History, choose
 from allocator.service.analysis import jobs
 from allocator.service.analysis.feeds import Feeds, Topic
 from allocator.service.analysis.jobs import report_html
+from allocator.service.experiments.remeasuring import NO_JOURNAL
 from allocator.service.services import Services
 from allocator.web.access import role_of, signed_in
 from allocator.web.routing import Request, Wired, json_response, query_of, spec
@@ -113,6 +114,8 @@ async def history(request: Request, services: Wired, key: FromPath[str]) -> Resp
 @get("/v1/experiments/{key:str}/days", opt=spec(Right.READ_EXPERIMENTS, query=PhaseFocus, answer=Days))
 async def days(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
     """One pair's effect by day of enrolment and by days since enrolment, plain and smoothed."""
+    if not services.cache.installation.journal:
+        raise Conflict(f"figures by day need a journal: {NO_JOURNAL}")
     return json_response(await services.analyst.run(jobs.days_json, *await _asked(request, services, key)))
 
 

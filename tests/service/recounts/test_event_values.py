@@ -49,6 +49,11 @@ def test_a_slower_page_is_harm_and_the_figures_are_exact(slowed):
     assert "Likely p95 of load" in trial.server.admin.get(f"{trial.path}/report").text
 
 
+def test_a_new_experiment_has_no_days_yet(journalled):
+    days = ok(journalled.admin.get(f"{RecountedTrial(journalled).path}/days"))
+    assert (days["by_enrolment"], days["since_enrolment"], days["fading"]) == ([], [], None)
+
+
 def test_the_days_reach_the_client_and_the_terminal(slowed, monkeypatch, capsys):
     trial, server = slowed[0], slowed[0].server
     trial.recounted()
