@@ -43,7 +43,7 @@ class Recount:
     segments_since: dict[str, float]  # earlier subjects are "other", as their attribute was not kept
     excluded: list[int]  # the subjects that each exclusion took
     automatic: list[str]  # the metrics whose covariate is from the look-back
-    # The same cells as the counters have them, for the metrics with an event that came before its link.
+    # The same cells as the counters have them, for the metrics with an event ahead of its link or record.
     on_arrival: Counts | None
 
 
@@ -178,20 +178,20 @@ class RunLog:
         )
 
     def _without_late_links(self, totals: dict[str, Floats]) -> dict[str, Floats]:
-        """The totals that differ if an event counts only through the links that there were when it came."""
+        """The totals that differ if an event counts only by the links and records that it found."""
         queries, owners, differing = self._queries, self.subjects.owners, {}
-        late_ids = f"(FROM {owners} WHERE linked > enrolled AND subject >= 0)"
+        late_ids = f"(FROM {owners} WHERE greatest(linked, recorded) > enrolled AND subject >= 0)"
         if self._run.experiment.exclusions or not queries.scalar(f"SELECT count(*) FROM {late_ids}"):
             return {}
         for metric in self._measured:
             if metric.is_filtered or metric.kind.per_event:  # the counters do not have it
                 continue
             late = f"(SELECT sender FROM {self._source.sent(metric)} JOIN {late_ids} USING (sender) "
-            late += "WHERE received >= enrolled AND received < linked)"
+            late += "WHERE received >= enrolled AND (received < linked OR received <= recorded))"
             senders = queries.store(self._source.senders_alike(late))
             concerned = queries.columns(f"SELECT subject FROM {owners} SEMI JOIN {senders} USING (sender)")
             if len(subjects := concerned["subject"]):
-                source = replace(self._source, only=senders, waits_for_links=True)
+                source = replace(self._source, only=senders, as_on_arrival=True)
                 counted = totals[metric.key].copy()
                 with queries.briefly():
                     counted[subjects] = EventLog(queries, source, [metric]).totals(metric).totals[subjects]
@@ -232,7 +232,7 @@ class _Events(Source):
     start: int
     end: int
     only: str | None = None  # a relation of the senders to keep
-    waits_for_links: bool = False
+    as_on_arrival: bool = False
 
     def __post_init__(self) -> None:
         exclusions = self.run.experiment.exclusions
@@ -261,9 +261,12 @@ class _Events(Source):
 
     def placed(self, sent: str) -> str:
         # Only one id's rows are sure to be in order within a millisecond, or after the clock went back.
-        came_after = f"if(linked = {ALWAYS}, arrival > enrolment, received >= enrolled)"
-        if self.waits_for_links:
+        came_after = f"if(linked = {ALWAYS}, arrival > enrolment, received >= recorded)"
+        if self.as_on_arrival:
             came_after += " AND received >= linked"
+        else:
+            # A backend's event may overtake a recording. A browser sends in order, so its own came before.
+            came_after = f"({came_after} OR trusted AND recorded > enrolled AND received >= enrolled)"
         stop, owners = self.run.stopped_at, self.enrolled.owners
         if self.only:
             owners = f"(FROM {owners} SEMI JOIN {self.only} USING (sender))"

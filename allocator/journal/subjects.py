@@ -15,6 +15,7 @@ from allocator.model.run import Run
 from allocator.model.segments import EVERYONE, SegmentValue, may_have_row
 from allocator.model.targeting import as_text
 from allocator.stats.arrays import Bools, Floats, Ints
+from allocator.store.codec import milliseconds
 from allocator.store.journal_rows import subject_of
 
 VISIT = 30 * 60_000  # milliseconds. Web analytics usually ends a visit after a pause of this length.
@@ -29,6 +30,7 @@ class Subjects:
 
     The relation `owners` says whose each id is: sender, subject (its place in `columns`, or -1 if it is
     excluded), person, enrolled, enrolment (its arrival), seen, and since when the id has been `linked` to it.
+    `recorded` is when the enrolment arrived, which is after `enrolled` if the recording stated its `age`.
     """
 
     def __init__(self, queries: Queries, run: Run, first_epoch: int, until: int) -> None:
@@ -53,7 +55,7 @@ class Subjects:
             subject=np.where(kept, kept.cumsum() - 1, -1).astype(np.int32)[ids.record],
             person=ids.person.astype(np.int32),
             linked=ids.linked,
-            **{name: found[name][ids.record] for name in ("enrolled", "enrolment", "seen")},
+            **{name: found[name][ids.record] for name in ("enrolled", "recorded", "enrolment", "seen")},
         )
         self.columns = found if kept.all() else {name: column[kept] for name, column in found.items()}
 
@@ -71,8 +73,11 @@ class Subjects:
             texts = queries.store(f"SELECT DISTINCT {text} AS text FROM {self._enrolments}")
             attributes, join = "texts.rowid::INTEGER", f"JOIN {texts} AS texts ON text = {text}"
             places = self._read_attributes(texts, names)
+        # As assign.lua dates the record.
+        shown = f"if(age > 0, greatest(time - age, {milliseconds(self._run.created_at)}), time)"
         found = queries.columns(
-            'SELECT subject AS id, time AS enrolled, arrival AS enrolment, epoch, variant, "group", '
+            f"SELECT subject AS id, {shown} AS enrolled, time AS recorded, "
+            'arrival AS enrolment, epoch, variant, "group", '
             f"coalesce(source::INTEGER, -1) AS source, {attributes} AS attributes, "
             f"covariates IS NOT NULL AS has_covariates FROM {self._enrolments} {join}"
         )

@@ -42,7 +42,7 @@ def _select(table: JournalTable, *, for_spreadsheets: bool) -> str:
             "phase": "runs.phase",
             "subject": subject,
             "variant": text("runs.variants[variant + 1]"),
-            "enrolled_at": time("time"),
+            "enrolled_at": time("(time - coalesce(age, 0))"),
             "epoch": "epoch",
             "attributes": "attributes",
             "covariates": mapping("covariates"),
