@@ -150,7 +150,7 @@ class RunLog:
                 axis.index(value) if value in axis else len(axis) + at for at, value in enumerate(coded)
             ]
             epochs = replace(self.epochs, group=np.array(places)[self.epochs.group])
-            return tally(experiment, epochs, subjects, axis, self.first_epochs, segment_metric)
+            return tally(experiment, epochs, subjects, axis, self.first_epochs, segment_metric, run.trials)
 
         coded, on_arrival = run.segment_codes(), None
         if missed := self._without_late_links(rows.totals):
