@@ -63,6 +63,7 @@ class RunLog:
 
     def __init__(self, journal: Journal, run: Run, epochs: Sequence[Epoch]) -> None:
         self._run, self._epochs, self._coverage = run, epochs, journal.coverage
+        self._database = journal.database
         self._queries, experiment = Queries(journal.database), run.experiment
         self._measured = [metric for metric in experiment.metrics if not metric.kind.has_parts]
         # The counters hear nothing more once a run is archived or restarted.
@@ -86,7 +87,19 @@ class RunLog:
         experiment, coverage = self._run.experiment, self._coverage
         events = (step.event_name for part in experiment.parts(metric) for step in experiment.steps(part))
         tested = (name for one in experiment.exclusions if one.where for name in one.where.attributes)
-        return max([*map(coverage.event_since, events), *map(coverage.attribute_since, tested)])
+        return max([*map(coverage.event_since, events), *map(self._attribute_since, tested)])
+
+    def _attribute_since(self, name: str) -> int:
+        """Other experiments' enrolments may lack it until just after this one has begun, which is no gap."""
+        since = self._coverage.attribute_since(name)
+        if since <= max(self._began, self._coverage.since):
+            return since
+        earlier = "FROM enrolments WHERE run = ? AND time < ? LIMIT 1"
+        return (
+            since
+            if self._database.execute(earlier, [self._run.id, since]).fetchall()
+            else self._coverage.since
+        )
 
     def _first_whole_epoch(self, metric: Metric) -> int:
         since, run = self._whole_since(metric), self._run
@@ -161,7 +174,7 @@ class RunLog:
         first_epochs = {key: first for key, first in self.first_epochs.items() if first > run.first_epoch}
         opened = {epoch.number: epoch.opened for epoch in self._epochs}
         named = (one.key for one in experiment.declared_segments if one.key != NEW_OR_RETURNING)
-        kept_since = {key: self._coverage.attribute_since(key) for key in named}
+        kept_since = {key: self._attribute_since(key) for key in named}
         return Recount(
             counts=replace(counts_of(rows), days=self.days()),
             uncounted=self.uncounted,

@@ -1,5 +1,6 @@
 """What a server's journal holds, and what its options do."""
 
+import secrets
 import shutil
 from pathlib import Path
 
@@ -266,3 +267,26 @@ def test_a_moved_data_directory_keeps_its_journal_and_a_lost_one_begins_again(st
     moved.start()
     assert coverage(moved).since > since
     assert "begins again" in moved.log
+
+
+@pytest.mark.extra
+def test_a_stranger_cannot_fill_the_disk_and_old_rows_expire(start_server):
+    server = start_server("--journal-size", "1mb")
+    trial, subjects = Trial(server), people(200)
+    trial.assign_all(subjects)
+    trial.track_all(subjects)
+    for _ in range(40):
+        junk = ({"junk": secrets.token_urlsafe(700)} for _ in range(100))
+        flood = [{"subject": subjects[0], "event": trial.event, "properties": one} for one in junk]
+        ok(server.anyone.post("/v1/events", json=flood))
+    location = drained(redis_of(server))
+    wait_for(lambda: Archive(location).load().size < 2**20, 60, 0.2)
+    assert rows(server, "SELECT count(*) FROM events WHERE trusted") == [(200,)]
+    covered = coverage(server)
+    assert len(covered.floods) == 1
+    assert covered.event_since(trial.event) == covered.since
+
+    server.env["ALLOCATOR_JOURNAL_DAYS"] = "0.00001"
+    server.restart()
+    wait_for(lambda: not list(Path(location, "files").iterdir()), 60, 0.2)
+    assert coverage(server).since > covered.until
