@@ -32,7 +32,10 @@ def changed_rules(first: Rules | None, experiment: Experiment) -> list[str]:
         return not same_counts or old.sign != new.sign
 
     found, was, primary = [], first.metrics[0], experiment.metrics[0]
-    if differs(was, primary):
+    # A prior decides which variant a bandit favours, and so which it ends with.
+    if differs(was, primary) or (was.prior or was.kind.default_prior) != (
+        primary.prior or primary.kind.default_prior
+    ):
         same_key = was.key == primary.key
         found.append(
             f"the primary metric {was.key} was changed"

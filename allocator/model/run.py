@@ -69,6 +69,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     since: dict[str, int] = {}  # the first epoch of each appended metric
     counting: Counting | None = None  # once an edit has made it differ from the definition
     first_rules: Rules | None = None  # once an edit has come after the first subject
+    weights_outdated: bool = False  # a bandit's, by an edit to what it follows
     trials: Trials = {}
     segment_values: dict[str, list[str]] = {}  # discovered ones, in order
     layer_spans: list[Span] = []

@@ -36,7 +36,7 @@ class RecountState(Struct, kw_only=True, omit_defaults=True):
     as_of: float  # it has every event that was acknowledged before this
     metrics: dict[str, float] = {}  # those that it serves, each with the first enrolment that it covers
     first_epochs: dict[str, int] = {}  # of those that the journal does not have from the start
-    awaits_epoch: bool = False  # one of them covers nobody until the next epoch opens
+    awaits_epoch: bool = False  # the open epoch began before the journal was whole, and so is not covered
     segments_since: dict[str, float] = {}  # of the added ones whose attribute was not always kept
     excluded: list[int] = []  # the subjects that each exclusion took
     journal_since: float | None = None  # if the journal begins later than the run

@@ -4,12 +4,11 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from allocator.model.errors import Conflict, Invalid, Unavailable
+from allocator.model.errors import Invalid, Unavailable
 from allocator.model.messages import Tokens
 from allocator.model.stored_formats import FORMAT, too_new
 from allocator.runtime.settings import Settings
 from allocator.service.experiments.cache import ExperimentCache
-from allocator.service.experiments.lifecycle import Lifecycle
 from allocator.store.experiments import Installation
 from allocator.store.redis.durability import Durability
 from allocator.store.store import Store, open_store
@@ -48,20 +47,7 @@ async def prepare(settings: Settings) -> Tokens:
         await cache.refresh()
         with suppress(Unavailable):  # one node of a cluster may be down; the monitor tries again
             await store.shards.fence(cache.installation.version)
-        with suppress(Unavailable):  # Redis may be full; a recount then begins with a later epoch
-            await _open_epochs_for_journal(cache)
         return tokens_of(settings, cache.installation)
-
-
-async def _open_epochs_for_journal(cache: ExperimentCache) -> None:
-    """A recount covers whole epochs, so one that was open when the journal began ends here."""
-    lifecycle, since = Lifecycle(cache), cache.installation.journal_since / 1000
-    for prepared in cache.runs.values():
-        run = prepared.run
-        if prepared.enrolling and run.epoch.opened < since:
-            with suppress(Conflict):  # it has had all the epochs that it can hold
-                opened = run.next_epoch(run.weights(), max(cache.now(), since))
-                await lifecycle.write(prepared, opened, fence=False, automatic=True)
 
 
 async def _check(store: Store, settings: Settings) -> None:

@@ -7,6 +7,7 @@ from allocator.model.errors import Conflict
 from allocator.model.experiment import MOST_METRICS, NEW_OR_RETURNING, Experiment
 from allocator.model.revisions import change_to_counts
 from allocator.model.run import Counting, Rules, Run
+from allocator.model.sources import counting_rule
 
 NO_JOURNAL = "start the server with `--journal`"
 
@@ -25,6 +26,12 @@ def frozen_measure(run: Run, after: Experiment, *, journal: bool) -> str | None:
     return None
 
 
+def _followed(experiment: Experiment) -> object:
+    """What a bandit's weights go by."""
+    primary = experiment.metrics[0]
+    return counting_rule(primary, experiment.metrics), primary.sign, experiment.exclusions
+
+
 def remeasured(run: Run, new: Run, *, journal: bool) -> Run:
     """The counters go on as they are, and take on each new metric from the next epoch, if there is room."""
     after, counted = new.experiment, run.counted_metrics
@@ -40,6 +47,8 @@ def remeasured(run: Run, new: Run, *, journal: bool) -> Run:
     return replace(
         new,
         counting=None if counting == Counting(after.metrics, after.declared_segments) else counting,
+        weights_outdated=after.policy.is_bandit
+        and (run.weights_outdated or _followed(run.experiment) != _followed(after)),
         since=run.since | {metric.key: run.epoch.number + 1 for metric in added},
     )
 

@@ -16,9 +16,10 @@ from msgspec import json
 
 from allocator.journal.archive import Archive
 from allocator.journal.storage import S3, storage_at
-from allocator.model.errors import Invalid, Unavailable
+from allocator.model.errors import Conflict, Invalid, Unavailable
 from allocator.runtime.settings import JOURNAL_OFF, JournalSettings
 from allocator.service.experiments.cache import ExperimentCache
+from allocator.service.experiments.lifecycle import Lifecycle
 from allocator.store.codec import milliseconds
 from allocator.store.keys import STATE
 from allocator.store.redis.connection import Argument, is_full
@@ -153,3 +154,15 @@ async def note_start(cache: ExperimentCache) -> None:
         await cache.refresh()
         await cache.store.journal.mark(installation.journal, journal_since=milliseconds(cache.now()))
         await cache.refresh()
+        await _open_epochs(cache)
+
+
+async def _open_epochs(cache: ExperimentCache) -> None:
+    """A recount covers whole epochs, so one that was open when the journal began ends here."""
+    lifecycle, since = Lifecycle(cache), cache.installation.journal_since / 1000
+    for prepared in cache.runs.values():
+        run = prepared.run
+        if prepared.enrolling and run.epoch.opened < since:
+            with suppress(Conflict):  # it has had all the epochs that it can hold
+                opened = run.next_epoch(run.weights(), max(cache.now(), since))
+                await lifecycle.write(prepared, opened, fence=False, automatic=True)

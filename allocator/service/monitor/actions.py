@@ -60,7 +60,8 @@ def reweighted(snapshot: Snapshot) -> Run | None:
     unready = recount and (recount.excluding or run.experiment.metrics[0].key in recount.missing_metrics)
     if unready and run.experiment.policy.is_bandit:
         return None  # It keeps its weights until it has the figures that it is to follow.
-    if epoch_due(run.experiment, counts, run.epoch.number, run.epoch.opened, now):
+    if run.weights_outdated or epoch_due(run.experiment, counts, run.epoch.number, run.epoch.opened, now):
+        run = replace(run, weights_outdated=False)
         return run.next_epoch(next_weights(run.experiment, counts, now, run.trials), now)
     if not run.experiment.policy.is_bandit or counts.subjects[counts.epochs.number == run.epoch.number].any():
         return None

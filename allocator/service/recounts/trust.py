@@ -63,6 +63,7 @@ def recount_state(
         or merged.moved_from < as_of
         or bool(problem and _age(stored, drained, now) > FRESH_SECONDS),
         problem=problem,
+        awaits_epoch=journal_since > run.epoch.opened,
         journal_since=journal_since if journal_since > began else None,
     )
     if figures is None:

@@ -125,5 +125,6 @@ def test_a_bandit_forgets_what_is_excluded(journalled):
     trial.track_all(honest["control"][::2] + staff["green"])
     trial.enrol(people(2))
     wait_for(lambda: green() > 0.7, 60)
+    trial.enrol(people(3))  # An epoch with nobody in it would be replaced anyway.
     trial.edit(exclude=[{"subjects": staff["green"] + staff["control"], "why": "Our own"}])
     wait_for(lambda: green() < 0.3, 60)
