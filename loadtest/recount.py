@@ -2,7 +2,7 @@
 
 Every event is an order with an id, a value and two properties. One in a hundred is a retry, and one in a
 hundred a refund. A fifth of the subjects have a login, which has half their events and is linked at any time.
-The plain query sums each subject's window and look-back, and knows nothing of links, ids or refunds.
+The plain query gives each subject's window and look-back, and knows nothing of links, ids or refunds.
 """
 
 import argparse
@@ -20,7 +20,7 @@ import msgspec
 from allocator.journal import tables
 from allocator.journal.archive import Archive, Coverage, Manifest
 from allocator.journal.reader import open_journal
-from allocator.journal.recount import limits, recount
+from allocator.journal.recount import THREADS, limits, recount
 from allocator.model.experiment import Experiment
 from allocator.model.run import Epoch, Run
 from loadtest.report import positive, progress
@@ -47,6 +47,18 @@ PLAIN = f"""
             coalesce(sum(value) FILTER (enrolments.time - events.time BETWEEN 1 AND {14 * DAY}), 0) AS x
         FROM enrolments LEFT JOIN (FROM events WHERE event = 'paid' {{}}) AS events USING (subject)
         WHERE run = 'run' GROUP BY subject, epoch, variant
+    ) GROUP BY ALL
+"""
+PLAIN_FUNNEL = f"""
+    WITH paid AS NOT MATERIALIZED (SELECT subject, time AS paid FROM events WHERE event = 'paid'), steps AS (
+        SELECT subject, epoch, variant, time, min(paid) FILTER (paid >= time) AS first,
+            min(paid) FILTER (time - paid BETWEEN 1 AND {14 * DAY}) AS first_before
+        FROM enrolments LEFT JOIN paid USING (subject) WHERE run = 'run' GROUP BY ALL
+    )
+    SELECT epoch, variant, count(*), count_if(y), count_if(x), count_if(x AND y) FROM (
+        SELECT epoch, variant, bool_or(paid > first AND paid <= time + {7 * DAY}) AS y,
+            bool_or(paid > first_before AND paid < time) AS x
+        FROM steps LEFT JOIN paid USING (subject) GROUP BY subject, epoch, variant
     ) GROUP BY ALL
 """
 
@@ -131,10 +143,13 @@ def run_with(metric: dict[str, Any]) -> tuple[Run, list[Epoch]]:
 def measure(folder: Path, name: str, plain: bool) -> Cost:
     """From opening the files to having the counts. The memory is the whole process's."""
     began, cpu_began = time.perf_counter(), time.process_time()
-    with open_journal(str(folder), config=limits(folder / "spill")) as journal:
+    # The plain query may take what memory it likes, so that it never spills.
+    config = {"threads": THREADS} if plain else limits(folder / "spill")
+    with open_journal(str(folder), config=config) as journal:
         if plain:
             condition = "AND properties['kind'] = 'kind 1'" if "where" in METRICS[name] else ""
-            journal.database.execute(PLAIN.format(condition)).fetchall()
+            query = PLAIN_FUNNEL if "after" in METRICS[name] else PLAIN.format(condition)
+            journal.database.execute(query).fetchall()
         else:
             recount(journal, *run_with(METRICS[name]))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

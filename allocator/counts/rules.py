@@ -13,6 +13,7 @@ A server knows more than a file does, so the scripts and the journal's recount a
 
 The scripts see each event once, and remember little. A recount sees them all, so it differs in these ways:
 - A link holds from the start, so an event counts even if it came before the link that says whose it is.
+- So does a backend's event that came after the variant was shown, but before the recording with that `age`.
 - A metric covers subjects who were enrolled before it was added.
 - A correction holds from the start too, and is final: refunds take from the backend's value, even those that
   came before it, and no later copy from a browser brings back an order that the backend has dated outside.

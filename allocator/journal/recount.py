@@ -10,6 +10,7 @@ import numpy as np
 
 from allocator.counts.counts import Counts, DayCells
 from allocator.counts.days import DayTally
+from allocator.counts.events import Events
 from allocator.counts.log import EventLog, Reason, Source, covariate
 from allocator.counts.queries import Queries
 from allocator.counts.tally import SubjectRows, tally
@@ -25,7 +26,8 @@ from allocator.store.codec import milliseconds
 from allocator.store.to_counts import epoch_table
 
 # The serving processes come first, and the subjects' arrays need memory too.
-THREADS, MEMORY = 2, "500MB"
+THREADS, MEMORY = 2, 300_000_000
+MEMORY_A_SUBJECT = 300  # bytes, where that is more: a join that must spill its subjects is no longer linear
 LONGEST_LEAD = 3_600_000  # milliseconds; far more than the server lets a timestamp be ahead of its arrival
 
 
@@ -55,7 +57,7 @@ def recount(
 
 def limits(spill: Path) -> dict[str, Any]:
     """Settings for `open_journal`. What memory cannot hold goes to `spill`, a private folder on a disk."""
-    return {"threads": THREADS, "memory_limit": MEMORY, "temp_directory": str(spill)}
+    return {"threads": THREADS, "memory_limit": f"{MEMORY}B", "temp_directory": str(spill)}
 
 
 class RunLog:
@@ -73,6 +75,8 @@ class RunLog:
         self.first_epochs = {metric.key: self._first_whole_epoch(metric) for metric in experiment.metrics}
 
         self.subjects = Subjects(self._queries, run, min(self.first_epochs.values()), self._until)
+        if (memory := MEMORY_A_SUBJECT * len(self.subjects)) > MEMORY:
+            journal.database.execute(f"SET memory_limit = '{memory}B'")
         columns = self.subjects.columns
         numbers, groups = (columns[name].astype(np.intp) for name in ("epoch", "group"))
         self.epochs, self._rows = epoch_table(run, epochs, numbers, groups)
@@ -149,9 +153,11 @@ class RunLog:
         run, experiment = self._run, self._run.experiment
         until = min(self._until / 1000, run.stopped_at or np.inf)
         by_day = DayTally(experiment, self.epochs, self.rows, until, self.first_epochs, run.trials)
-        return {
-            one.key: by_day.cells(one, experiment.window(one), self.log.events) for one in experiment.metrics
-        }
+
+        def events(part: Metric) -> Events:
+            return self.rows.events.get(part.key) or self.log.events(part)
+
+        return {one.key: by_day.cells(one, experiment.window(one), events) for one in experiment.metrics}
 
     def recount(self, segment_metric: str | None = None) -> Recount:
         run, rows, experiment = self._run, self.rows, self._run.experiment
