@@ -13,6 +13,7 @@ from allocator.journal.tables import COLUMNS, Database
 from allocator.store.journal import Entry, Waiting, in_order
 
 FINGERPRINT_BYTES = 8
+READ_BYTES = 2**20  # DuckDB reads twice as much at a time, and no row may be longer
 REMEMBERED_ENTRIES = 128  # of each stream, besides all that were last read
 
 _split = json.Decoder(list[Raw]).decode
@@ -56,8 +57,9 @@ def _write_table(archive: Archive, database: Database, table: str, lines: list[b
             file.writelines(lines)
         database.execute(
             "CREATE OR REPLACE TEMP TABLE taken AS "
-            "FROM read_json(?, columns = ?, format = 'newline_delimited')",
-            [str(draft), columns | {"before": "BIGINT"}],
+            "FROM read_json(?, columns = ?, format = 'newline_delimited', maximum_object_size = ?, "
+            "hive_partitioning = false)",
+            [str(draft), columns | {"before": "BIGINT"}, max(READ_BYTES, *map(len, lines))],
         )
     rows = "SELECT *, before + rowid + 1 AS arrival FROM taken"
     try:

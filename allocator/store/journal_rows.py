@@ -15,12 +15,12 @@ NO_ROWS = b"", b"", 0  # the ARGV with which journal.lua appends nothing
 # An id is compared only with its subject's others, so 48 bits make a collision among 10,000 a 1 in 5,000,000.
 ID_BYTES = 6
 
-_first_number = Layout(">Q").unpack_from
+unpack_subject = Layout(">Q").unpack_from  # `subject_of` in a tuple, for where a call costs too much
 _encode = json.Encoder().encode
 
 
 def subject_of(handle: bytes) -> int:
-    subject: int = _first_number(handle)[0]
+    subject: int = unpack_subject(handle)[0]
     return subject
 
 

@@ -16,7 +16,7 @@ from allocator.service.experiments.prepared import PreparedRun, Split
 from allocator.service.ingest.crawlers import is_crawler
 from allocator.service.ingest.segment_rows import SegmentRows
 from allocator.store.codec import GROUP_AT, RunCodec, milliseconds
-from allocator.store.journal_rows import EnrolmentRow, subject_of
+from allocator.store.journal_rows import EnrolmentRow, unpack_subject
 from allocator.store.operations import Enrolment
 from allocator.store.subjects import ABSENT, TAKEN
 
@@ -151,12 +151,14 @@ class Chooser:
                 enrolment.covariates = prepared.codec.covariates(request.covariates)
         if cache.journal and not wants_row:
             source = None if job.from_backend else source_of(installation.salt, job.caller.address)
-            row = enrolment.row = EnrolmentRow(subject_of(handle), prepared.run.id, source)
-            if request.record:
-                row.epoch, row.variant, row.covariates = split.number, variant, request.covariates
-                row.age = enrolment.age or None
-                if segments:
-                    row.group = place[GROUP_AT]
+            [subject] = unpack_subject(handle)
+            if not request.record:
+                enrolment.row = EnrolmentRow(subject, prepared.run.id, source)
+            else:
+                row = enrolment.row = EnrolmentRow(subject, prepared.run.id, source, split.number, variant)
+                if segments or request.covariates or enrolment.age:
+                    row.group = place[GROUP_AT] if segments else 0
+                    row.covariates, row.age = request.covariates, enrolment.age or None
                 if (sent := request.attributes) and (kept := cache.kept_attributes):
                     row.attributes = {name: sent[name] for name in kept if name in sent} or None
         if prepared.screened:

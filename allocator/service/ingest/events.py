@@ -19,7 +19,7 @@ from allocator.service.ingest.links import Identities
 from allocator.service.ingest.not_enrolled import NotEnrolled
 from allocator.service.ingest.round_trip import CALL_COUNTERS, Linked, RoundTrip, finish, refresh_for
 from allocator.store.codec import ID_BYTES, RunCodec, milliseconds, stored_id
-from allocator.store.journal_rows import EventRow, id_of, subject_of
+from allocator.store.journal_rows import EventRow, id_of, unpack_subject
 from allocator.store.operations import Occurrence, Unheard
 from allocator.store.subjects import COUNTED, DUPLICATE, UNMATCHED, Reply
 
@@ -255,7 +255,7 @@ class _EventTrip(RoundTrip[EventJob, Occurrence | Unheard]):
         ids, occurrences, row = b"", [], None
         if journalled:
             source = None if job.trusted else source_of(installation.salt, job.address)
-            row = EventRow(subject_of(handle), event.event, source, value, time, event.experiment)
+            row = EventRow(unpack_subject(handle)[0], event.event, source, value, time, event.experiment)
             if event.id is not None:
                 ids = _stored_ids(event.event, event.id, event.refund_of)
                 row.id = id_of(ids)

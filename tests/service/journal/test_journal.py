@@ -49,7 +49,8 @@ def erase(server, subject):
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     options = "--journal-attribute", "plan", "--trusted-proxy", "127.0.0.1"
-    server = Server(tmp_path_factory.mktemp("site"), *options)
+    folder = tmp_path_factory.mktemp("site")
+    server = Server(folder, *options, "--journal", folder / "it's [odd]" / "run=0")
     yield server
     server.stop()
 
@@ -105,6 +106,15 @@ def test_an_enrolment_is_there_once_with_only_the_attributes_that_are_named(site
     assert coverage(site).attribute_since("email") > coverage(site).attribute_since("country")
 
 
+@pytest.mark.parametrize(
+    "plan", [10**4000, -1e308, ["é\0" * 1000] * 1000], ids=["long", "large", "a huge list"]
+)
+def test_no_attribute_stalls_the_drain(site, plan):
+    [subject] = people(1)
+    Trial(site).assign_all([subject], attributes={"plan": plan})
+    assert len(rows(site, "SELECT 1 FROM enrolments WHERE subject = ?", *numbers(site, subject))) == 1
+
+
 def test_a_source_is_an_address_behind_the_proxy_or_a_whole_64(site, key):
     for address in ("2001:db8::1", "2001:db8::2", "2001:db8:1::1", "192.0.2.1"):
         headers = {"X-Forwarded-For": f"198.51.100.7, {address}"}
@@ -146,8 +156,9 @@ async def _raise_version(store):
 def in_any_file(location, condition, *parameters):
     """Whatever is in the folder, named by the manifest or not."""
     try:
-        files = f"read_parquet('{location}/files/*', union_by_name = true)"
-        return duckdb.connect().execute(f"FROM {files} WHERE {condition}", parameters).fetchall()
+        files = [str(path) for path in Path(location, "files").iterdir()]
+        sql = f"FROM read_parquet(?, union_by_name = true) WHERE {condition}"
+        return duckdb.connect().execute(sql, [files, *parameters]).fetchall()
     except duckdb.IOException:  # one was replaced meanwhile
         return True
 
