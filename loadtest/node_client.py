@@ -35,6 +35,6 @@ def main(argv: list[str]) -> int:
 
     heading("The Node client", f"Node {program_version('node', '--version')}", f"{PEER} {version}")
     print(f"Medians of {args.rounds} interleaved rounds, one call at a time.\n")
-    rows = [[name, f"{median(costs):.3g}"] for name, costs in result["costs"].items()]
+    rows = [[name, f"{median(costs):,.2f}"] for name, costs in result["costs"].items()]
     table(["Call", "µs of the caller's CPU"], rows)
     return 0

@@ -1,7 +1,9 @@
+// @ts-check
 // Builds the files that the server hands out. They are committed, so that running it needs no Node.
 // With --check it writes nothing, and fails if one is stale.
 
 import { readFileSync, writeFileSync } from "node:fs";
+import { fileURLToPath } from "node:url";
 import { buildSync } from "esbuild";
 import { minify_sync } from "terser";
 
@@ -10,15 +12,15 @@ const BUILT = "// Built from Allocator's clients/js by `npm run build`. Do not e
 const source = (name) => new URL(`src/${name}`, import.meta.url);
 
 function bundle(name) {
-  const stdin = {
-    contents: readFileSync(source(name), "utf8"),
-    resolveDir: `${import.meta.dirname}/src`,
-    loader: "ts",
-  };
-  const options = { stdin, bundle: true, format: "iife", target: "es2021", write: false };
+  const entryPoints = [fileURLToPath(source(name))];
+  const { outputFiles } = buildSync({ entryPoints, bundle: true, format: "iife", target: "es2021", write: false });
   // Terser's result is about 6% smaller, gzipped, than that of esbuild's own minifier.
-  const bundled = buildSync(options).outputFiles[0].text;
-  return `${minify_sync(bundled, { ecma: 2021, compress: { passes: 3 }, format: { ascii_only: true } }).code}\n`;
+  const { code } = minify_sync(outputFiles[0].text.replace('"use strict";', ""), {
+    ecma: 2020,
+    compress: { passes: 3 },
+    format: { ascii_only: true },
+  });
+  return `${code}\n`;
 }
 
 function declarations() {

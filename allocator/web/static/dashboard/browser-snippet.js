@@ -1,3 +1,4 @@
+// @ts-check
 // The markup that puts an experiment on a page. Pasted as it is, it neither flickers nor waits for the server.
 
 import { LOADER } from "./loader.js";
@@ -56,6 +57,6 @@ function goal({ event, details, fromBackend }) {
 <button id="goal" ${Object.keys(details).length ? `onclick='${call}'` : `data-allocator-click="${name}"`}>Go</button>`;
 }
 
-export function browserSnippet({ server, key, experiment, ...metric }) {
-  return [tags(server, experiment), branches(key, experiment), goal(metric)].join("\n\n");
+export function browserSnippet({ server, key, experiment, event, details, fromBackend }) {
+  return [tags(server, experiment), branches(key, experiment), goal({ event, details, fromBackend })].join("\n\n");
 }

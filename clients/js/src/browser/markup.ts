@@ -151,8 +151,10 @@ export const applyMarkup = (client: Allocator, arrivedLate?: boolean) => {
     const control = target.closest?.("label")?.control;
     onLabel = control && control !== target && !click.button ? { click, control, event } : undefined;
     if (!element || !event || click.button > 1 || isEcho) return;
-    if (element.closest(OWNER)) answerFor(element)?.track(event);
-    else client.track(event, subjectOn(element));
+    const owner = element.closest<HTMLElement>(OWNER) ?? element;
+    const answer = answerFor(element);
+    if (answer) answer.track(event);
+    else client.track(event, { ...subjectOn(owner), experiment: owner.dataset.allocator || undefined });
   };
 
   const attributeFilter = ["", "-subject", "-text", "-show"].map((suffix) => `data-allocator${suffix}`);
