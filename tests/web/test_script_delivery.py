@@ -3,14 +3,16 @@
 # ruff: noqa: F401
 
 import time
+from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 from allocator.model.subject_ids import _STAND_INS
 from tests.support.browser import launch, new_page, page
-from tests.support.green import trial
-from tests.support.site import asks, site
+from tests.support.green import Green, trial
+from tests.support.site import Site, asks, site
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.extra
 
@@ -94,7 +96,7 @@ def test_a_click_that_leaves_the_site_counts_though_its_assignment_is_still_on_t
     assert "OPTIONS" not in site.methods
 
 
-def test_an_event_waits_for_an_assignment_that_was_not_awaited(page, site, trial, wait_for):
+def test_an_event_waits_for_an_assignment_that_was_not_awaited(page, site, trial):
     site.fault = lambda path, body: "stalled" if "record" in body else None
     page.goto(site.page())
     page.evaluate("key => { allocator.assign(key); allocator.track(key) }", trial.key)
@@ -112,7 +114,7 @@ def test_an_event_stops_waiting_when_the_page_leaves(page, site, trial):
     trial.reaches(1, 1)
 
 
-def test_an_event_is_retried_with_its_id_and_counts_once(page, site, trial, wait_for):
+def test_an_event_is_retried_with_its_id_and_counts_once(page, site, trial):
     page.clock.install()
     page.goto(site.page())
     page.evaluate(ASSIGN, trial.key)
@@ -126,7 +128,7 @@ def test_an_event_is_retried_with_its_id_and_counts_once(page, site, trial, wait
     assert trial.counts() == {"green": (1, 1)}
 
 
-def test_an_event_whose_id_is_a_stand_in_gets_one_of_its_own(page, site, trial, wait_for):
+def test_an_event_whose_id_is_a_stand_in_gets_one_of_its_own(page, site, trial):
     missing, real = [*_STAND_INS, " <NULL> ", None], [0, "0", "nullable", "guest-7", "заказ"]
     page.goto(site.page())
     page.evaluate(ASSIGN, trial.key)
@@ -195,7 +197,7 @@ def test_a_prerendered_page_records_nothing_until_it_is_opened(page, site, trial
     trial.reaches(1, 1)
 
 
-def test_a_page_comes_back_from_the_back_forward_cache_and_carries_on(page, site, trial, wait_for):
+def test_a_page_comes_back_from_the_back_forward_cache_and_carries_on(page, site, trial):
     headline = (
         f"<a href={site.elsewhere} data-allocator={trial.key} data-allocator-click={trial.event}>Old</a>"
     )
@@ -233,6 +235,23 @@ def test_a_click_on_the_default_is_not_credited_to_a_later_variant(page, site, t
     site.fault = always(None)
     page.wait_for_function(SETTLED)
     assert trial.counts() == {"green": (1, 1)}
+
+
+def test_a_purchase_that_overtakes_a_retried_recording_counts(page, start_server, key):
+    server = start_server()  # with a journal, from which the purchase is recounted
+    trial = Green(server, key).put()
+    with ExitStack() as stack:
+        site = Site(server, stack)
+        site.fault = always("down")
+        page.goto(site.page())
+        page.evaluate(TRACK, trial.event)  # before any variant, so it must not count
+        site.fault = lambda path, body: None if asks(body) else "down"
+        page.evaluate(ASSIGN, trial.key)
+        page.wait_for_timeout(1000)
+        purchase = {"subject": page.evaluate("allocator.subject()"), "event": trial.event}
+        assert server.backend.post("/v1/events", json=purchase).json()["unmatched"] == 1
+        site.fault = always(None)
+        wait_for(lambda: trial.counts() == {"green": (1, 1)}, 120, 0.2)
 
 
 def test_forty_clicks_in_an_outage_make_few_requests_and_all_count(page, site, trial):

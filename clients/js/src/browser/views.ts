@@ -5,6 +5,7 @@ import { type AssignRequest, isAnswered } from "../wire.js";
 
 const FRESH = 250; // milliseconds in which an element that is rendered again asks nothing
 const POLL = 60_000; // so that a stop reaches a page that stays open
+const STALE = 30 * POLL; // well within the hour for which a bandit honours a preview
 
 export interface ViewOptions extends WatchOptions, Pick<AssignRequest, "flag"> {
   /** The visitor is already reading the default, which stays as it would after a timeout. */
@@ -68,9 +69,10 @@ export const createViews = ({ preview, adopt, owner }: Source) => {
     const view = views.get(key) ?? { experiment, options, listeners: new Set() };
     views.set(key, view);
     const moved = view.path !== location.pathname;
-    const outdated = view.owner !== owner() || Date.now() - (view.time ?? 0) > FRESH;
+    const age = Date.now() - (view.time ?? 0);
+    const outdated = view.owner !== owner() || age > FRESH;
     if (moved || (!view.listeners.size && outdated)) {
-      if (!view.listeners.size && !isCurrent(view)) {
+      if (!view.listeners.size && (!isCurrent(view) || age > STALE)) {
         Object.assign(view, { answer: adopt(experiment, options), owner: owner() });
       }
       if (options.late) view.path = location.pathname;
@@ -81,7 +83,7 @@ export const createViews = ({ preview, adopt, owner }: Source) => {
     return () => void view.listeners.delete(listener);
   };
 
-  /** Drops the answers that are on their way, and those that nothing shows: they are somebody else's. */
+  /** Forgets what nothing shows, and asks again for the rest. Without `redraw`, only for what is still waiting. */
   const reset = (redraw: boolean) => {
     for (const [key, view] of views) if (!view.listeners.size) views.delete(key);
     refresh((view) => redraw || !view.answer);
