@@ -43,7 +43,8 @@ def document(app: Litestar) -> dict[str, Any]:
 
     paths: dict[str, dict[str, Any]] = {}
     for (path, method), spec in sorted(specs.items()):
-        success = {"description": "Success"}
+        empty = {"description": "Success"}
+        success = dict(empty)
         if spec["answer"] or "media_type" in spec:
             success |= content(spec["answer"], spec.get("media_type", "application/json"))
         failure = content(Problem, MEDIA_TYPE)
@@ -60,7 +61,7 @@ def document(app: Litestar) -> dict[str, Any]:
                 {} if role is Role.ANYONE else {role.value: []} for role in roles_with(spec["right"])
             ],
             "parameters": parameters,
-            "responses": dict.fromkeys(map(str, spec["statuses"]), success)
+            "responses": {str(status): empty if status == 204 else success for status in spec["statuses"]}
             | {"default": {"description": "A failure, with its cause", **failure}},
         }
         if spec["body"]:
