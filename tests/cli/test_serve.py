@@ -97,15 +97,16 @@ def test_every_child_that_dies_is_replaced(start_server, wait_for):
     variants = enrol(server, range(100))
     workers = server.workers()
     assert len(workers) == 2
-    [monitor] = [
+    others = [
         child
         for child in server.descendants()
         if child.cmdline() == workers[0].cmdline() and child not in workers
     ]
-    for child in [*workers, monitor, server.redis()]:
+    assert len(others) == 3  # the monitor, the recounter and the drain
+    for child in [*workers, *others, server.redis()]:
         child.kill()
 
-    wait_for(lambda: server.log.count("ended with status -9; starting it again") == 4)
+    wait_for(lambda: server.log.count("ended with status -9; starting it again") == 6)
     assert wait_for(lambda: assign(server, range(100), "returning")) == variants
     wait_for(lambda: len(server.workers()) == 2)
     for _ in range(10):  # New connections, so that both workers get some.

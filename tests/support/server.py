@@ -81,11 +81,11 @@ class Server:
         return self._children(lambda child: any(c.status == "LISTEN" for c in child.net_connections("tcp")))
 
     def drain(self):
-        """The journal's drain, or None. Of the children that load DuckDB, only it keeps its priority."""
+        """The journal's drain, or None. No other child loads DuckDB and not the statistics."""
 
         def is_drain(child):
-            same_priority = child.nice() == psutil.Process(self.process.pid).nice()
-            return same_priority and any("_duckdb" in one.path for one in child.memory_maps())
+            loaded = " ".join(one.path for one in child.memory_maps())
+            return "_duckdb" in loaded and "/scipy/" not in loaded
 
         return next(iter(self._children(is_drain)), None)
 
