@@ -1,6 +1,7 @@
 """`Counts`, the one value between where data comes from (Redis, a file, the simulator) and the statistics."""
 
-from dataclasses import dataclass, field, fields, is_dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -70,6 +71,29 @@ class DayCells:
 
 
 @dataclass(frozen=True, slots=True)
+class SourceShare:
+    source: str  # as `exclude` spells it
+    subjects: int  # that it enrolled
+    share: float  # of all subjects
+    events: dict[str, float]  # by metric: its share of the events that counted
+
+
+@dataclass(frozen=True, slots=True)
+class Sources:
+    """What a recount found of those who call without a token. senders.py chooses them."""
+
+    suspects: list[SourceShare]
+    heavy: list[SourceShare]
+    # The recount's own counts, without the suspects. Live counters may hold calls that nobody has examined.
+    screened: "Counts"
+    without_heavy: "Counts | None"  # and without the suspects
+
+    def map(self, change: Callable[["Counts"], "Counts"]) -> "Sources":
+        without_heavy = self.without_heavy and change(self.without_heavy)
+        return replace(self, screened=change(self.screened), without_heavy=without_heavy)
+
+
+@dataclass(frozen=True, slots=True)
 class Counts:
     """`subjects` and `metrics` cover everyone, and are indexed [row of `epochs`, variant].
 
@@ -83,6 +107,7 @@ class Counts:
     by_segment: SegmentCells = NO_CELLS
     shards: int = 1  # that the store spreads the cells over, each with counters of its own
     days: dict[str, DayCells] = field(default_factory=dict)  # by metric; only a log or a table has them
+    sources: Sources | None = None  # only a journal has them
 
     @property
     def nbytes(self) -> int:

@@ -19,10 +19,11 @@ from allocator.counts import refunds
 from allocator.counts.events import Events
 from allocator.counts.queries import Queries
 from allocator.counts.rules import CLOCK_SKEW, REFUND_TOLERANCE
+from allocator.counts.senders import TOKEN, Sent
 from allocator.counts.tally import outcomes
 from allocator.model.fields import seconds
 from allocator.model.metric import Metric, funnel
-from allocator.stats.arrays import Floats
+from allocator.stats.arrays import Floats, Ints
 
 IDS_AT_ONCE = 16_000_000  # that are sorted to find the repeated ones, at 8 bytes each
 ROWS_AT_ONCE = 1_000_000  # that are added up
@@ -61,6 +62,7 @@ class Source(ABC):
     subjects: int
     withholds = False  # whether any of its events may be `withheld`
     occurrences = "1"  # how many events a row stands for
+    origin = "NULL"  # the source of a row that came without a token
 
     @abstractmethod
     def sent(self, metric: Metric) -> str:
@@ -156,6 +158,22 @@ class EventLog:
         )
         return Events(*self.queries.columns(query).values())
 
+    def sent(self, metric: Metric) -> Sent:
+        query = (
+            f"SELECT coalesce(origin::BIGINT, {TOKEN}), count(*)::DOUBLE, sum(abs(amount)) "
+            f"FROM {self._slots(metric)} WHERE slot >= {FIRST_SUBJECT} GROUP BY origin ORDER BY origin"
+        )
+        return Sent(*self.queries.columns(query).values())
+
+    def touched(self, metric: Metric, sources: Ints) -> tuple[Ints, Ints]:
+        """Each subject with an event that counted from one of these sources, and that source."""
+        chosen = self.queries.register(origin=sources.astype(np.uint16))
+        subject, source = self.queries.columns(
+            f"SELECT DISTINCT slot::BIGINT - {FIRST_SUBJECT}, origin::BIGINT FROM {self._slots(metric)} "
+            f"WHERE slot >= {FIRST_SUBJECT} AND origin IN (FROM {chosen})"
+        ).values()
+        return subject, source
+
     def _slots(self, metric: Metric) -> str:
         """A narrow table of the events, so that the source is read once. It has no refund that counted.
 
@@ -168,7 +186,11 @@ class EventLog:
             columns = (
                 f"coalesce(reason, subject + {FIRST_SUBJECT})::INTEGER AS slot, "
                 f"({'coalesce(value, 0)' if valued else self._source.occurrences})::DOUBLE AS amount, "
-                + ("" if self._lookback else "age::DOUBLE AS age, ")
+                + (
+                    ""
+                    if self._lookback
+                    else f"age::DOUBLE AS age, {self._source.origin}::USMALLINT AS origin, "
+                )
             )
             alone, entangled, net = self._judge(metric)
             query = f"SELECT {columns} false AS in_net FROM {alone}"

@@ -23,6 +23,7 @@ class Queries:
     def __init__(self, database: "DuckDBPyConnection") -> None:
         self._database = database
         self._tables: list[str] = []
+        self._arrays: list[str] = []
         # Joins are written with the events first. DuckDB underestimates them, and would hold them in memory.
         database.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
 
@@ -36,6 +37,7 @@ class Queries:
         """The name of a relation that reads these arrays where they are. NaN is NULL there."""
         name = f"arrays_{next(_numbers)}"
         self._database.register(name, columns)
+        self._arrays.append(name)
         return name
 
     def store(self, query: str) -> str:
@@ -52,6 +54,13 @@ class Queries:
         yield
         while len(self._tables) > kept:
             self._database.execute(f"DROP TABLE {self._tables.pop()}")
+
+    def drop_all(self) -> None:
+        """To make room for another count on the same connection."""
+        while self._tables:
+            self._database.execute(f"DROP TABLE {self._tables.pop()}")
+        while self._arrays:
+            self._database.unregister(self._arrays.pop())
 
     def rows(self, query: str) -> list[tuple[Any, ...]]:
         return self._database.execute(query).fetchall()

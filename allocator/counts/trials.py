@@ -48,6 +48,7 @@ def current_trials(experiment: Experiment, counts: Counts, trials: Trials) -> tu
             cells.subjects[at],
             {key: moments[at] for key, moments in cells.metrics.items()},
         ),
+        sources=counts.sources and counts.sources.map(lambda one: current_trials(experiment, one, trials)[0]),
     )
     aside = (counts.subjects - current.subjects).sum(axis=0).tolist()
     return current, {key: round(subjects) for key, subjects in zip(keys, aside, strict=True) if subjects}

@@ -1,22 +1,26 @@
 """A run's counts, from the journal: of every metric, whenever it was added, and without what is excluded."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
-from allocator.counts.counts import Counts, DayCells
+from allocator.counts.counts import NO_CELLS, Counts, DayCells, SourceShare
 from allocator.counts.days import DayTally
 from allocator.counts.events import Events
 from allocator.counts.log import EventLog, Reason, Source, covariate
 from allocator.counts.queries import Queries
+from allocator.counts.senders import Screening, screen
 from allocator.counts.tally import SubjectRows, tally
 from allocator.journal.persons import ALWAYS
 from allocator.journal.reader import Journal
 from allocator.journal.subjects import KNOWN_BEFORE, Subjects, period_of
+from allocator.model.exclusions import Exclusion
 from allocator.model.experiment import NEW_OR_RETURNING
 from allocator.model.metric import Metric
 from allocator.model.run import Epoch, Run
@@ -47,12 +51,33 @@ class Recount:
     automatic: list[str]  # the metrics whose covariate is from the look-back
     # The same cells as the counters have them, for the metrics with an event ahead of its link or record.
     on_arrival: Counts | None
+    # The sources that could sway a result, and everyone's cells as an exclusion of them would leave them.
+    suspects: list[SourceShare] = field(default_factory=list)
+    heavy: list[SourceShare] = field(default_factory=list)
+    without_suspects: Counts | None = None
+    without_heavy: Counts | None = None  # and without the suspects
 
 
 def recount(
     journal: Journal, run: Run, epochs: Sequence[Epoch], segment_metric: str | None = None
 ) -> Recount:
-    return RunLog(journal, run, epochs).recount(segment_metric)
+    with closing(RunLog(journal, run, epochs)) as log:
+        found, (suspects, heavy) = log.recount(segment_metric), log.screening()
+    del log  # its arrays would be held beside the next count's
+
+    def without(sources: list[SourceShare]) -> Counts:
+        exclude = run.experiment.exclusions + [Exclusion(source=one.source, why="?") for one in sources]
+        experiment = structs.replace(run.experiment, exclude=exclude)
+        with closing(RunLog(journal, structs.replace(run, experiment=experiment), epochs)) as again:
+            return again.everyone(found.counts.segments)
+
+    return replace(
+        found,
+        suspects=suspects,
+        heavy=heavy,
+        without_suspects=without(suspects) if suspects else None,
+        without_heavy=without(suspects + heavy) if heavy else None,
+    )
 
 
 def limits(spill: Path) -> dict[str, Any]:
@@ -159,30 +184,44 @@ class RunLog:
 
         return {one.key: by_day.cells(one, experiment.window(one), events) for one in experiment.metrics}
 
+    def close(self) -> None:
+        self._queries.drop_all()
+
+    def screening(self) -> Screening:
+        rows, enrolled_by = self.rows, self.subjects.columns["source"].astype(np.intp)
+        sent = {metric.key: self.log.sent(metric) for metric in self._measured}
+        return screen(self._run.experiment, self.epochs, rows, enrolled_by, sent, self.log.touched)
+
+    def _tally(self, subjects: SubjectRows, axis: list[SegmentValue], segment_metric: str | None) -> Counts:
+        run = self._run
+        # A row's group is a place on the counters' segment axis, and this axis may be another.
+        places = [
+            axis.index(value) if value in axis else len(axis) + at
+            for at, value in enumerate(run.segment_codes())
+        ]
+        epochs = replace(self.epochs, group=np.array(places)[self.epochs.group])
+        return tally(run.experiment, epochs, subjects, axis, self.first_epochs, segment_metric, run.trials)
+
+    def everyone(self, axis: list[SegmentValue]) -> Counts:
+        """Without segments or days, and with its rows' groups on this axis."""
+        return replace(self._tally(replace(self.rows, segments=[]), axis, None), by_segment=NO_CELLS)
+
     def recount(self, segment_metric: str | None = None) -> Recount:
         run, rows, experiment = self._run, self.rows, self._run.experiment
-
-        def counts_of(subjects: SubjectRows) -> Counts:
-            axis = self._segments[0]
-            # A row's group is a place on the counters' segment axis, and this axis may be another.
-            places = [
-                axis.index(value) if value in axis else len(axis) + at for at, value in enumerate(coded)
-            ]
-            epochs = replace(self.epochs, group=np.array(places)[self.epochs.group])
-            return tally(experiment, epochs, subjects, axis, self.first_epochs, segment_metric, run.trials)
-
-        coded, on_arrival = run.segment_codes(), None
+        axis, on_arrival = self._segments[0], None
         if missed := self._without_late_links(rows.totals):
             keys = [
                 one.key for one in experiment.metrics if any(p.key in missed for p in experiment.parts(one))
             ]
-            on_arrival = _only(counts_of(replace(rows, totals=rows.totals | missed)), keys)
+            on_arrival = _only(
+                self._tally(replace(rows, totals=rows.totals | missed), axis, segment_metric), keys
+            )
         first_epochs = {key: first for key, first in self.first_epochs.items() if first > run.first_epoch}
         opened = {epoch.number: epoch.opened for epoch in self._epochs}
         named = (one.key for one in experiment.declared_segments if one.key != NEW_OR_RETURNING)
         kept_since = {key: self._attribute_since(key) for key in named}
         return Recount(
-            counts=replace(counts_of(rows), days=self.days()),
+            counts=replace(self._tally(rows, axis, segment_metric), days=self.days()),
             uncounted=self.uncounted,
             as_of=self._coverage.until / 1000,
             first_epochs=first_epochs,
@@ -252,6 +291,7 @@ class _Events(Source):
     end: int
     only: str | None = None  # a relation of the senders to keep
     as_on_arrival: bool = False
+    origin = "source"
 
     def __post_init__(self) -> None:
         exclusions = self.run.experiment.exclusions
@@ -300,7 +340,7 @@ class _Events(Source):
     def _with_rules(self, query: str) -> str:
         return (
             f"(SELECT sender, subject, person, time, age, arrival, value, id, refund_of, is_refund, trusted, "
-            f"dated, in_scope, after_stop, passes, "
+            f"source, dated, in_scope, after_stop, passes, "
             f"left_out OR {self._from_source} AS excluded, {self._in_period} AS withheld FROM ({query}))"
         )
 

@@ -15,11 +15,18 @@ def _is_ahead(exclusion: Exclusion, now: float) -> bool:
     return exclusion.period is not None and exclusion.period[0] > now
 
 
-def first_rules(first: Rules | None, old: Experiment, new: Experiment, now: float) -> Rules:
-    """After an edit of a run with subjects. A period that has not begun is still open to choice."""
+def first_rules(
+    first: Rules | None, old: Experiment, new: Experiment, now: float, suspects: tuple[str, ...] = ()
+) -> Rules:
+    """After an edit of a run with subjects. A period that has not begun is still open to choice.
+
+    To exclude one of the `suspects` is no choice: a rule that was set in advance named that source, and it
+    names an honest one too seldom to add to the error rate.
+    """
     first = first or Rules(old.metrics, old.exclusions)
     past = [one for one in first.exclusions if not _is_ahead(one, now)]
-    return Rules(first.metrics, past + [one for one in new.exclusions if _is_ahead(one, now)])
+    named = [one for one in new.exclusions if one.source in suspects and not one.is_among(past)]
+    return Rules(first.metrics, past + named + [one for one in new.exclusions if _is_ahead(one, now)])
 
 
 def changed_rules(first: Rules | None, experiment: Experiment) -> list[str]:

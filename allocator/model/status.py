@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
+from allocator.model.exclusions import Exclusion
 from allocator.model.experiment import PolicyType, State
 from allocator.model.metric import KINDS, Goal, Kind, MetricType
 from allocator.model.run_state import Action
@@ -130,6 +131,20 @@ class Outlier(Struct):
     share: float
 
 
+class SuspectSource(Struct):
+    """An address without a token whose calls are unlike everyone else's, and sway the results."""
+
+    source: str
+    subjects: int  # that it enrolled
+    share: float  # of all subjects
+    metric: str  # with `variant`, the comparison that the suspects move most
+    events_share: float  # of that metric's events
+    variant: str
+    lift: float | None
+    lift_without: float | None  # any of the suspects
+    exclude: Exclusion  # the entry that leaves it out
+
+
 class Imbalance(Struct):
     """A covariate that differs between a variant and the control. Its metric is tested without it."""
 
@@ -174,6 +189,7 @@ class Health(Struct, omit_defaults=True):
     warnings: list[str]
     imbalances: list[Imbalance] = []
     fading: list[Fading] = []
+    sources: list[SuspectSource] = []
     journal: JournalHealth | None = None
 
 

@@ -29,6 +29,7 @@ ADVICE = {
     "trade_off": "Weigh a trade-off",
     "margin_undefined": "Judge a guardrail yourself",
     "outlier": "Check an outlier",
+    "suspect_source": "Exclude a suspect source",
     "recounting": "Waiting for a recount",
 }
 
@@ -39,6 +40,7 @@ ALARMS = {
     "trade_off": "Trade-off",
     "margin_undefined": "Margin not testable",
     "outlier": "Outlier",
+    "suspect_source": "Suspect source",
     "suspect_winner": "Roll back?",
 }
 

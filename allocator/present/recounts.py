@@ -6,7 +6,7 @@ from allocator.model.run_state import RecountState
 from allocator.model.status import Excluded, JournalHealth
 
 
-def _listed(keys: list[str]) -> str:
+def listed(keys: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(keys[:-1]), keys[-1]]))
 
 
@@ -47,13 +47,13 @@ def warnings(recount: RecountState | None) -> list[str]:
     if recount.excluding:
         found.append("These figures still include what is excluded: the recount without it is not ready.")
     elif missing := recount.missing_metrics + recount.missing_segments:
-        found.append(f"The figures of {_listed(missing)} are not complete: their recount is not ready.")
+        found.append(f"The figures of {listed(missing)} are not complete: their recount is not ready.")
     by_start: dict[float, list[str]] = {}
     for key in recount.first_epochs:
         by_start.setdefault(recount.metrics[key], []).append(key)
     lacking = "their events, or an attribute that an exclusion tests" if recount.excluded else "their events"
     found += [
-        f"The figures of {_listed(keys)} cover only the subjects enrolled from {in_utc(since)}. "
+        f"The figures of {listed(keys)} cover only the subjects enrolled from {in_utc(since)}. "
         f"For earlier ones the journal lacks {lacking}."
         for since, keys in by_start.items()
     ]

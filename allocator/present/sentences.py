@@ -1,5 +1,6 @@
 """The sentences of a status: why the verdict is what it is, and the warnings. Nothing reads one back."""
 
+from dataclasses import replace
 from typing import NamedTuple, assert_never
 
 import numpy as np
@@ -9,14 +10,14 @@ from allocator.metrics.outliers import has_wild_outliers
 from allocator.model.metric import Metric
 from allocator.model.status import Decision, Imbalance, Outlier, SampleRatio
 from allocator.policies.epochs import slowdown
-from allocator.present import numbers, recounts
+from allocator.present import numbers, recounts, sources
 from allocator.present.labels import ADVICE
 from allocator.present.numbers import duration, rough_percent
 from allocator.present.view import is_over
 from allocator.results import forecast, health, proof
 from allocator.results.corrections import secondaries
 from allocator.results.evidence import Cohort, Evidence
-from allocator.results.verdict import Ruling, objection_to, open_margins, rule, still_served
+from allocator.results.verdict import Ruling, objection_to, open_margins, rests_on_heavy, rule, still_served
 
 
 class Words(NamedTuple):
@@ -160,6 +161,10 @@ def _words(evidence: Evidence, ruling: Ruling, sample_ratio: SampleRatio) -> Wor
             )
         case "guardrail_harm":
             text = f"the variant {name} harms a guardrail, as it {so_far(metric)}"
+            if rests_on_heavy(evidence, ruling):
+                text += f". So far that rests on {sources.rests_on(evidence)}"
+        case "suspect_source":
+            text = sources.finding(sources.suspects(evidence))
         case "trade_off":
             text = (
                 f"the variant {name} {proven()}, but it {so_far(metric)}. "
@@ -193,6 +198,11 @@ def _words(evidence: Evidence, ruling: Ruling, sample_ratio: SampleRatio) -> Wor
             )
 
         # No variant leads
+        case "one_source":
+            text = (
+                f"the verdict would be to {_verdict(evidence, name)}, but it rests on "
+                f"{sources.rests_on(evidence)}, and the others do not bear it out yet"
+            )
         case "recounting":
             assert evidence.run_state.recount
             text = recounts.why_waiting(evidence.run_state.recount)
@@ -246,6 +256,11 @@ def _why_withdrawn(evidence: Evidence, variant: int) -> str:
         return f"{keys[objection.rival]} is now clearly ahead of it"
     if objection and objection.metric:
         return _doubt(evidence, objection.reason, variant, objection.metric)
+    if (
+        evidence.without_heavy
+        and rule(replace(evidence, counts=replace(evidence.counts, sources=None))).is_verdict
+    ):
+        return f"it rests on {sources.rests_on(evidence)}"
     waiting = _awaiting_reports(evidence)
     if evidence.run_state.state == "running" and not evidence.run_state.enrolment_ended_at:
         waiting += ". Keep it running for a new verdict"
@@ -275,7 +290,13 @@ def _doubt(evidence: Evidence, reason: str, variant: int, metric: Metric) -> str
 
 
 def _has_forecast(evidence: Evidence, ruling: Ruling) -> bool:
-    unforeseeable = ruling.reason in ("no_subjects", "retired", "recounting", "possible_trade_off")
+    unforeseeable = ruling.reason in (
+        "no_subjects",
+        "retired",
+        "recounting",
+        "possible_trade_off",
+        "one_source",
+    )
     return not (unforeseeable or is_over(evidence.run_state.state))
 
 

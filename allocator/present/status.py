@@ -9,7 +9,7 @@ from allocator.model.errors import Invalid
 from allocator.model.experiment import Experiment
 from allocator.model.run_state import RunState
 from allocator.model.status import Allocation, BanditGain, Health, Ramp, Status
-from allocator.present import recounts, sentences, view
+from allocator.present import recounts, sentences, sources, view
 from allocator.results.comparisons import metric_result
 from allocator.results.days import fading
 from allocator.results.evidence import Evidence
@@ -44,7 +44,8 @@ def status(
             result.as_of, result.since = recount.as_of, recount.metrics[result.key]
     health = Health(split, outsized, run_state.split_links, sentences.warnings(evidence, split, outsized))
     health.imbalances, health.journal = imbalances(evidence), recounts.journal_health(run_state.recount)
-    health.fading = fading(evidence)
+    health.fading, health.sources = fading(evidence), sources.suspects(evidence)
+    health.warnings[:0] = sources.warnings(run_state.key, health.sources)
     health.warnings += map(view.fading, health.fading)
     return Status(
         experiment=run_state.key,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocator.counts.counts import Counts, Strata, stratify
+from allocator.counts.counts import Counts, SourceShare, Strata, stratify
 from allocator.counts.late import present
 from allocator.counts.moments import Moments, sum_by
 from allocator.metrics import kinds
@@ -177,6 +177,21 @@ class Evidence:
     @property
     def with_and_without_outliers(self) -> list["Evidence"]:
         return [self, self.tamed] if self.tamed else [self]
+
+    @property
+    def suspects(self) -> list[SourceShare]:
+        return self.counts.sources.suspects if self.counts.sources else []
+
+    @cached_property
+    def screened(self) -> "Evidence | None":
+        """What the last recount examined, without its suspect sources. None if there has been no recount."""
+        return replace(self, counts=self.counts.sources.screened) if self.counts.sources else None
+
+    @cached_property
+    def without_heavy(self) -> "Evidence | None":
+        """The same without the ordinary sources that are large enough to tip a result, if there are any."""
+        counts = self.counts.sources and self.counts.sources.without_heavy
+        return replace(self, counts=counts) if counts else None
 
     @cached_property
     def _last_enrolment(self) -> Floats:

@@ -80,12 +80,14 @@ def better(evidence: Evidence, rows: Bools, among: Bools | bool = True) -> Bools
 @cached_by_metric
 def worse(evidence: Evidence, metric: Metric) -> Bools:
     """Among all subjects, windows closed or not, because harm must show early."""
-    cohort, analysis = evidence.open(metric), evidence.experiment.analysis
     test = _differs(
         metric, -1, lambda one: harm_design(evidence.experiment, metric, one.design(one.subjects))
     )
-    behind = -lead(metric, cohort.contrast) > plain_bound(analysis.alpha)
-    return _proven(evidence, metric, evidence.all_rows, test, behind)
+    return _proven(evidence, metric, evidence.all_rows, test, plainly_behind(evidence, metric))
+
+
+def plainly_behind(evidence: Evidence, metric: Metric) -> Bools:
+    return -lead(metric, evidence.open(metric).contrast) > plain_bound(evidence.experiment.analysis.alpha)
 
 
 @quietly
@@ -117,18 +119,18 @@ def not_worthwhile(evidence: Evidence) -> Test:
 
 def futile(evidence: Evidence, rows: Bools, among: Bools) -> bool:
     """Whether a worthwhile improvement is ruled out for each variant `among` them."""
-    if not _plainly_futile(evidence, rows)[among].all():
+    if not plainly_futile(evidence, rows)[among].all():
         return False
     return bool(_proven(evidence, evidence.primary, rows, not_worthwhile(evidence), among)[among].all())
 
 
 def futile_today(evidence: Evidence) -> Bools:
     """For each variant, by the latest look at all subjects alone. It takes no replay, and so costs little."""
-    plainly = _plainly_futile(evidence, evidence.all_rows)
+    plainly = plainly_futile(evidence, evidence.all_rows)
     return plainly & not_worthwhile(evidence)(evidence.open(evidence.primary)) if plainly.any() else plainly
 
 
-def _plainly_futile(evidence: Evidence, rows: Bools) -> Bools:
+def plainly_futile(evidence: Evidence, rows: Bools) -> Bools:
     experiment, metric = evidence.experiment, evidence.primary
     borne_out = np.ones(len(experiment.variants) - 1, dtype=bool)
     for these in (rows,) if rows.all() else (rows, evidence.all_rows):

@@ -24,12 +24,18 @@ OUTCLASSED = 0.01
 
 # The reasons for a ruling, by the action that each calls for.
 Investigate = Literal[
-    "sample_ratio", "guardrail_harm", "trade_off", "margin_undefined", "outlier", "withdrawn"
+    "sample_ratio",
+    "guardrail_harm",
+    "trade_off",
+    "margin_undefined",
+    "outlier",
+    "suspect_source",
+    "withdrawn",
 ]
 Ship = Literal["proven"]
 KeepControl = Literal["worse", "no_improvement"]
 Leading = Literal["windows_open", "margin_open", "possible_trade_off"]
-Undecided = Literal["outclassed", "faded", "retired", "too_early", "no_subjects", "recounting"]
+Undecided = Literal["outclassed", "faded", "retired", "too_early", "no_subjects", "recounting", "one_source"]
 RulingReason = Literal[Investigate, Ship, KeepControl, Leading, Undecided]
 
 ACTIONS: dict[RulingReason, Action] = {
@@ -64,14 +70,53 @@ def rule(evidence: Evidence, uneven_split: bool | None = None) -> Ruling:
     recount = evidence.run_state.recount
     if recount and recount.excluding:
         return Ruling("recounting")
-    found = _as_counted(evidence, uneven_split)
-    # Harm and an uneven split cannot wait. All else that would make or unmake a verdict does.
-    if not recount or found.reason in ("sample_ratio", "guardrail_harm"):
+    found = _whatever_the_source(evidence, _as_counted(evidence, uneven_split))
+    # These alarms cannot wait. All else that would make or unmake a verdict does.
+    if not recount or found.reason in ("sample_ratio", "guardrail_harm", "suspect_source", "recounting"):
         return found
     in_force = any(one.withdrawn_at is None for one in evidence.run_state.announced[-1:])
     stands = in_force and found.is_verdict and found.variant == last_announced(evidence)
     changes = (found.is_verdict or in_force) and not stands
     return Ruling("recounting") if recount.pending or (recount.behind and changes) else found
+
+
+def _whatever_the_source(evidence: Evidence, found: Ruling) -> Ruling:
+    """The counters run ahead of the recount, so a verdict must also hold on what that has examined."""
+    if not (evidence.screened and (found.is_verdict or evidence.suspects)):
+        return found
+    without = _as_counted(evidence.screened, None)
+    if found.is_verdict and without.is_verdict and without.variant == found.variant:
+        if not evidence.without_heavy or _borne_out(evidence.without_heavy, found):
+            return found
+        announced = last_announced(evidence)
+        return Ruling("one_source", found.variant) if announced is None else Ruling("withdrawn", announced)
+    if not evidence.suspects:
+        return Ruling("recounting")
+    # An alarm that rings without the suspects too is not their doing, and matters more.
+    real = found.action == "investigate" and found.reason == without.reason != "withdrawn"
+    return found if real and found.variant == without.variant else Ruling("suspect_source")
+
+
+def _borne_out(rest: Evidence, verdict: Ruling) -> bool:
+    """At a plain alpha. To ask the rest for a whole proof would put off every verdict beside an office."""
+    rows, served = rest.matured_rows(rest.primary), still_served(rest.experiment)
+    if verdict.variant:
+        return bool(proof.plainly_ahead(rest, rows)[verdict.variant - 1]) and not harms(rest)
+    return bool(proof.plainly_futile(rest, rows)[served].all())
+
+
+def rests_on_heavy(evidence: Evidence, harm: Ruling) -> bool:
+    """Whether the other sources do not bear out a harm."""
+    rest, metric, at = evidence.without_heavy, harm.metric or evidence.primary, (harm.variant or 0) - 1
+    return rest is not None and not proof.plainly_behind(rest.tamed or rest, metric)[at]
+
+
+def sure_harms(evidence: Evidence) -> list[Ruling]:
+    """Those that rest on no one subject or source, nor on calls that no recount has examined yet."""
+    found, screened = harms(evidence.tamed or evidence), evidence.screened
+    if not (screened and (found or evidence.suspects)):
+        return [] if evidence.run_state.recount else found
+    return [one for one in harms(screened.tamed or screened) if not rests_on_heavy(evidence, one)]
 
 
 def _as_counted(evidence: Evidence, uneven_split: bool | None) -> Ruling:

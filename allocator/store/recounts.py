@@ -34,6 +34,7 @@ class Stamp(Struct, frozen=True):
     linked_late: bool = False  # it found events that the counters missed
     automatic: bool = False  # it found covariates
     final: bool = False  # the run's counts are frozen, and these figures are kept for good
+    suspects: tuple[str, ...] = ()  # the sources that it names
 
 
 class Failure(Struct, frozen=True):

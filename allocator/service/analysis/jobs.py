@@ -33,7 +33,7 @@ async def weights_under(reader: "SnapshotReader", key: str, revised: Experiment)
 
     snapshot = await reader.snapshot(key)
     experiment = replace(snapshot.run.experiment, policy=revised.policy, variants=revised.variants)
-    return next_weights(experiment, snapshot.counts, snapshot.run_state.now, snapshot.run.trials)
+    return next_weights(experiment, snapshot.followed, snapshot.run_state.now, snapshot.run.trials)
 
 
 class Update(NamedTuple):

@@ -39,6 +39,12 @@ class Snapshot:
     def evidence(self) -> Evidence:
         return Evidence(self.run.experiment, self.counts, self.run_state)
 
+    @property
+    def followed(self) -> Counts:
+        """What a bandit goes by: the counts without any suspect source."""
+        sources = self.counts.sources
+        return sources.screened if sources and sources.suspects else self.counts
+
     def status(self, *, compare_all: bool = False, by_segment: bool = True) -> Status:
         return status(
             self.run.experiment, self.counts, self.run_state, compare_all=compare_all, by_segment=by_segment

@@ -57,7 +57,11 @@ class Definitions:
     ) -> Revision:
         empty = not (await self._cache.store.shards.progress([run.id]))[run.id].subjects
         now, journal = self._cache.now(), bool(self._cache.installation.journal)
-        return revised(run, document, others, now, empty=empty, cosmetic=cosmetic, journal=journal)
+        stamp = (await self._cache.store.recounts.read([run.id]))[run.id].stamp if journal else None
+        suspects = stamp.suspects if stamp else ()
+        return revised(
+            run, document, others, now, empty=empty, cosmetic=cosmetic, journal=journal, suspects=suspects
+        )
 
     async def put(
         self,

@@ -53,8 +53,8 @@ def remeasured(run: Run, new: Run, *, journal: bool) -> Run:
     )
 
 
-def with_first_rules(run: Run, new: Run, now: float) -> Run:
-    first = first_rules(run.first_rules, run.experiment, new.experiment, now)
+def with_first_rules(run: Run, new: Run, now: float, suspects: tuple[str, ...]) -> Run:
+    first = first_rules(run.first_rules, run.experiment, new.experiment, now, suspects)
     unchanged = first == Rules(new.experiment.metrics, new.experiment.exclusions)
     return replace(new, first_rules=None if unchanged else first)
 

@@ -64,8 +64,12 @@ def revised(
     empty: bool,
     cosmetic: bool,
     journal: bool,
+    suspects: tuple[str, ...] = (),
 ) -> Revision:
-    """`empty`: the run has no subjects. `cosmetic`: a changed payload is no new treatment."""
+    """`empty`: the run has no subjects. `cosmetic`: a changed payload is no new treatment.
+
+    `suspects` are the sources that its alarm names.
+    """
     state, over = _state(run, document, now), run.stopped_at is not None
     if document.winner not in (None, run.winner):
         raise Conflict("`winner` is set by stopping the experiment")
@@ -103,7 +107,9 @@ def revised(
         )
     else:
         new = remeasuring.remeasured(run, replace(new, sealed_at=None), journal=journal)
-        new = replace(new, first_rules=None) if empty else remeasuring.with_first_rules(run, new, now)
+        new = (
+            replace(new, first_rules=None) if empty else remeasuring.with_first_rules(run, new, now, suspects)
+        )
         revision = _carried_on(run, new, appended, rewritten, now)
         revision.notes.extend(remeasuring.notes_on(run, new))
         if kept := [key for key in reworded if cosmetic and not over and key not in after.disabled]:

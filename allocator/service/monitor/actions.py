@@ -4,19 +4,21 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Any
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from allocator.model.fields import seconds
 from allocator.model.listing import ResultSummary
 from allocator.model.run import Run
-from allocator.model.run_state import VERDICTS, Verdict
+from allocator.model.run_state import VERDICTS, Verdict, Weights
 from allocator.model.status import Decision, Status
 from allocator.policies.epochs import epoch_due
 from allocator.policies.weights import likeliest_best, next_weights
+from allocator.present import sources
 from allocator.present.sentences import winner_is_suspect
 from allocator.results.evidence import Evidence
 from allocator.results.forecast import last_maturity
-from allocator.results.verdict import is_safe
+from allocator.results.verdict import is_safe, rule
 from allocator.service.analysis.snapshots import Snapshot
 from allocator.service.experiments.announcements import stop_message, stop_text
 from allocator.service.experiments.transitions import archived, retired, stopped
@@ -25,6 +27,7 @@ from allocator.service.webhooks import announcement
 
 SEAL_SECONDS = 10  # after this, whoever sealed a run is taken to have died
 NOTABLE_SHIFT = 0.05
+MOST_ALARMS = 200  # that a run remembers, or a forger with ever new addresses could make it grow
 
 
 @dataclass
@@ -50,6 +53,11 @@ class Review:
         self.messages |= announcement(self.run, cause, kind, self.now, **said, **data)
 
 
+def _weights(snapshot: Snapshot) -> Weights:
+    run = snapshot.run
+    return next_weights(run.experiment, snapshot.followed, snapshot.run_state.now, run.trials)
+
+
 def reweighted(snapshot: Snapshot) -> Run | None:
     """The run with a new epoch, if one is due."""
     run, counts, now = snapshot.run, snapshot.counts, snapshot.run_state.now
@@ -62,20 +70,25 @@ def reweighted(snapshot: Snapshot) -> Run | None:
         return None  # It keeps its weights until it has the figures that it is to follow.
     if run.weights_outdated or epoch_due(run.experiment, counts, run.epoch.number, run.epoch.opened, now):
         run = replace(run, weights_outdated=False)
-        return run.next_epoch(next_weights(run.experiment, counts, now, run.trials), now)
+        return run.next_epoch(_weights(snapshot), now)
     if not run.experiment.policy.is_bandit or counts.subjects[counts.epochs.number == run.epoch.number].any():
         return None
     # Nobody is in this epoch, so replacing it costs the test nothing, and the next subjects gain from the
     # conversions that have come since it opened.
-    old, new = run.weights(), next_weights(run.experiment, counts, now, run.trials)
+    new = _weights(snapshot)
+    return run.next_epoch(new, now) if notably_differ(run.weights(), new) else None
+
+
+def notably_differ(old: Weights, new: Weights) -> bool:
     shift = max(
         abs(a - b) for group in old.keys() & new.keys() for a, b in zip(old[group], new[group], strict=True)
     )
-    return run.next_epoch(new, now) if shift > NOTABLE_SHIFT else None
+    return shift > NOTABLE_SHIFT
 
 
 def summary_of(snapshot: Snapshot, status: Status) -> ResultSummary:
     alarms = ["sample_ratio"] if status.health.sample_ratio.alarm else []
+    alarms += ["suspect_source"] if status.health.sources else []
     for metric in status.metrics:
         harmful = {one.variant for one in metric.comparisons if one.guardrail and one.guardrail.harmed}
         if harmful.difference(snapshot.run.experiment.disabled):
@@ -98,8 +111,12 @@ def review(snapshot: Snapshot, status: Status, now: float | None = None) -> Revi
         result.run = replace(result.run, sealed_at=None)
     recount = snapshot.run_state.recount
     excluding = recount and recount.excluding  # what it takes out may be the very cause of an alarm
-    for alarm in () if excluding else summary_of(snapshot, status).alarms:
-        if alarm not in result.run.alarms:
+    newly_suspect = _announce_sources(result, status)
+    alarms = summary_of(snapshot, status).alarms
+    if result.decision.reason == "suspect_source":  # and so may a suspect source
+        alarms = tuple(one for one in alarms if one == "suspect_winner")
+    for alarm in () if excluding else alarms:
+        if alarm not in (*result.run.alarms, "suspect_source"):
             result.run = replace(result.run, alarms=[*result.run.alarms, alarm])
             result.notes.append(f"Alarm ({alarm})")
             result.announce("experiment.alarm", f"{alarm}{result.run.trials or ''}", alarm=alarm)
@@ -109,14 +126,16 @@ def review(snapshot: Snapshot, status: Status, now: float | None = None) -> Revi
     if result.notes and result.run.state == "running":
         # The test may have crossed its boundary inside the open epoch, and a replay looks only at the ends
         # of epochs. So this one ends here, which also keeps a new subject from making it immature again.
-        result.run = result.run.next_epoch(result.run.weights(), result.now)
+        # A bandit that had begun to follow a suspect source does not wait for the epoch to fill.
+        misled = newly_suspect and result.run.experiment.policy.is_bandit
+        result.run = result.run.next_epoch(_weights(snapshot) if misled else result.run.weights(), result.now)
     result.take(exposure.started(result.run, result.now))
     if not excluding:
         result.take(exposure.rolled_back(result.run, snapshot.evidence, result.now))
     if not (
         recount and (recount.pending or (recount.problem and recount.metrics))
     ):  # or harm might be unseen
-        result.take(exposure.ramped(result.run, result.decision, result.now))
+        result.take(exposure.ramped(result.run, result.decision, snapshot.evidence, result.now))
     if result.run.stopped_at is None:
         _end(result, snapshot)
     elif result.now >= _retires_at(result.run):
@@ -125,6 +144,19 @@ def review(snapshot: Snapshot, status: Status, now: float | None = None) -> Revi
         result.run = replace(archived(result.run, result.now), revision=result.run.revision + 1)
         result.notes.append("Archived")
     return result
+
+
+def _announce_sources(result: Review, status: Status) -> bool:
+    """One alarm for all the suspects, whenever any of them is new."""
+    found, run = status.health.sources, result.run
+    new = [alarm for one in found if (alarm := f"source:{one.source}") not in run.alarms]
+    if not new or len(run.alarms) >= MOST_ALARMS:
+        return False
+    result.run = replace(run, alarms=run.alarms + new)
+    result.notes.append(f"Alarm (suspect_source): {sources.finding(found)}")
+    cause = f"{new}{run.trials or ''}"
+    result.announce("experiment.alarm", cause, alarm="suspect_source", sources=to_builtins(found))
+    return True
 
 
 def _withdraw_verdict(result: Review) -> None:
@@ -170,8 +202,16 @@ def _end(result: Review, snapshot: Snapshot) -> None:
     elif run.enrolment_ended_at is None:
         result.run = replace(run, enrolment_ended_at=now)
         result.notes.append("Enrolment ended. It stops once every window has closed")
-    elif counted_until > last_maturity(snapshot.evidence):
+    elif counted_until > last_maturity(snapshot.evidence) and not _winner_is_hidden(snapshot, decision):
         _stop(result, shipped, "ends_after")
+
+
+def _winner_is_hidden(snapshot: Snapshot, decision: Decision) -> bool:
+    """Whether a stop would serve the control only because of a suspect source, or of unexamined calls."""
+    screened = snapshot.evidence.screened
+    if screened is None or decision.action == "ship" or decision.reason == "one_source":
+        return False
+    return rule(screened).action == "ship"
 
 
 def _stop(result: Review, winner: str | None, stopped_by: str) -> None:
@@ -186,9 +226,10 @@ def _safe_leader(snapshot: Snapshot, decision: Decision) -> str | None:
         return None
     # It cannot wait for windows to close, so margins are judged on all that has come so far.
     experiment = snapshot.run.experiment
-    evidence = Evidence(experiment, snapshot.counts, replace(snapshot.run_state, now=inf, recount=None))
+    whole = Evidence(experiment, snapshot.counts, replace(snapshot.run_state, now=inf, recount=None))
+    evidence = whole.screened or whole
     safe = [at for at in range(len(experiment.variants)) if at == 0 or is_safe(evidence, at)]
-    return likeliest_best(experiment, snapshot.counts, snapshot.run_state.now, safe)
+    return likeliest_best(experiment, (whole.without_heavy or evidence).counts, snapshot.run_state.now, safe)
 
 
 def _archives_at(run: Run) -> float:

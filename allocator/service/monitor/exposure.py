@@ -8,7 +8,7 @@ from allocator.model.run import Run
 from allocator.model.status import Decision
 from allocator.present.numbers import setting
 from allocator.results.evidence import Evidence
-from allocator.results.verdict import harms, still_served
+from allocator.results.verdict import rule, still_served, sure_harms
 from allocator.service.experiments.traffic import at_step
 from allocator.service.experiments.transitions import disabled, with_state
 
@@ -23,11 +23,11 @@ def started(run: Run, now: float) -> Step:
 
 
 def rolled_back(run: Run, evidence: Evidence, now: float) -> Step:
-    """Harm that rests on one subject's very large value is left to a person."""
+    """Harm that rests on one subject's very large value, or on one source, is left to a person."""
     notes: list[str] = []
     if not run.experiment.rolls_back or run.stopped_at is not None:
         return run, notes
-    for harm in harms(evidence.tamed or evidence):
+    for harm in sure_harms(evidence):
         key = run.experiment.variant_keys[harm.variant or 0]
         if harm.metric and key not in run.experiment.disabled:
             run = disabled(run, key, now)
@@ -35,14 +35,19 @@ def rolled_back(run: Run, evidence: Evidence, now: float) -> Step:
     return run, notes
 
 
-def ramped(run: Run, decision: Decision, now: float) -> Step:
+def ramped(run: Run, decision: Decision, evidence: Evidence, now: float) -> Step:
     if not (run.ramp and run.is_ramping):
         return run, []
     held = _objection(run, decision)
     if held != run.ramp.held:
         note = f"Held the ramp at {setting(run.traffic)}, as {held}" if held else "The ramp goes on"
         return replace(run, ramp=replace(run.ramp, held=held)), [note]
-    if now < (run.ramp.next_at or inf):
+    if min(now, evidence.run_state.counted_until) < (run.ramp.next_at or inf):
+        return run, []
+    # Calls that no recount has examined yet may be hiding a harm.
+    if (examined := evidence.screened and rule(evidence.screened)) and (
+        examined.action == "investigate" or examined.reason == "worse"
+    ):
         return run, []
     run = at_step(run, run.ramp.step + 1)
     return run, [f"Ramped traffic to {setting(run.traffic)}"]

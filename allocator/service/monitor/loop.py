@@ -14,12 +14,13 @@ from allocator.model.errors import NotFound, Unavailable
 from allocator.model.listing import ResultSummary
 from allocator.model.run import Run
 from allocator.model.status import Status
+from allocator.results.verdict import rule
 from allocator.runtime.settings import Settings
 from allocator.service.analysis.snapshots import Snapshot, SnapshotReader
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.experiments.lifecycle import Lifecycle
 from allocator.service.experiments.prepared import PreparedRun
-from allocator.service.monitor.actions import next_review, review, reweighted, summary_of
+from allocator.service.monitor.actions import next_review, notably_differ, review, reweighted, summary_of
 from allocator.service.startup import serving_store
 from allocator.service.webhooks import WebhookSender
 from allocator.store.recounts import Stamp
@@ -160,6 +161,8 @@ class Monitor:
                 return
         if run := _after_misdated_epoch(snapshot) or reweighted(snapshot):
             await self._lifecycle.write(prepared, run, fence=False)
+            if self._cache.installation.journal and notably_differ(run.weights(), prepared.run.weights()):
+                await self._store.recounts.want(run.id, now)  # one source may have moved them
 
 
 def recount_wanted(snapshot: Snapshot, status: Status) -> float | None:
@@ -168,8 +171,13 @@ def recount_wanted(snapshot: Snapshot, status: Status) -> float | None:
     if run_state.recount is None or run.frozen_at:
         return None
     ends_at = run.ends_at if run.stopped_at is None and run.ends_at > run_state.counted_until else inf
-    closed = min(snapshot.evidence.next_maturity(), ends_at) < run_state.now
-    return run_state.now if closed or status.decision.reason == "recounting" else None
+    steps_at = (run_state.ramp and run_state.ramp.next_at) or inf
+    closed = min(snapshot.evidence.next_maturity(), ends_at, steps_at) < run_state.now
+    # One source may be behind a new alarm, and a rollback waits to know.
+    reason, evidence = status.decision.reason, snapshot.evidence
+    alarmed = reason in ("sample_ratio", "guardrail_harm")
+    unexamined = alarmed and not (evidence.screened and rule(evidence.screened).reason == reason)
+    return run_state.now if closed or unexamined or reason == "recounting" else None
 
 
 def _after_misdated_epoch(snapshot: Snapshot) -> Run | None:

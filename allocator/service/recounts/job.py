@@ -29,6 +29,7 @@ class Counted(NamedTuple):
     as_of: float
     linked_late: bool
     automatic: bool
+    suspects: tuple[str, ...]
     seconds: float  # of CPU, which unlike the time on the wall does not grow when the machine is busy
 
 
@@ -80,4 +81,5 @@ def count(location: str, until: int, run: Run, epochs: list[Epoch]) -> Counted:
     if len(stored := encode(figures)) > MOST_BYTES:
         raise TooLarge(f"its figures take over {MOST_BYTES // 10**6} MB: remove a metric or a segment")
     late, automatic = bool(found.on_arrival), bool(found.automatic)
-    return Counted(stored, coverage.revision, found.as_of, late, automatic, process_time() - began)
+    suspects = tuple(one.source for one in found.suspects)
+    return Counted(stored, coverage.revision, found.as_of, late, automatic, suspects, process_time() - began)

@@ -92,7 +92,7 @@ def due(turn: Turn, stored: StoredRecount, drained: DrainProgress, now: float) -
         return Due(False, turn.finished) if needed and until >= max(run.frozen_at, stored.wanted) else None
     if stamp is None or stamp.inputs != turn.inputs:
         return Due(stamp is None and not (wanted or rests_on_recount(run)), turn.finished)
-    shown = stamp.linked_late or rests_on_recount(run)
+    shown = stamp.linked_late or stamp.suspects or rests_on_recount(run)
     if stored.is_current(drained) and not failure:
         if not wanted and run.stopped_at is None and until - turn.counted_until > LONGEST_REST:
             return Due(True, turn.finished)
@@ -202,7 +202,9 @@ class Recounter:
         cost = done.seconds + len(changed or b"") / BYTES_A_SECOND
         journal = location, done.revision
         final = run.frozen_at is not None and done.as_of >= run.frozen_at
-        stamp = Stamp(asked, journal, done.as_of, digest, cost, done.linked_late, done.automatic, final)
+        stamp = Stamp(
+            asked, journal, done.as_of, digest, cost, done.linked_late, done.automatic, final, done.suspects
+        )
         await self._store.recounts.write(run.id, self._name, stamp, changed)
         return cost, done.as_of
 

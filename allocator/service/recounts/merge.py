@@ -5,11 +5,12 @@ from math import prod
 
 import numpy as np
 
-from allocator.counts.counts import NO_CELLS, Counts, SegmentCells
+from allocator.counts.counts import NO_CELLS, Counts, SegmentCells, Sources
 from allocator.counts.events import Events, cells_of
 from allocator.counts.mixing import either, with_covariates, with_late_links
 from allocator.counts.moments import Moments, sum_by
 from allocator.counts.tally import SubjectRows, one_cell_each
+from allocator.journal.recount import Recount
 from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
 from allocator.model.run import Run
@@ -46,8 +47,34 @@ def merge(
         live = replace(live, days={key: days[key] for key in days if f"metric {key}" in answered})
     adds_to_counters = figures and (figures.recount.automatic or figures.recount.on_arrival)
     if not (run.counting or rests_on_recount(run) or adds_to_counters):
-        return Merged(live, figures)
-    return _Merger(run, live, figures, answered, by_segment).merged()
+        merged = Merged(live, figures)
+    else:
+        merged = _Merger(run, live, figures, answered, by_segment).merged()
+    if figures:
+        merged.counts = replace(merged.counts, sources=_sources(merged.counts, figures.recount, answered))
+    return merged
+
+
+def _sources(live: Counts, recount: Recount, answered: set[str]) -> Sources:
+    """The recount's counts on the rows of `live`, whose cells stand in for what the journal does not have."""
+    ours, position = live.epochs, {value: at for at, value in enumerate(live.segments)}
+    began = min(recount.first_epochs.get(key, 0) for key in recount.counts.metrics)
+
+    def lined_up(theirs: Counts) -> Counts:
+        size, rows = len(live.segments), len(ours.number)
+        group = np.array([position.get(value, 0) for value in theirs.segments])[theirs.epochs.group]
+        places = _places(theirs.epochs.number * size + group, ours.number * size + ours.group)
+        metrics = dict(live.metrics)
+        for key in (key for key in metrics if f"metric {key}" in answered):
+            fresh, covered = _moved(theirs.metrics[key], places, rows), recount.first_epochs.get(key, 0)
+            early = (ours.number < covered) & metrics[key].outcome.n.any(axis=1)
+            metrics[key] = either(early, metrics[key], fresh)
+        subjects = sum_by(theirs.subjects, places, rows + 1)[:rows]
+        subjects = np.where(ours.number[:, None] < began, live.subjects, subjects)
+        return Counts(ours, subjects, metrics, live.segments, shards=live.shards)
+
+    screened = recount.without_suspects or recount.counts
+    return Sources(recount.suspects, recount.heavy, screened, recount.without_heavy).map(lined_up)
 
 
 def _nobody(experiment: Experiment, metric: Metric, shape: tuple[int, ...], segments: int = 1) -> Moments:
