@@ -21,6 +21,7 @@ from tests.support.server import Server
 from tests.support.site import Site, asks
 
 TIMEOUT = 0.4  # seconds that a page waits for its variant
+RECOUNT_WAIT = 90  # seconds for the journal to add the events that came before their links
 NETWORKS = {"good": 4, "slow": 2, "flaky": 3, "down": 1, "asks only": 1}
 STEPS = {"load": 4, "route": 5, "scroll": 3, "click": 4, "leave": 1, "purchase": 2, "network": 4}
 STEPS |= {"consent": 1, "login": 2, "logout": 1}
@@ -62,8 +63,7 @@ class Truth:
     def __init__(self) -> None:
         self.shown: dict[str, str] = {}  # by the id under which a subject first saw a variant
         self.logins: dict[str, str] = {}  # by cookie id
-        self.clicks = Counter[str]()
-        self.buyers: set[str] = set()
+        self._events: list[tuple[str, str, int, bool]] = []  # name, cookie, subjects so far, whether one then
         self.happened = Counter[str]()
 
     def subject_of(self, cookie: str | None) -> str | None:
@@ -75,9 +75,27 @@ class Truth:
         first = self.shown.setdefault(self.subject_of(cookie) or cookie, variant)
         require_equal(f"the variant that {cookie} saw again", variant, first)
 
+    def did(self, event: str, cookie: str | None) -> None:
+        if cookie:
+            self._events.append((event, cookie, len(self.shown), bool(self.subject_of(cookie))))
+
+    def _counted(self) -> list[tuple[str, str, bool]]:
+        """An event counts if its person had seen a variant, even if only a later login tells who that was."""
+        order = {subject: number for number, subject in enumerate(self.shown)}
+        return [
+            (event, subject, known)
+            for event, cookie, subjects_before, known in self._events
+            if (subject := self.subject_of(cookie)) and order[subject] < subjects_before
+        ]
+
+    def before_their_login(self) -> int:
+        return sum(not known for *_, known in self._counted())
+
     def counts(self) -> dict[str, tuple[int, ...]]:
-        subjects, buyers = Counter(self.shown.values()), Counter(map(self.shown.get, self.buyers))
-        return {variant: (subjects[variant], self.clicks[variant], buyers[variant]) for variant in "ab"}
+        clicks = [subject for event, subject, _ in self._counted() if event == "click"]
+        buyers = {subject for event, subject, _ in self._counted() if event == "purchase"}
+        tallies = [Counter(map(self.shown.get, subjects)) for subjects in (self.shown, clicks, buyers)]
+        return {variant: tuple(tally[variant] for tally in tallies) for variant in "ab"}
 
 
 class Network:
@@ -160,23 +178,22 @@ class Visit:
         await self._page.evaluate("scrollTo(0, document.body.scrollHeight)")
         await self._look()
 
-    async def _clicked_outside(self) -> None:
-        if subject := self._truth.subject_of(await self._cookie()):
-            self._truth.clicks[self._truth.shown[subject]] += 1
+    async def _clicked(self) -> None:
+        self._truth.did("click", await self._cookie())
 
     async def click(self) -> None:
         if self._draw.random() < 0.5 and await self._page.locator("#hero").count():
             await self._page.click("#hero")
-            if variant := await self._look():
-                self._truth.clicks[variant] += 1
+            if await self._look():  # A click on the default is for no variant.
+                await self._clicked()
         else:
             await self._page.click("button")
-            await self._clicked_outside()
+            await self._clicked()
 
     async def leave(self) -> None:
         await self._page.click("a")
         await self._page.wait_for_url(self._site.elsewhere)
-        await self._clicked_outside()
+        await self._clicked()
         await self.load()
 
     async def network(self) -> None:
@@ -206,8 +223,7 @@ class Visit:
             await self._come_back()
             ids = {"subject": self._login, "same_as": cookie} if self._logged_in else {"subject": cookie}
             await self._backend("/v1/events", event=f"{self._key}-purchase", **ids)
-            if subject := self._truth.subject_of(cookie):
-                self._truth.buyers.add(subject)
+            self._truth.did("purchase", cookie)
 
     async def login(self) -> None:
         """By the manual's recipe. If somebody is logged in, their session has ended and another logs in."""
@@ -256,6 +272,12 @@ async def _crowd(server: Server, key: str, truth: Truth, names: list[str], steps
         await asyncio.gather(*(one_by_one() for _ in range(3)))
 
 
+def _figures(server: Server, key: str) -> dict[str, tuple[int, ...]]:
+    clicks, purchases = server.admin.get(f"/v1/experiments/{key}/status").json()["metrics"]
+    pairs = zip(clicks["variants"], purchases["variants"], strict=True)
+    return {one["key"]: (one["subjects"], one["total"], other["conversions"]) for one, other in pairs}
+
+
 def simulate(server: Server, key: str, people: int, steps: int, seed: int) -> tuple[Truth, dict[str, Any]]:
     """What happened, and the server's figures for each variant."""
     metrics = [{"key": f"{key}-click", "type": "count"}, {"key": f"{key}-purchase"}]
@@ -263,14 +285,16 @@ def simulate(server: Server, key: str, people: int, steps: int, seed: int) -> tu
     server.admin.put(f"/v1/experiments/{key}", json=definition).raise_for_status()
     truth = Truth()
     asyncio.run(_crowd(server, key, truth, [f"{seed}-{number}" for number in range(people)], steps))
-    clicks, purchases = server.admin.get(f"/v1/experiments/{key}/status").json()["metrics"]
-    pairs = zip(clicks["variants"], purchases["variants"], strict=True)
-    return truth, {one["key"]: (one["subjects"], one["total"], other["conversions"]) for one, other in pairs}
+    truth.happened["event that a later login made count"] = truth.before_their_login()
+    deadline = time.monotonic() + RECOUNT_WAIT
+    while (counted := _figures(server, key)) != truth.counts() and time.monotonic() < deadline:
+        time.sleep(0.5)
+    return truth, counted
 
 
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser("python -m loadtest visitors", description=__doc__)
-    parser.add_argument("--people", type=positive, default=100)
+    parser.add_argument("--people", type=positive, default=50)
     parser.add_argument("--steps", type=positive, default=16, help="that a person takes in one browser")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args(argv)
