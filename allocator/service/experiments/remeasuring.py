@@ -1,5 +1,7 @@
 """Edits to what a run with subjects measures: its metrics, segments and exclusions. No I/O."""
 
+from collections.abc import Collection
+
 from msgspec.structs import replace
 
 from allocator.model.changed_rules import changed_rules, first_rules
@@ -24,6 +26,16 @@ def frozen_measure(run: Run, after: Experiment, *, journal: bool) -> str | None:
     if after.policy.by not in (None, *(segment.key for segment in run.counted_segments)):
         return f"`policy.by` cannot be {after.policy.by!r}, a segment that is added"
     return None
+
+
+def require_kept(experiment: Experiment, kept: Collection[str]) -> None:
+    """An exclusion that cannot be applied to the subjects so far would take all of them from the results."""
+    for name in (name for one in experiment.exclusions if one.where for name in one.where.attributes):
+        if name not in kept:
+            raise Conflict(
+                f"`exclude` tests the attribute {name!r}, which the journal has not kept. Exclude the "
+                "subjects so far by their ids. A segment or `--journal-attribute` keeps it for later ones"
+            )
 
 
 def _followed(experiment: Experiment) -> object:

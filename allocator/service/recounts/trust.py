@@ -5,7 +5,7 @@ from math import inf
 from allocator.model.exclusions import in_utc
 from allocator.model.run import Epoch, Run
 from allocator.model.run_state import RecountState
-from allocator.model.sources import first_counted_epochs, inputs, recounted_segments
+from allocator.model.sources import first_counted_epochs, inputs, question, recounted_segments
 from allocator.service.recounts.merge import Merged
 from allocator.store.journal import DrainProgress
 from allocator.store.recounts import DRAIN_LATE_SECONDS, StoredRecount
@@ -54,12 +54,15 @@ def recount_state(
     journal_since = figures.journal_since if figures else journal_since
     # No recount could add anything to a window that closed before the journal began.
     as_of = min(stored.stamp.as_of, run.frozen_at or inf) if figures and stored.stamp else journal_since
+    # One of another definition lacks a metric's covariates and late links, even where the counters serve it.
+    final = stored.stamp is not None and stored.stamp.final
+    outdated = not figures or not (final or question(run).items() <= figures.question.items())
     state = RecountState(
         as_of=as_of,
         missing_metrics=merged.missing_metrics,
         missing_segments=merged.missing_segments,
         excluding=bool(run.experiment.exclusions) and not figures,
-        behind=not figures
+        behind=outdated
         or merged.moved_from < as_of
         or bool(problem and _age(stored, drained, now) > FRESH_SECONDS),
         problem=problem,

@@ -103,6 +103,22 @@ def test_a_bad_exclusion_is_refused_with_its_cause(journalled, entry, cause):
     refused(RecountedTrial(journalled).put(exclude=[{"why": "A reason"} | entry]), 400, cause, "exclude")
 
 
+def test_an_attribute_that_was_not_kept_can_be_excluded_only_in_advance(journalled):
+    trial, staff = (
+        RecountedTrial(journalled),
+        {"where": {"attribute": "staff", "equals": True}, "why": "Our own"},
+    )
+    trial.enrol(people(3), attributes={"staff": True})
+    refused(trial.put(exclude=[staff]), 409, "'staff'", "`--journal-attribute`")
+
+    planned = RecountedTrial(journalled, exclude=[staff])
+    planned.enrol(people(3), attributes={"staff": True})
+    planned.enrol(people(5))
+    status = planned.recounted()
+    assert (status["subjects"], status["excluded"][0]["subjects"]) == (5, 3)
+    assert "changed_rules" not in status["decision"]
+
+
 def test_an_erasure_leaves_recounted_results_at_once(journalled):
     trial, subjects = RecountedTrial(journalled), people(10)
     trial.enrol(subjects)
