@@ -21,11 +21,12 @@ from allocator.store.codec import milliseconds
 from allocator.store.tallies import CLASSES, SHORTEST_DELAY, grace_for
 
 MOST_BYTES = 32_000_000  # compressed. Redis holds up every visitor while it takes them in
+NO_REVISION = -2  # unlike any journal's, so that the run is counted again
 
 
 class Counted(NamedTuple):
     figures: bytes
-    revision: int
+    revision: int  # of the journal, if the count has all of it
     as_of: float
     linked_late: bool
     automatic: bool
@@ -82,4 +83,7 @@ def count(location: str, until: int, run: Run, epochs: list[Epoch]) -> Counted:
         raise TooLarge(f"its figures take over {MOST_BYTES // 10**6} MB: remove a metric or a segment")
     late, automatic = bool(found.on_arrival), bool(found.automatic)
     suspects = tuple(one.source for one in found.suspects)
-    return Counted(stored, coverage.revision, found.as_of, late, automatic, suspects, process_time() - began)
+    # The files may have rows from just after the time that they are whole up to, which the count leaves out.
+    newest = max((file.newest for file in Archive(location).load().files), default=0)
+    revision = coverage.revision if newest <= coverage.until else NO_REVISION
+    return Counted(stored, revision, found.as_of, late, automatic, suspects, process_time() - began)
