@@ -68,6 +68,7 @@ def test_every_figure_follows_and_comes_back(journalled, command):
     assert any("Put back 2 named ids" in line for line in trial.log())
 
 
+@pytest.mark.extra
 def test_no_raw_id_is_kept_yet_writing_back_changes_nothing(journalled, command, tmp_path):
     trial, (staff, other) = RecountedTrial(journalled), people(2)
     trial.enrol([staff, other])
@@ -131,6 +132,7 @@ def test_an_erasure_leaves_recounted_results_at_once(journalled):
     assert figures(trial.recounted()) == (8, 3)
 
 
+@pytest.mark.extra
 def test_a_bandit_forgets_what_is_excluded(journalled):
     trial = RecountedTrial(journalled, policy={"type": "thompson"})
 

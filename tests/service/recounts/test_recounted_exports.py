@@ -50,6 +50,7 @@ def test_the_analysis_of_an_export_agrees_with_a_recounted_status(journalled, cl
     assert agrees(client, trial, tmp_path / "excluded.parquet")["subjects"] == 150
 
 
+@pytest.mark.extra
 def test_an_export_has_the_covariates_that_came_by_themselves(journalled, client, tmp_path):
     trial, subjects = RecountedTrial(journalled), people(200)
     trial.track_all(subjects[:100], timestamp=stamp(time.time() - 3600))
@@ -59,6 +60,7 @@ def test_an_export_has_the_covariates_that_came_by_themselves(journalled, client
     agrees(client, trial, tmp_path / "adjusted.csv")
 
 
+@pytest.mark.extra
 def test_the_journal_s_rows_are_exported_with_text_as_text(journalled, client, tmp_path):
     trial = RecountedTrial(journalled, variants=[{"key": "绿色"}, {"key": "=1+1"}])
     subjects, began = people(30), datetime.now(UTC)

@@ -49,6 +49,7 @@ def test_a_recounted_metric_that_was_planned_ships_by_itself(journalled):
     assert trial.status()["decision"]["action"] == "ship"
 
 
+@pytest.mark.extra
 def test_a_verdict_stands_while_other_events_come_and_a_metric_is_added(journalled):
     trial = RecountedTrial(journalled, metrics=[BUY], analysis=AT_ONCE)
     arms = green_wins(trial)
