@@ -5,7 +5,7 @@ leave out. The journal is then counted again without them, and results/verdict.p
 "Sources" in docs/statistics.md has the method, and docs/evidence.md checks these constants by simulation.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +35,7 @@ LARGE_SHARE, MOST = 0.2, 0.5  # of the subjects, or of a metric
 NEARLY_ALL = 0.95
 # Beside so many other sources, or subjects with a token, none is a proxy that was not declared.
 MANY_SOURCES, MANY_SUBJECTS, SOME_SUBJECTS = 20, 1000, 100
+STRAY_EVENTS, STRAY_SHARE = 20, 0.01  # from others, beside a backend that has no token
 
 
 class Sent(NamedTuple):
@@ -59,7 +60,9 @@ def screen(
     touched: Callable[[Metric, Ints], tuple[Ints, Ints]],
 ) -> Screening:
     """`touched` gives each pair of a subject and one of these sources that sent it an event that counted."""
-    examined = _largest(enrolled_by, sent)
+    subjects = np.bincount(enrolled_by - TOKEN, minlength=SOURCES + 1)
+    may_be_proxied = int(np.count_nonzero(subjects[1:])) <= MANY_SOURCES
+    examined = _largest(subjects, sent, may_be_proxied)
     if not len(examined) or len(experiment.variants) < 2:
         return Screening([], [])
     table = _Table(experiment, epochs, rows, enrolled_by, examined, touched)
@@ -67,22 +70,22 @@ def screen(
     suspects = table.unlike_the_rest()
     if not table.sway(nobody, suspects[None], MOST)[0] >= 1:
         suspects = nobody
-    return Screening(table.shares(suspects, sent), table.shares(table.heavy(suspects), sent))
+    spared = table.sends_every_event(sent, suspects) | (may_be_proxied & table.enrols_nearly_all(suspects))
+    return Screening(table.shares(suspects, sent), table.shares(table.heavy(suspects, spared), sent))
 
 
-def _largest(enrolled_by: Ints, sent: dict[str, Sent]) -> Ints:
+def _largest(subjects: Ints, sent: dict[str, Sent], may_be_proxied: bool) -> Ints:
     """By their share of the subjects, or of any metric's events or amounts. The largest comes first."""
-    subjects = np.bincount(enrolled_by - TOKEN, minlength=SOURCES + 1)
-    share = subjects * (subjects >= FEWEST) / max(len(enrolled_by), 1)
-    others = np.count_nonzero(subjects[1:]) - 1
+    everyone = subjects.sum()
+    share = subjects * (subjects >= FEWEST) / max(everyone, 1)
     for one in sent.values():
         own = np.maximum(divide(one.events, one.events.sum()), divide(one.amount, one.amount.sum()))
         np.maximum.at(share, one.source - TOKEN, own * (one.events >= FEWEST))
     share[0] = 0
-    if others < MANY_SOURCES:
+    if may_be_proxied:
         # With too few others to compare it with, as behind such a proxy, there is nothing to leave out.
-        enough = np.clip((1 - NEARLY_ALL) * len(enrolled_by), SOME_SUBJECTS, MANY_SUBJECTS)
-        share[(len(enrolled_by) - subjects < enough) & (subjects > MOST * len(enrolled_by))] = 0
+        enough = np.clip((1 - NEARLY_ALL) * everyone, SOME_SUBJECTS, MANY_SUBJECTS)
+        share[(everyone - subjects < enough) & (subjects > MOST * everyone)] = 0
     found = np.flatnonzero(share)
     return found[np.argsort(-share[found], kind="stable")[:MOST_EXAMINED]] + TOKEN
 
@@ -132,7 +135,7 @@ class _Table:
             for metric in experiment.metrics
             if not metric.kind.has_parts  # a ratio's parts are metrics too
         }
-        self._primary = self._metrics[experiment.parts(experiment.metrics[0])[0].key]
+        self._primary = experiment.parts(experiment.metrics[0])[0].key
 
     def _senders(self, subject: Ints, source: Ints) -> Ints:
         """Of several, one that did not enrol the subject, and of those the smallest."""
@@ -177,31 +180,39 @@ class _Table:
 
     def unlike_the_rest(self) -> Bools:
         """Each is first compared with the small sources alone, or several forgers would hide each other."""
-        found = self._p_values(self._each[self._crowd]) < UNLIKELY
-        found &= self._p_values(~found) < UNLIKELY
+        found = self._unlike(self._each[self._crowd])
+        if found.any():
+            found &= self._unlike(~found)
         while (p_values := np.where(found, 1, self._p_values(~found))).min() < UNLIKELY:
-            found[p_values.argmin()] = True
-        return found & (self._p_values(~found) < UNLIKELY) if found.any() else found
+            # A sender is blamed first, as it also changes the rate of whoever enrolled its subjects.
+            found[next(one for one in p_values if one.min() < UNLIKELY).argmin()] = True
+        return found & self._unlike(~found) if found.any() else found
+
+    def _unlike(self, others: Bools) -> Bools:
+        found: Bools = self._p_values(others).min(axis=0) < UNLIKELY
+        return found
 
     def _p_values(self, others: Bools) -> Floats:
-        """Each source's least p-value against the `others`, among its gross differences."""
+        """The least p-values of each source's gross differences from the `others`.
+
+        The first row is of what it sent, and the second of how often the subjects that it enrolled act.
+        """
         own, rest, both = self._each, others & ~self._each, others | self._each
 
-        def tests() -> Iterator[Floats]:
-            def leaning(marked: _Marked) -> Floats:
-                return _leaning(*(_among(one, both, who) for who in (own, rest) for one in marked))
+        def sent_by(sums: Floats) -> list[Floats]:
+            return [_among(sums, both, who) for who in (own, rest)]
 
-            yield leaning(self._enrolled)
-            for active, extremes, *_ in self._metrics.values():
-                converted = [_among(active.seen, who, both) for who in (own, rest)]
-                yield _rates(converted, [who @ self._subjects for who in (own, rest)], GROSS_RATIO)
-                yield from map(leaning, [active, *extremes])
-                for one in extremes:
-                    counted = ([_among(of.seen, both, who) for who in (own, rest)] for of in (one, active))
-                    yield _rates(next(counted), next(counted), np.inf)
+        def leaning(marked: _Marked) -> Floats:
+            return _leaning(sent_by(marked.seen), sent_by(marked.due))
 
-        least: Floats = np.min(list(tests()), axis=0)
-        least[self._crowd] = 1
+        sent, acted = [leaning(self._enrolled)], []
+        for active, extremes, *_ in self._metrics.values():
+            sent += map(leaning, [active, *extremes])
+            sent += [_rates(sent_by(one.seen), sent_by(active.seen), np.inf) for one in extremes]
+            converted = [_among(active.seen, who, both) for who in (own, rest)]
+            acted.append(_rates(converted, [who @ self._subjects for who in (own, rest)], GROSS_RATIO))
+        least = np.array([np.min(sent, axis=0), np.min(acted, axis=0)])
+        least[:, self._crowd] = 1
         return least
 
     @quietly
@@ -221,15 +232,27 @@ class _Table:
         most: Floats = np.max(found, axis=0)
         return most
 
-    def heavy(self, suspects: Bools) -> Bools:
+    def enrols_nearly_all(self, suspects: Bools) -> Bools:
+        subjects = self._subjects.sum(axis=1) * ~suspects
+        found: Bools = subjects >= NEARLY_ALL * subjects.sum()
+        return found
+
+    def sends_every_event(self, sent: dict[str, Sent], suspects: Bools) -> Bools:
+        """Of the primary metric, for subjects that others enrol, as a backend without a token does."""
+        seen, primary = self._metrics[self._primary].active.seen.sum(axis=2), sent[self._primary]
+        events = sum_by(primary.events, self._place[primary.source], self.size) * ~suspects
+        foreign = seen.sum(axis=0) - seen.diagonal()
+        few = events.sum() - events < np.maximum(STRAY_EVENTS, STRAY_SHARE * foreign)
+        found: Bools = few & (foreign > MOST * seen[:, ~suspects].sum())
+        return found
+
+    def heavy(self, suspects: Bools, spared: Bools) -> Bools:
         """The one that sways most, and then others while most of the subjects and events remain."""
         sway = self.sway(suspects, self._each, LARGE_SHARE)
         subjects = self._subjects.sum(axis=1) * ~suspects
-        events = self._primary.active.seen[~suspects].sum(axis=(0, 2)) * ~suspects
+        events = self._metrics[self._primary].active.seen[~suspects].sum(axis=(0, 2)) * ~suspects
         shares = np.array([divide(one, one.sum()) for one in (subjects, events)])
-        # A backend without a token may send nearly all the events of subjects that browsers enrol.
-        foreign = divide(events - self._primary.active.seen.sum(axis=2).diagonal(), events.sum())
-        sway[(shares[0] >= NEARLY_ALL) | (foreign >= NEARLY_ALL) | self._each[self._crowd]] = 0
+        sway[spared | self._each[self._crowd]] = 0
         found = np.zeros(self.size, dtype=bool)
         for at in np.argsort(-sway, kind="stable")[: np.count_nonzero(sway >= 1)]:
             found[at] = not found.any() or (shares @ (found | self._each[at])).max() <= MOST
@@ -259,8 +282,9 @@ def _deviance(seen: Floats, expected: Floats) -> Floats:
     return 2 * np.asarray(special.xlogy(seen, divide(seen, expected)), np.float64)
 
 
-def _leaning(seen: Floats, due: Floats, rest_seen: Floats, rest_due: Floats) -> Floats:
+def _leaning(marked: list[Floats], dues: list[Floats]) -> Floats:
     """A G-test that a source's marked subjects divide among the variants as the rest's do."""
+    (seen, rest_seen), (due, rest_due) = marked, dues
     own, rest = seen.sum(axis=1), rest_seen.sum(axis=1)
     expected = due * (rest_seen + 0.5) / (rest_due + 0.5)
     deviance = _deviance(seen, expected * divide(own, expected.sum(axis=1))[:, None]).sum(axis=1)

@@ -19,6 +19,7 @@ def main(argv: list[str]) -> int:
         recounted,
         regret,
         repairs,
+        sources,
         speed,
         verdicts,
     )
@@ -32,6 +33,7 @@ def main(argv: list[str]) -> int:
         "other-metrics": verdicts.other_metrics,
         "futility": verdicts.futility,
         "sample-ratio": alarms.sample_ratio,
+        "sources": sources.rule_on_sources,
         "adaptive": adaptive.against_fixed,
         "adaptive-false-positives": adaptive.false_positives,
         "repairs": repairs.false_positives,

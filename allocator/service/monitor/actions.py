@@ -88,7 +88,6 @@ def notably_differ(old: Weights, new: Weights) -> bool:
 
 def summary_of(snapshot: Snapshot, status: Status) -> ResultSummary:
     alarms = ["sample_ratio"] if status.health.sample_ratio.alarm else []
-    alarms += ["suspect_source"] if status.health.sources else []
     for metric in status.metrics:
         harmful = {one.variant for one in metric.comparisons if one.guardrail and one.guardrail.harmed}
         if harmful.difference(snapshot.run.experiment.disabled):
@@ -100,6 +99,9 @@ def summary_of(snapshot: Snapshot, status: Status) -> ResultSummary:
     leader = decision.variant if decision.action in ("ship", "leading") else best.key if known else None
     if decision.reason in ("trade_off", "margin_undefined", "outlier"):
         alarms.append(decision.reason)
+    if status.health.sources:
+        # Under this reason no other alarm is known to ring without the suspects.
+        alarms = ["suspect_source", *([] if decision.reason == "suspect_source" else alarms)]
     if winner_is_suspect(snapshot.evidence, decision):
         alarms.append("suspect_winner")
     return ResultSummary(leader, decision.action, tuple(alarms))
@@ -112,14 +114,11 @@ def review(snapshot: Snapshot, status: Status, now: float | None = None) -> Revi
     recount = snapshot.run_state.recount
     excluding = recount and recount.excluding  # what it takes out may be the very cause of an alarm
     newly_suspect = _announce_sources(result, status)
-    alarms = summary_of(snapshot, status).alarms
-    if result.decision.reason == "suspect_source":  # and so may a suspect source
-        alarms = tuple(one for one in alarms if one == "suspect_winner")
-    for alarm in () if excluding else alarms:
+    for alarm in () if excluding else summary_of(snapshot, status).alarms:
         if alarm not in (*result.run.alarms, "suspect_source"):
             result.run = replace(result.run, alarms=[*result.run.alarms, alarm])
             result.notes.append(f"Alarm ({alarm})")
-            result.announce("experiment.alarm", f"{alarm}{result.run.trials or ''}", alarm=alarm)
+            result.announce("experiment.alarm", _cause(result.run, alarm), alarm=alarm)
     if result.decision.reason != "recounting":
         _withdraw_verdict(result)
         _announce_verdict(result)
@@ -146,15 +145,26 @@ def review(snapshot: Snapshot, status: Status, now: float | None = None) -> Revi
     return result
 
 
+def _named_sources(run: Run) -> list[str]:
+    return [alarm for alarm in run.alarms if alarm.startswith("source:")]
+
+
+def _cause(run: Run, alarm: str) -> str:
+    """It differs whenever the alarm may ring again, since a webhook's id is made from it."""
+    return f"{alarm}{run.trials or ''}{_named_sources(run) or ''}"
+
+
 def _announce_sources(result: Review, status: Status) -> bool:
     """One alarm for all the suspects, whenever any of them is new."""
     found, run = status.health.sources, result.run
     new = [alarm for one in found if (alarm := f"source:{one.source}") not in run.alarms]
     if not new or len(run.alarms) >= MOST_ALARMS:
         return False
-    result.run = replace(run, alarms=run.alarms + new)
+    # They may have set off another alarm before they were found, which must be free to ring in earnest.
+    kept = _named_sources(run) if result.decision.reason == "suspect_source" else run.alarms
+    result.run = replace(run, alarms=kept + new)
     result.notes.append(f"Alarm (suspect_source): {sources.finding(found)}")
-    cause = f"{new}{run.trials or ''}"
+    cause = _cause(result.run, "suspect_source")
     result.announce("experiment.alarm", cause, alarm="suspect_source", sources=to_builtins(found))
     return True
 

@@ -2,7 +2,7 @@
 
 import json
 import time
-from itertools import count
+from itertools import count, takewhile
 
 import pytest
 
@@ -141,8 +141,11 @@ def test_false_harm_is_not_rolled_back_and_true_harm_is(proxied):
 
     site.send("error", part(groups["green"], 0.4))
     site.logged("Disabled green")
+    since = takewhile(lambda line: "suspect_source" not in line, site.log())
+    assert any("Alarm (guardrail:error)" in line for line in since)
 
 
+@pytest.mark.extra
 @pytest.mark.parametrize("policy", ["thompson", "adaptive", "top_two", "epsilon_greedy"])
 def test_a_bandit_recovers_and_does_not_follow_again(proxied, policy):
     site = Site(proxied, policy={"type": policy})
@@ -162,6 +165,7 @@ def test_a_bandit_recovers_and_does_not_follow_again(proxied, policy):
     assert control_leads()
 
 
+@pytest.mark.extra
 def test_a_ramp_is_held(proxied):
     site = Site(proxied, ramp=[{"traffic": 0.9, "for": "PT3S"}, {"traffic": 1}])
     site.honest(0.1, 0.1)
@@ -170,6 +174,7 @@ def test_a_ramp_is_held(proxied):
     assert site.status()["ramp"]["step"] == 1
 
 
+@pytest.mark.extra
 @pytest.mark.parametrize("office", [0.3, 1])
 def test_an_office_or_an_undeclared_proxy_holds_up_no_verdict(proxied, office):
     site = Site(proxied, auto_stop=True, metrics=[{"key": "buy", "window": "PT3S"}])
