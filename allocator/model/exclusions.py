@@ -41,6 +41,7 @@ class Exclusion(Document, kw_only=True):
     where: Rule | None = None
     source: Source | None = None
     why: Annotated[str, Meta(max_length=500)]
+    pinned: bool = False  # a file that does not list it leaves it in place
 
     @property
     def period(self) -> tuple[float, float] | None:
@@ -67,8 +68,8 @@ class Exclusion(Document, kw_only=True):
         return " ".join(["the time", *(f"{word} {in_utc(time.timestamp())}" for word, time in ends if time)])
 
     def is_among(self, others: Iterable["Exclusion"]) -> bool:
-        """Whatever reason each gives."""
-        return any(replace(other, why=self.why) == self for other in others)
+        """Whatever reason each gives, and whether or not it is pinned."""
+        return any(replace(other, why=self.why, pinned=self.pinned) == self for other in others)
 
     def hashed(self, salt: str) -> "Exclusion":
         """Without raw ids. Those that are hashed already stay, so that what was read can be written back."""
@@ -99,3 +100,22 @@ class Exclusion(Document, kw_only=True):
         if not self.why.strip():
             raise Invalid("an entry of `exclude` must say `why`")
         require_printable("why", self.why)
+
+
+def after_write(before: list[Exclusion], written: list[Exclusion], *, was_read: bool) -> list[Exclusion]:
+    """An experiment's exclusions once a definition is written. `was_read`: its writer had seen `before`.
+
+    An operator reads and then writes, where a pipeline applies its file unread. That file must not bring
+    back the days that the operator has just left out, so what an operator adds is pinned.
+    """
+    if was_read:
+        return [one if one.is_among(before) else replace(one, pinned=True) for one in written]
+    kept = list(written)
+    for position, one in enumerate(before):
+        if one.pinned and not one.is_among(written):
+            kept.insert(position, one)
+    if len(kept) > MOST_EXCLUSIONS:
+        raise Invalid(
+            f"`exclude` would have over {MOST_EXCLUSIONS} entries with the pinned ones: put some back"
+        )
+    return kept

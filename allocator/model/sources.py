@@ -104,7 +104,7 @@ def question(run: Run) -> dict[str, str]:
     "subjects" stands for who is counted, and a recount that answers another is of no use at all.
     """
     experiment = run.experiment
-    exclusions = [to_builtins(one) | {"why": None} for one in experiment.exclusions]
+    exclusions = [to_builtins(one) | {"why": None, "pinned": None} for one in experiment.exclusions]
     who = run.salt, run.first_epoch, experiment.variant_keys, exclusions, experiment.analysis.lookback_seconds
     return {
         "subjects": _digest(who),

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from allocator.model.differences import differences
 from allocator.model.dry_run import Outcome
 from allocator.model.errors import Conflict, Invalid, Outdated
+from allocator.model.exclusions import after_write
 from allocator.model.experiment import Experiment
 from allocator.model.fields import require_distinct
 from allocator.model.revisions import changed_fields, describe
@@ -43,14 +44,16 @@ class Definitions:
     def _runs(self) -> Iterator[Run]:
         return (prepared.run for prepared in self._cache.experiments.values())
 
-    def _accepted(self, key: str, document: Experiment) -> Experiment:
-        """The checks that depend on no run."""
+    def _accepted(self, key: str, document: Experiment, *, was_read: bool = False) -> Experiment:
+        """Checked as far as that needs no run, and with the exclusions that it is to have."""
         if document.key not in (None, key):
             raise Invalid(f"`key` is {document.key!r} in the body and {key!r} in the path")
         if not self._cache.installation.journal and (part := needs_journal(document)):
             raise Conflict(f"{part} needs a journal: {NO_JOURNAL}")
         hashed = [one.hashed(self._cache.installation.salt) for one in document.exclusions]
-        return replace(document, exclude=hashed or UNSET)
+        old = self._cache.experiments.get(key)
+        before = old.run.experiment.exclusions if old else []
+        return replace(document, exclude=after_write(before, hashed, was_read=was_read) or UNSET)
 
     async def _revised(
         self, run: Run, document: Experiment, others: Iterable[Run], cosmetic: bool
@@ -77,7 +80,8 @@ class Definitions:
         """The run, and whether it was created."""
         while True:
             await self._cache.refresh()
-            old, accepted = self._cache.experiments.get(key), self._accepted(key, document)
+            old = self._cache.experiments.get(key)
+            accepted = self._accepted(key, document, was_read=if_match not in (None, "*"))
             _check_tags(old, if_match, if_none_match)
             # Two experiments must not claim the same free part of a layer.
             version, others = self._cache.installation.version if document.layer else None, self._runs()

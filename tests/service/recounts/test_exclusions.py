@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from allocator import Client
 from allocator.cli.main import main
 from tests.support.recounted import RecountedTrial, sums
 from tests.support.trial import ok, people, refused, stamp
@@ -146,3 +147,20 @@ def test_a_bandit_forgets_what_is_excluded(journalled):
     trial.enrol(people(3))  # An epoch with nobody in it would be replaced anyway.
     trial.edit(exclude=[{"subjects": staff["green"] + staff["control"], "why": "Our own"}])
     wait_for(lambda: green() < 0.3, 60)
+
+
+def test_an_unchanged_file_keeps_an_operators_exclusion_and_drops_only_its_own(journalled):
+    trial, (staff, tester, _) = RecountedTrial(journalled), (everyone := people(3))
+    trial.enrol(everyone)
+    in_the_file = [{"subjects": [staff], "why": "Our own"}]
+    ok(trial.put(exclude=in_the_file))
+    with Client(journalled.url, journalled.admin_token) as operator:
+        operator.exclude(trial.key, "A load test", subjects=[tester])
+        tag = journalled.admin.get(trial.path).headers["etag"]
+        assert trial.put(exclude=in_the_file).headers["etag"] == tag
+        assert trial.recounted()["subjects"] == 1
+
+        assert [one["why"] for one in ok(trial.put(exclude=[]))["exclude"]] == ["A load test"]
+        assert trial.recounted()["subjects"] == 2
+        operator.put_back(trial.key, 1)
+    assert trial.status()["subjects"] == 3
