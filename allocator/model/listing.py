@@ -24,6 +24,7 @@ class Summary(Struct, omit_defaults=True):
     decision: Action
     alarms: tuple[str, ...]
     serving: str | None = None  # once it is stopped: the winner, else the control
+    rollout: float = 1.0  # the share that gets it, while the others get the control
 
 
 class Page(Struct):

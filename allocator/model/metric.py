@@ -105,6 +105,8 @@ class Metric(Document, omit_defaults=False):
         if self.quantile and not self.kind.takes_quantile:
             raise Invalid('`quantile` applies only to a metric with "type": "quantile"')
         self.kind.check(self)
+        if self.prior and not self.kind.takes_prior:
+            raise Invalid(f"a {self.type} metric takes no `prior`")
         if self.prior and self.prior.alpha is not None and not self.kind.takes_shapes:
             raise Invalid(f"the `prior` of a {self.type} metric takes `mean` and `variance`")
 
@@ -141,10 +143,12 @@ class Kind:
     takes_cap = False  # a subject's total has no bound of its own, so it may be an outlier
     takes_shapes = False  # a prior of `alpha` and `beta`
     takes_quantile = False
+    takes_prior = True
     drives_bandit = True  # it may be a bandit's primary metric
     default_prior: Prior | None = None  # the prior that means the same as none
 
     # How it is shown.
+    title: str  # in a list of the kinds
     is_rate = False  # a share of subjects: its mean is a percentage, and a difference is in points
     mean_label = "Mean"
     total_label = "Total"
@@ -167,6 +171,7 @@ class Conversion(Kind):
 
     once = takes_shapes = is_rate = True
     default_prior = Prior(alpha=1, beta=1)
+    title = "Did it happen?"
     mean_label = "Rate"
     total_label = "Converted"
 
@@ -183,6 +188,7 @@ class Count(Kind):
     """How many times a subject had the event."""
 
     takes_cap = takes_shapes = True
+    title = "How many times?"
 
     def check(self, metric: Metric) -> None:
         _require_positive_mean(metric.prior)
@@ -192,6 +198,7 @@ class Value(Kind):
     """The sum of the values of a subject's events, such as revenue."""
 
     adds_values = takes_cap = True
+    title = "Sum of values"
 
 
 class LogNormalValue(Value):
@@ -207,6 +214,7 @@ class Ratio(Kind):
     """One metric's total over another's, such as revenue an order."""
 
     has_parts = has_denominator = True
+    title = "Ratio of two metrics"
 
     def check(self, metric: Metric) -> None:
         if not (metric.numerator and metric.denominator):
@@ -223,6 +231,7 @@ class Mean(Kind):
     """The mean of the events' values, such as a page's load time. A `cap` applies to each value."""
 
     per_event = has_denominator = takes_cap = True
+    title = "Mean of values"
 
 
 class Quantile(Kind):
@@ -230,14 +239,14 @@ class Quantile(Kind):
 
     per_event = takes_quantile = True
     drives_bandit = False  # a bandit would starve a variant of the rare events that its quantile rests on
+    takes_prior = False
+    title = "Percentile of values"
     mean_label = "Quantile"
     total_label = "Events"
 
     def check(self, metric: Metric) -> None:
         if not metric.quantile:
             raise Invalid("a quantile metric needs its `quantile`, such as 0.5 for the median or 0.95")
-        if metric.prior:
-            raise Invalid("a quantile metric takes no `prior`")
 
 
 def funnel(metric: Metric, metrics: Sequence[Metric]) -> list[Metric]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from allocator.model.experiment import Experiment, State
 from allocator.model.history import Chosen, Focus, choose
-from allocator.model.status import Comparison, Decision, MetricResult, Status
+from allocator.model.status import Allocation, Comparison, Decision, Excluded, MetricResult, Ramp, Status
 from allocator.present import labels, numbers, view
 from allocator.present.view import Check, Figure, MetricView, SegmentView, VerdictView
 from allocator.results.comparisons import comparison
@@ -28,6 +28,14 @@ class Segments(Struct):
     weights: list[list[tuple[float, str]] | None]  # for each row that has weights of its own
 
 
+class Notice(Struct):
+    """Something that qualifies the figures, shown above them."""
+
+    tone: str
+    title: str
+    text: str
+
+
 class ExperimentPage(Struct):
     focus: Focus
     state: State
@@ -42,6 +50,14 @@ class ExperimentPage(Struct):
     health: list[Check]
     guardrails: list[Check]
     segments: Segments | None
+    serving: str
+    notices: list[Notice]
+    variants: list[Allocation]
+    excluded: list[Excluded]
+    ramp: Ramp | None
+    phase: int
+    superseded: bool
+    retired: bool
 
 
 def experiment_page(evidence: Evidence, status: Status, focus: Focus) -> ExperimentPage:
@@ -68,10 +84,60 @@ def experiment_page(evidence: Evidence, status: Status, focus: Focus) -> Experim
         pair=None
         if pair.difference is None
         else PairView(_figures(metric, pair), _caveat(experiment, metric, pair)),
-        health=view.health_checks(status),
+        # Exclusions have a card of their own.
+        health=[check for check in view.health_checks(status) if check.term != "excluded"],
         guardrails=view.guardrail_checks(status),
         segments=_segments(experiment, status, metric, chosen) if status.segments else None,
+        serving=_serving(status, experiment),
+        notices=_notices(status),
+        variants=status.variants,
+        excluded=status.excluded,
+        ramp=status.ramp,
+        phase=status.phase,
+        superseded=status.superseded,
+        retired=status.retired,
     )
+
+
+def _serving(status: Status, experiment: Experiment) -> str:
+    """Who gets what at this moment."""
+    control, served = status.variants[0].key, view.served(status)
+    if status.superseded:
+        return "A restart ended this phase, so it serves nobody."
+    if status.state == "draft":
+        return "Nothing yet: sites are told that there is no such experiment. Only a preview link shows it."
+    if served == control:
+        why = f", as the winner {status.winner} is disabled" if status.winner in experiment.disabled else ""
+        text = f"Everyone gets {control}{why}."
+    elif served:
+        share = numbers.setting(status.rollout)
+        text = f"{share} of eligible visitors get {served}, and the others get {control}."
+        text = text if status.rollout < 1 else f"All eligible visitors get {served}."
+    else:
+        keep = "Enrolled subjects keep their variant"
+        keep += f", but those of a disabled one get {control}." if experiment.disabled else "."
+        if status.state == "paused" or status.enrolment_ended_at or not experiment.traffic:
+            return f"Nobody new is enrolled, so new visitors get {control}. {keep}"
+        if experiment.traffic == 1:
+            return f"All eligible visitors are enrolled. {keep}"
+        share = numbers.setting(experiment.traffic)
+        return f"{share} of eligible visitors are enrolled, and the others get {control}. {keep}"
+    return text + " It is retired from OpenFeature's bulk answer." * status.retired
+
+
+def _notices(status: Status) -> list[Notice]:
+    found, journal = [], status.health.journal
+    if journal and journal.problem:
+        found.append(
+            Notice("bad", "The journal has a problem", f"Recounts may be behind: {journal.problem}.")
+        )
+    if journal and journal.pending:
+        found.append(Notice("plain", "Counting again", "The figures do not follow the latest edit yet."))
+    if status.decision.changed_rules:
+        text = "They were chosen after results could be seen, so a winner is more likely to be chance."
+        found.append(Notice("warn", "The rules have changed", text))
+    fading = status.health.fading[: view.MOST_NAMED]
+    return found + [Notice("warn", "Fading", view.fading(one)) for one in fading]
 
 
 def _figures(metric: MetricResult, pair: Comparison) -> list[Figure]:

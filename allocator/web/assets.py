@@ -13,7 +13,7 @@ from litestar import Response
 
 from allocator import present
 from allocator.model.errors import NotFound
-from allocator.present import labels
+from allocator.present import kinds, labels
 from allocator.web.routing import Request, etag_of, unless_cached
 
 STATIC = Path(__file__).parent / "static"
@@ -57,8 +57,7 @@ def _page() -> bytes:
     return (FOLDER / "index.html").read_bytes().replace(b"</head>", taken + b"</head>")
 
 
-def _labels() -> bytes:
-    tables = {name: table for name, table in vars(labels).items() if name.isupper()}
+def _module(tables: dict[str, object]) -> bytes:
     return "".join(f"export const {name} = {json.dumps(table)};\n" for name, table in tables.items()).encode()
 
 
@@ -69,7 +68,8 @@ SOURCES = {
 } | {
     "index.html": _page,
     "plotly.min.js": _plotly,
-    "labels.js": _labels,
+    "labels.js": lambda: _module({name: table for name, table in vars(labels).items() if name.isupper()}),
+    "kinds.js": lambda: _module(kinds.for_the_form()),
 }
 
 

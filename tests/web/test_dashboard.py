@@ -11,12 +11,12 @@ from playwright.sync_api import expect
 
 from allocator.runtime.child_process import ChildProcess
 from tests.support.browser import browser, new_page  # noqa: F401
+from tests.support.dashboard import error_at, field, press, subjects_shown, visit  # noqa: F401
 from tests.support.redis_servers import free_port
 from tests.support.trial import Trial, ok, people, stamp
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.extra
-expect.set_options(timeout=20_000)
 
 NAMES = ["Größe é", "対照群" * 21, "🎉 مرحبا", "<script>alert(1)</script>", "<b>%{x}</b> &amp; $5$", "W" * 64]
 
@@ -46,48 +46,6 @@ def proxied(server, tmp_path):
     wait_for(listening)
     yield SimpleNamespace(url=f"http://127.0.0.1:{port}/ab", admin_token=server.admin_token)
     nginx.stop()
-
-
-@pytest.fixture
-def visit(new_page):
-    """Opens a signed-in page. The browser logs each refused request, so `expected` says which are meant."""
-    faults = []
-
-    def open_page(server, route=None, expected="^$", **options):
-        page = new_page(**options)
-
-        def on_console(message):
-            if message.type in ("error", "warning") and not re.search(expected, message.text):
-                faults.append(message.text)
-
-        page.on("console", on_console)
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda sent: sent.url.startswith(f"{server.url}/") or faults.append(sent.url))
-        if route is not None:
-            proof = {"token": server.admin_token}
-            page.request.post(f"{server.url}/session", data=proof, headers={"x-allocator-dashboard": "1"})
-            page.goto(f"{server.url}/#/{route}")
-        return page
-
-    yield open_page
-    assert not faults
-
-
-def press(page, *names):
-    for name in names:
-        page.get_by_role("button", name=name, exact=True).last.click()
-
-
-def field(page, path):
-    return page.locator(f'[data-path="{path}"]').locator("input, select, textarea").first
-
-
-def error_at(page, path):
-    return page.locator(f'[data-path="{path}"] > .error')
-
-
-def subjects_shown(page):
-    return page.locator(".verdict .value").first
 
 
 def test_from_the_printed_link_to_a_shipped_winner(start_server, visit):
@@ -233,7 +191,7 @@ def test_an_edit_changes_only_what_was_edited_and_never_overwrites(server, visit
         ends_after="P400D",
     )
     before = ok(server.admin.get(trial.path))
-    page = visit(server, f"experiments/{trial.key}/edit", expected="412")
+    page = visit(server, f"experiments/{trial.key}/edit")
     field(page, "description").fill("Edited")
     press(page, "Save changes")
     expect(page.locator(".summary")).to_contain_text("Edited")
@@ -251,6 +209,7 @@ def test_the_form_plans_and_puts_errors_beside_their_fields(server, visit, key):
     taken = Trial(server)
     page = visit(server, "new", expected="400|412")
     field(page, "key").fill("no spaces")
+    field(page, "variants[1].payload_type").select_option("JSON")
     field(page, "variants[1].payload").fill("{green")
     press(page, "Add a metric", "Remove metric 2", "Create experiment")
     expect(error_at(page, "key")).to_contain_text("letters, digits")
@@ -275,10 +234,10 @@ def test_the_form_plans_and_puts_errors_beside_their_fields(server, visit, key):
     assert (created["variants"][1]["payload"], created["metrics"][0]["window"]) == ("green", "P3D")
 
 
-def test_pause_resume_ramp_stop_archive_and_delete(server, visit):
+def test_pause_resume_traffic_stop_archive_and_delete(server, visit):
     trial = Trial(server)
     page = visit(server, f"experiments/{trial.key}", expected="404")
-    press(page, "Pause", "Resume", "Ramp")
+    press(page, "Pause", "Resume", "Traffic…")
     page.get_by_label("Percent of eligible visitors").fill("7")
     press(page, "Set traffic")
     expect(page.locator(".verdict")).to_contain_text("7%")
@@ -288,7 +247,7 @@ def test_pause_resume_ramp_stop_archive_and_delete(server, visit):
             page.get_by_role("link", name=link).click()
         assert (download.value.suggested_filename, download.value.failure()) == (f"{trial.key}.{name}", None)
     press(page, "More", "Stop and ship…")
-    page.get_by_label("Serve to everyone").select_option("green")
+    page.get_by_label("Variant to serve").select_option("green")
     expect(page.get_by_role("dialog")).to_contain_text("The verdict is not to ship")
     press(page, "Stop and ship")
     expect(page.get_by_role("dialog")).to_be_hidden()
@@ -309,7 +268,7 @@ def test_a_guardrail_needs_its_goal_chosen_and_gets_no_tick_without_events(serve
     page.get_by_label("Primary metric").fill("buy")
     press(page, "Add a metric")
     field(page, "metrics[1].key").fill(f"refund-{key}"[:60])
-    page.get_by_label("Guardrail").check()
+    page.get_by_label("Guardrail", exact=True).check()
     press(page, "Create experiment")
     expect(error_at(page, "metrics[1].goal")).to_contain_text("must state its")
     field(page, "metrics[1].goal").select_option("Lower")

@@ -71,7 +71,7 @@ class Feed:
         cache, shards = self._services.cache, self._services.store.shards
         seen, good_until = None, 0.0
         while True:
-            began, prepared = monotonic(), cache.require(key)
+            began, prepared = monotonic(), cache.readable(key)
             mark = (
                 prepared.serial,
                 await shards.progress([prepared.run.id]),

@@ -60,6 +60,7 @@ class Lifecycle:
                 decision=summary.decision,
                 alarms=summary.alarms,
                 serving=run.experiment.variants[run.shipped].key if run.stopped_at else None,
+                rollout=run.rollout if run.shipped else 1.0,
             )
             for run, summary in zip(runs, summaries, strict=True)
         ]

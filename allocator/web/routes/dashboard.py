@@ -9,10 +9,11 @@ from litestar.params import FromPath
 
 from allocator.model.access import SESSION_SECONDS, Credentials, Right, SignInLink
 from allocator.model.errors import NotFound, Unauthorized
+from allocator.model.fields import Document, Key
 from allocator.service.services import Services
 from allocator.web.access import cookie_name, require_dashboard, sessions_of, signed_in
 from allocator.web.assets import CONTENT_SECURITY_POLICY, STATIC, dashboard_file
-from allocator.web.routing import OPEN, Request, Wired, body_of, json_response, spec
+from allocator.web.routing import OPEN, Request, Wired, body_of, json_response, query_of, spec
 
 # A browser keeps each file and asks whether it has changed, so an upgrade never mixes old with new.
 REVALIDATE = CacheControlHeader(no_cache=True)
@@ -20,6 +21,10 @@ HEADERS = {"content-security-policy": CONTENT_SECURITY_POLICY, "referrer-policy"
 # At the top level, because a cookie without a Path gets its request's folder: the sub-path behind a proxy.
 SESSION = "/session"
 SHOP_PAGE = (STATIC / "shop/index.html").read_bytes()
+
+
+class Editing(Document):
+    experiment: Key | None = None
 
 
 async def _serve(request: Request, name: str) -> Response[bytes]:
@@ -76,6 +81,18 @@ async def new_link(services: Wired) -> Response[bytes]:
     return json_response(await sessions_of(services).new_link(), 201)
 
 
+@get("/v1/dashboard", opt=spec(Right.READ_EXPERIMENTS), include_in_schema=False)
+async def setup(request: Request, services: Wired) -> Response[bytes]:
+    """What the dashboard needs to know of the server and of an experiment, that is in no definition."""
+    key = query_of(request, Editing).experiment
+    await services.cache.refresh()
+    found: dict[str, object] = {"journal": bool(services.cache.installation.journal), "counted_segments": []}
+    if key:
+        run = services.cache.require(key).run
+        found |= {"counted_segments": [segment.key for segment in run.counted_segments], "phase": run.phase}
+    return json_response(found)
+
+
 @get("/shop", opt=spec(OPEN), include_in_schema=False)
 async def shop(services: Wired) -> Response[bytes]:
     if not services.settings.demo:
@@ -83,4 +100,4 @@ async def shop(services: Wired) -> Response[bytes]:
     return Response(SHOP_PAGE, media_type="text/html")
 
 
-routes = [page, file, session, sign_in, sign_out, new_link, shop]
+routes = [page, file, session, sign_in, sign_out, new_link, setup, shop]

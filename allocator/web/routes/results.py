@@ -35,7 +35,7 @@ class PhaseFocus(Focus, frozen=True):
     phase: Phase | None = None
 
 
-class Watching(Focus, frozen=True):
+class Watching(PhaseFocus, frozen=True):
     charts: bool = False
     page: bool = False  # the dashboard's formatted figures, in place of the status
 
@@ -80,19 +80,20 @@ async def _events(
 )
 async def stream(request: Request, services: Wired, key: FromPath[str]) -> Stream:
     """The status as server-sent events: at once, and whenever it changes."""
-    query, run = query_of(request, Watching), await services.lifecycle.get(key)
+    query = query_of(request, Watching)
+    run = await services.lifecycle.get(key, query.phase)
     focus = Focus(query.metric, query.baseline, query.variant)
     chosen = choose(run.experiment, focus)
     # Without segments the status is the same for every metric, and all its viewers share one.
     metric = chosen.metric.key if run.experiment.segments else None
-    topics = [Topic("", STATUS_PAUSE, jobs.status_update, key, (metric,))]
+    topics = [Topic("", STATUS_PAUSE, jobs.status_update, run.name, (metric,))]
     if query.page:
-        topics = [Topic("page", STATUS_PAUSE, jobs.page_update, key, (focus,))]
+        topics = [Topic("page", STATUS_PAUSE, jobs.page_update, run.name, (focus,))]
     keep_alive = b": keep-alive\n\n"
     if query.charts:
         # A page never sees a comment, so it could not tell when they stop coming.
         keep_alive = b"event: keep-alive\ndata: {}\n\n"
-        topics.append(Topic("charts", CHARTS_PAUSE, jobs.charts_update, key, (focus,)))
+        topics.append(Topic("charts", CHARTS_PAUSE, jobs.charts_update, run.name, (focus,)))
     events = _events(request, _feeds_of(services), topics, keep_alive)
     return Stream(events, media_type=MEDIA_TYPE, headers={"x-accel-buffering": "no"})
 
@@ -133,7 +134,7 @@ async def report(request: Request, services: Wired, key: FromPath[str]) -> Respo
 @get("/v1/experiments/{key:str}/page", opt=spec(Right.READ_EXPERIMENTS), include_in_schema=False)
 async def dashboard_page(request: Request, services: Wired, key: FromPath[str]) -> Response[bytes]:
     """What the dashboard draws first, before its stream is open."""
-    update = await services.analyst.run(jobs.page_update, key, query_of(request, Focus))
+    update = await services.analyst.run(jobs.page_update, *await _asked(request, services, key))
     return json_response(update.document)
 
 

@@ -1,14 +1,19 @@
 // What an operator can do to an experiment.
 
-import { readExperiment, request, writeExperiment } from "./api.js";
+import { changeExperiment, request } from "./api.js";
 import { confirmAction } from "./dialog.js";
 import { fill, h } from "./dom.js";
 import { choices, isOver, select, toast } from "./parts.js";
+import { reinstateDialog, restartDialog, retireDialog, startDialog } from "./repairs.js";
 
 async function post(view, action, done, body) {
   await request("POST", `${view.path}/${action}`, body);
   toast(done);
 }
+
+const percentBox = (share) =>
+  h("input", { type: "number", step: "any", required: true, min: 0, max: 100, value: +(100 * share).toPrecision(12) });
+const shareIn = (box) => +(box.value / 100).toPrecision(12);
 
 export function stopDialog(view) {
   const { keys, page } = view;
@@ -17,14 +22,18 @@ export function stopDialog(view) {
   const advised = action === "ship" ? variant : keys[0];
   let winner = over ? page.served : advised;
   const caution = h("p.caution");
+  const enabled = page.variants.filter(({ disabled }) => !disabled).map(({ key }) => key);
+  const box = percentBox(over ? view.experiment.traffic : 1);
+  const share = h("label.field", h("span", "Percent who get it"), box, h("small", `The others get ${keys[0]}. You can raise it later.`));
 
   function pick(key) {
     winner = key;
+    share.hidden = box.disabled = key === keys[0];
     const supported = key === keys[0] || key === advised;
     fill(
       caution,
       !supported && "The verdict is not to ship this variant, so it may be no better than the control.",
-      key !== keys[0] && action === "investigate" && ` ${page.decision.summary}`,
+      key !== keys[0] && (action === "investigate" || page.decision.changed_rules) && ` ${page.decision.summary}`,
     );
   }
 
@@ -32,7 +41,8 @@ export function stopDialog(view) {
   confirmAction({
     title: over ? "Serve another variant" : "Stop and ship",
     body: [
-      h("label.field", h("span", "Serve to everyone"), select(choices(keys), winner, pick)),
+      h("label.field", h("span", "Variant to serve"), select(choices(enabled), winner, pick)),
+      share,
       caution,
       !over &&
         h(
@@ -41,27 +51,40 @@ export function stopDialog(view) {
         ),
     ],
     label: over ? "Serve it" : "Stop and ship",
-    act: () => post(view, "stop", `Serving ${winner} to everyone`, { winner, traffic: 1 }),
+    act() {
+      const traffic = box.disabled ? 1 : shareIn(box);
+      return post(view, "stop", `Serving ${winner} to ${traffic < 1 ? `${box.value}%` : "everyone"}`, { winner, traffic });
+    },
   });
 }
 
-function rampDialog(view) {
-  const limits = { min: 0, max: 100, value: +(100 * view.experiment.traffic).toPrecision(12) };
-  const box = h("input", { type: "number", step: "any", required: true, ...limits });
-  const slider = h("input", { type: "range", "aria-label": "Traffic", ...limits });
+function trafficDialog(view) {
+  const { page, keys } = view;
+  const over = isOver(page.state);
+  const box = percentBox(view.experiment.traffic);
+  const slider = h("input", { type: "range", "aria-label": "Traffic", min: 0, max: 100, value: box.value });
   box.oninput = () => (slider.value = box.value);
   slider.oninput = () => (box.value = slider.value);
   confirmAction({
-    title: "Ramp traffic",
+    title: over ? `Roll out ${page.served}` : "Set the traffic",
     body: [
-      h("label.field", h("span", "Percent of eligible visitors to enrol"), box),
+      h("label.field", h("span", `Percent of eligible visitors ${over ? `who get ${page.served}` : "to enrol"}`), box),
       slider,
-      h("p.muted", "The others see the control and are not counted. Nobody who is enrolled changes variant."),
+      h(
+        "p.muted",
+        over
+          ? `The others get ${keys[0]}. Raising it takes ${page.served} from nobody, but lowering it does.`
+          : "The others see the control and are not counted. Nobody who is enrolled changes variant.",
+      ),
+      page.ramp && h("p.caution", "Another traffic ends the ramp, which then rises no more."),
     ],
     label: "Set traffic",
     async act() {
-      const { experiment, etag } = await readExperiment(view.key);
-      await writeExperiment(view.key, { ...experiment, traffic: +(box.value / 100).toPrecision(12) }, etag);
+      await changeExperiment(view.key, ({ state }) => {
+        // After a stop the same field is the winner's share.
+        if (isOver(state) !== over) throw new Error("The experiment was stopped or restarted meanwhile, so nothing was changed.");
+        return { traffic: shareIn(box) };
+      });
       toast(`Traffic is ${box.value}%`);
     },
   });
@@ -99,9 +122,11 @@ function deleteDialog({ key, path }) {
 }
 
 export function actions(view) {
-  const { state } = view.page;
+  const { state, served, superseded, retired } = view.page;
   const button = (text, open) => h("button", { onclick: () => open(view) }, text);
-  const download = (path, text) => h("a", { href: `${view.path}/${path}`, download: true }, text);
+  const download = (path, text, query) =>
+    h("a", { href: `${view.path}/${path}?${new URLSearchParams({ ...query, ...view.phase })}`, download: true }, text);
+  const started = state !== "draft" && !superseded;
   const direct = (text, action, done) =>
     button(text, () => post(view, action, done).catch((error) => toast(error.message)));
   return h(
@@ -110,24 +135,27 @@ export function actions(view) {
     h(
       "span",
       state === "running" && direct("Pause", "pause", "Paused: nobody new is enrolled"),
-      state === "draft" && direct("Start now", "resume", "Started"),
+      state === "draft" && button("Start now…", startDialog),
       state === "paused" && direct("Resume", "resume", "Resumed"),
-      !isOver(state) && button("Ramp", rampDialog),
+      !isOver(state) && button("Traffic…", trafficDialog),
+      served && served !== view.keys[0] && button("Rollout…", trafficDialog),
     ),
-    h("a.button", { href: `#/experiments/${view.key}/edit` }, "Edit"),
+    h("a.button", { href: `#/experiments/${view.key}/edit`, hidden: superseded }, "Edit"),
     h("button.opens", { popovertarget: "menu" }, "More"),
     h(
       ".menu",
       { id: "menu", popover: true, onclick: () => document.getElementById("menu").hidePopover() },
-      button(isOver(state) ? "Serve another variant…" : "Stop and ship…", stopDialog),
-      download(`report?${new URLSearchParams(view.focus)}`, "Download the report"),
+      started && button(isOver(state) ? "Serve another variant…" : "Stop and ship…", stopDialog),
+      started && state !== "archived" && button("Restart…", restartDialog),
+      download("report", "Download the report", view.focus),
       state !== "archived" && [
-        download("export?format=csv", "Export subjects as CSV"),
-        download("export?format=parquet", "Export subjects as Parquet"),
+        download("export", "Export subjects as CSV", { format: "csv" }),
+        download("export", "Export subjects as Parquet", { format: "parquet" }),
         download("export/sidecar", "Download the export's sidecar"),
       ],
-      state === "stopped" && button("Archive…", archiveDialog),
-      h("button.bad", { onclick: () => deleteDialog(view) }, "Delete…"),
+      started && state === "stopped" && button("Archive…", archiveDialog),
+      started && state === "archived" && (retired ? button("Reinstate…", reinstateDialog) : button("Retire…", retireDialog)),
+      !superseded && h("button.bad", { onclick: () => deleteDialog(view) }, "Delete…"),
     ),
   );
 }

@@ -33,14 +33,20 @@ export async function request(method, path, body, headers = {}) {
 
 export const get = async (path) => (await request("GET", path)).json();
 
-export async function readExperiment(key) {
-  const response = await request("GET", experimentPath(key));
+export async function readExperiment(key, query = {}) {
+  const response = await request("GET", `${experimentPath(key)}?${new URLSearchParams(query)}`);
   return { experiment: parseExactly(await response.text()), etag: response.headers.get("etag") };
 }
 
 // Without an `etag` it only creates, and with one it only replaces that version.
-export const writeExperiment = (key, experiment, etag) =>
-  request("PUT", experimentPath(key), experiment, etag ? { "if-match": etag } : { "if-none-match": "*" });
+export const writeExperiment = (key, experiment, etag, cosmetic = false) =>
+  request("PUT", `${experimentPath(key)}?cosmetic=${cosmetic}`, experiment, etag ? { "if-match": etag } : { "if-none-match": "*" });
+
+// `change` gives the fields to replace in the definition as it is now.
+export async function changeExperiment(key, change) {
+  const { experiment, etag } = await readExperiment(key);
+  await writeExperiment(key, { ...experiment, ...change(experiment) }, etag);
+}
 
 export async function listExperiments() {
   const found = [];

@@ -3,7 +3,7 @@
 import { fill, h } from "./dom.js";
 import { explained } from "./parts.js";
 
-export function confirmAction({ title, body, label, danger, act }) {
+export function confirmAction({ title, body, label, danger = false, act }) {
   const problem = h("p.error", { role: "alert" });
   const button = h(danger ? "button.danger" : "button.primary", { type: "submit" }, label);
 
@@ -14,7 +14,7 @@ export function confirmAction({ title, body, label, danger, act }) {
       await act();
       dialog.close();
     } catch (error) {
-      fill(problem, explained(error.message));
+      fill(problem, explained(error.message.replace(/ - at `\$.*`$/, "")));
     }
     button.disabled = false;
   }

@@ -2,17 +2,26 @@
 
 import { actions } from "./actions.js";
 import { experimentPath, get, readExperiment } from "./api.js";
+import { arrivals } from "./arrivals.js";
 import { chartGrid } from "./charts.js";
 import { fill, h, patch } from "./dom.js";
+import { exclusions } from "./exclusions.js";
 import { moment } from "./format.js";
 import { guardrails, health } from "./health.js";
 import { install, previews } from "./install.js";
 import { follow } from "./live.js";
 import { comparison } from "./pair.js";
-import { cardHead, isOver, stateBadge, toast } from "./parts.js";
+import { cardHead, isOver, select, stateBadge, toast } from "./parts.js";
+import { serving } from "./repairs.js";
 import { segments } from "./segments.js";
 import { variants } from "./variants.js";
-import { verdict } from "./verdict.js";
+import { notices, verdict } from "./verdict.js";
+
+function phasePicker({ key, page, lastPhase }) {
+  const phases = Array.from({ length: lastPhase }, (_, at) => [at + 1, `Phase ${at + 1}${at + 1 === lastPhase ? " (current)" : ""}`]);
+  const go = (phase) => (location.hash = `#/experiments/${key}${phase === lastPhase ? "" : `?phase=${phase}`}`);
+  return lastPhase > 1 && select(phases, page.phase, go, { "aria-label": "Phase" });
+}
 
 function heading(view) {
   const { key, experiment, page, connected } = view;
@@ -29,6 +38,7 @@ function heading(view) {
           h("span", page.policy),
           connected && !isOver(page.state) && h("span.live", "Live"),
         ),
+        phasePicker(view),
       ),
       h("p.muted.summary", h("bdi", experiment.description)),
     ),
@@ -57,7 +67,9 @@ export async function experimentPage({ element, signal, fail, key, query }) {
   document.title = `${key} · Allocator`;
   const path = experimentPath(key);
   const focus = Object.fromEntries(["metric", "baseline", "variant"].map((name) => [name, query.get(name)]));
-  const view = { key, path, focus, connected: true, set, choose };
+  const phase = query.has("phase") ? { phase: query.get("phase") } : {};
+  const asked = () => new URLSearchParams({ ...focus, ...phase });
+  const view = { key, path, focus, phase, connected: true, set, choose };
   let reloads = 0;
   const parts = new Map();
   const part = (selector, show) => {
@@ -76,7 +88,7 @@ export async function experimentPage({ element, signal, fail, key, query }) {
   function choose(changed) {
     Object.assign(focus, changed);
     set({});
-    history.replaceState(null, "", `#/experiments/${key}?${new URLSearchParams(focus)}`);
+    history.replaceState(null, "", `#/experiments/${key}?${asked()}`);
     charts.expire();
     reconnect();
   }
@@ -84,14 +96,16 @@ export async function experimentPage({ element, signal, fail, key, query }) {
   // All but the results, which come by the stream and must not be overtaken by older ones.
   async function reload() {
     const turn = ++reloads;
-    const { experiment } = await readExperiment(key);
-    const [log, preview] = await Promise.all([get(`${path}/log`), get(`${path}/preview`)]);
-    if (turn === reloads) set({ experiment, log, previewKey: preview.preview_key });
+    const { experiment } = await readExperiment(key, phase);
+    const [log, preview, setup] = await Promise.all(
+      [`${path}/log`, `${path}/preview`, `v1/dashboard?experiment=${key}`].map(get),
+    );
+    if (turn === reloads) set({ experiment, log, previewKey: preview.preview_key, journal: setup.journal, lastPhase: setup.phase });
   }
 
   async function load() {
-    forgetUnknown(focus, (await readExperiment(key)).experiment);
-    view.page = await get(`${path}/page?${new URLSearchParams(focus)}`);
+    forgetUnknown(focus, (await readExperiment(key, phase)).experiment);
+    view.page = await get(`${path}/page?${asked()}`);
     Object.assign(focus, { ...view.page.focus, ...focus });
     await reload();
   }
@@ -104,14 +118,16 @@ export async function experimentPage({ element, signal, fail, key, query }) {
     element,
     lost,
     part("header.page-head", heading),
+    part("ul.notices", notices),
     part("section.card.flush.verdict", verdict),
     part("section.card.flush.results", variants),
+    h(".columns", part("section.card.serving", serving), part("section.card.exclusions", exclusions)),
     part("section.pair", comparison),
     charts.element,
     h(".columns", part("section.card", health), part("section.card", guardrails)),
     part("section.card.flush", segments),
-    part("section.card", install),
-    h(".columns", part("section.card", previews), part("section.card", changes)),
+    !view.page.superseded && [arrivals(view, signal), part("section.card", install)],
+    h(".columns", !view.page.superseded && part("section.card", previews), part("section.card", changes)),
   );
   set({});
 
@@ -119,7 +135,7 @@ export async function experimentPage({ element, signal, fail, key, query }) {
   let revision;
   const reconnect = follow({
     signal: AbortSignal.any([signal, deleted.signal]),
-    url: () => `${path}/stream?page=true&charts=true&${new URLSearchParams(focus)}`,
+    url: () => `${path}/stream?page=true&charts=true&${asked()}`,
     prepare: () =>
       load().catch((error) => {
         if (error.status === 404) {

@@ -2,7 +2,7 @@
 // So whatever has no input, or is left alone, is saved exactly as it was read.
 
 import { parseExactly } from "./api.js";
-import { h } from "./dom.js";
+import { fill, h } from "./dom.js";
 import { UNITS } from "./format.js";
 import { select } from "./parts.js";
 
@@ -21,10 +21,26 @@ function seconds(duration) {
   );
 }
 
+export const spelling = (value) => String(value?.rawJSON ?? value ?? "");
+
+// As a datetime-local input has it: in this browser's time zone.
+function localTime(time) {
+  const date = new Date(time);
+  return new Date(date - 60_000 * date.getTimezoneOffset()).toISOString().slice(0, 19);
+}
+
+// `suggest` gives texts to choose from, and is asked when the input gets the focus.
+function suggestions(input, suggest) {
+  const list = h("datalist", { id: `${input.id}-list` });
+  input.setAttribute("list", list.id);
+  input.onfocus = async () => fill(list, [...new Set(await suggest())].map((value) => h("option", { value })));
+  return list;
+}
+
 // `path` is where the object is in the document, as the server's errors spell it.
 export function fieldsOf(object, path, { disabled: allDisabled = false } = {}) {
   // `read` gives the control's value, or undefined for none.
-  function field(name, label, control, read, { help, disabled = allDisabled, then, wide, ...attributes }) {
+  function field(name, label, control, read, { help, disabled = allDisabled, afterwards, wide, suggest, ...attributes }) {
     const inputs = control.matches("div") ? [...control.children] : [control];
     const id = `field-${++ids}`;
     inputs[0].id = id;
@@ -35,7 +51,7 @@ export function fieldsOf(object, path, { disabled: allDisabled = false } = {}) {
       const value = read();
       if (value === undefined) delete object[name];
       else object[name] = value;
-      then?.();
+      afterwards?.();
     });
     const ticked = control.type === "checkbox";
     return h(
@@ -44,20 +60,23 @@ export function fieldsOf(object, path, { disabled: allDisabled = false } = {}) {
       ticked && control,
       h("label", { for: id }, label),
       !ticked && control,
+      suggest && suggestions(control, suggest),
       help && h("small", { id: `${id}-help` }, help),
       h("p.error", { id: `${id}-error` }),
     );
   }
 
   function numeric(scale) {
+    // Only scaling adds the noise that rounding takes away.
+    const tidy = (value) => (scale === 1 ? value : +value.toPrecision(13));
     return (name, label, options = {}) => {
-      const value = object[name] == null ? "" : +(scale * object[name]).toPrecision(13);
+      const value = object[name] == null ? "" : tidy(scale * object[name]);
       const input = h("input", { type: "number", step: "any", value });
       return field(
         name,
         label,
         input,
-        () => (input.value ? +(input.value / scale).toPrecision(13) : undefined),
+        () => (input.value ? tidy(input.value / scale) : undefined),
         options,
       );
     };
@@ -71,9 +90,27 @@ export function fieldsOf(object, path, { disabled: allDisabled = false } = {}) {
       const input = lines
         ? h("textarea", { rows: lines })
         : h("input", { autocomplete: "off", autocapitalize: "off" });
-      input.value = object[name] ?? "";
+      input.value = spelling(object[name]);
       input.dir = "auto";
       return field(name, label, input, () => input.value.trim() || undefined, options);
+    },
+
+    list(name, label, options = {}) {
+      const input = h("textarea", { rows: 2, autocapitalize: "off", spellcheck: "false" });
+      input.value = (object[name] ?? []).map(spelling).join("\n");
+      function read() {
+        const values = input.value.split("\n").map((line) => line.trim()).filter(Boolean);
+        return values.length ? values : undefined;
+      }
+      return field(name, label, input, read, options);
+    },
+
+    moment(name, label, { future, ...options } = {}) {
+      const value = object[name] ? localTime(object[name]) : "";
+      const input = h("input", { type: "datetime-local", step: 1, value, max: "9998-01-01T00:00" });
+      if (future) input.min = localTime(Date.now());
+      const help = `In your time zone, ${Intl.DateTimeFormat().resolvedOptions().timeZone}.`;
+      return field(name, label, input, () => new Date(input.value).toJSON() ?? undefined, { help, ...options });
     },
 
     tick(name, label, options = {}) {

@@ -1,8 +1,8 @@
-// The form's two lists: variants and metrics.
+// The form's list of variants, and what its other lists share.
 
 import { h } from "./dom.js";
 import { fieldsOf } from "./fields.js";
-import { colourOf } from "./parts.js";
+import { colourOf, isOver } from "./parts.js";
 
 export const KEY = {
   required: "",
@@ -11,38 +11,21 @@ export const KEY = {
   title: "Use letters, digits, _ . and -, starting with a letter or digit.",
 };
 
-const TYPES = [
-  ["conversion", "Did it happen?"],
-  ["count", "How many times?"],
-  ["value", "Sum of values"],
-  ["ratio", "Ratio of two metrics"],
+const PAYLOADS = [
+  ["string", "Text"],
+  ["number", "Number"],
+  ["boolean", "True or false"],
+  ["object", "JSON"],
 ];
-const GOALS = [
-  ["increase", "Higher"],
-  ["decrease", "Lower"],
-];
-const NEITHER = ["none", "Neither: for information"];
-const SENDERS = [
-  [undefined, "Default for the type"],
-  [true, "Only the backend"],
-  [false, "Browsers too"],
-];
-const MODELS = [
-  ["normal", "Normal"],
-  ["lognormal", "Log-normal (skewed)"],
+const TRUTHS = [
+  [undefined, "None"],
+  [true, "True"],
+  [false, "False"],
 ];
 
-// The fields that a type refuses.
-const FOREIGN = {
-  conversion: ["cap", "model", "numerator", "denominator"],
-  count: ["model", "numerator", "denominator"],
-  value: ["numerator", "denominator"],
-  ratio: ["cap", "model", "event", "window", "server_only"],
-};
+const payloadTypes = new WeakMap();
 
-const opened = new WeakSet();
-
-function listButton(text, label, disabled, change, redraw) {
+export function listButton(text, label, disabled, change, redraw) {
   function onclick() {
     change();
     redraw();
@@ -54,10 +37,38 @@ function listButton(text, label, disabled, change, redraw) {
   );
 }
 
-export function variantFields({ draft, locked, redraw }) {
+function payloadFields(variant, path, { draft, redraw }) {
+  // Without a payload of its own, a variant is likely to get one like the others'.
+  const example = variant.payload ?? draft.variants.find(({ payload }) => payload != null)?.payload ?? "";
+  if (!payloadTypes.has(variant)) payloadTypes.set(variant, { payload_type: typeof example });
+  const chosen = payloadTypes.get(variant);
+  const field = fieldsOf(variant, path);
+
+  function retyped() {
+    if (chosen.payload_type !== "object" && typeof variant.payload !== chosen.payload_type) delete variant.payload;
+    redraw();
+  }
+
+  const inputs = {
+    string: () => field.text("payload", "Payload", { lines: 1, placeholder: "Optional" }),
+    number: () => field.number("payload", "Payload", { placeholder: "Optional" }),
+    boolean: () => field.choice("payload", "Payload", TRUTHS),
+    object: () => field.json("payload", "Payload", { placeholder: '{"colour": "green"}' }),
+  };
+  return [
+    fieldsOf(chosen, path).choice("payload_type", "Payload type", PAYLOADS, { afterwards: retyped }),
+    inputs[chosen.payload_type](),
+  ];
+}
+
+export function variantFields(form) {
+  const { draft, saved, redraw } = form;
   const { variants, policy } = draft;
+  const fixed = form.locked ? saved.variants.length : 0;
+  const planned = form.locked && draft.analysis.planned_subjects;
 
   function row(variant, at) {
+    const locked = at < fixed;
     const field = fieldsOf(variant, `variants[${at}]`);
     return h(
       ".item",
@@ -73,7 +84,7 @@ export function variantFields({ draft, locked, redraw }) {
           min: 0,
           placeholder: 1,
         }),
-        field.json("payload", "Payload (JSON, optional)", { placeholder: '{"colour": "green"}' }),
+        payloadFields(variant, `variants[${at}]`, form),
       ),
       !locked &&
         listButton("×", `Remove variant ${at}`, variants.length <= 2, () => variants.splice(at, 1), redraw),
@@ -81,77 +92,15 @@ export function variantFields({ draft, locked, redraw }) {
     );
   }
 
-  const add = () => variants.push({});
-  return [
-    variants.map(row),
-    !locked && listButton("Add a variant", "Add a variant", variants.length >= 100, add, redraw),
-  ];
-}
-
-export function metricFields({ draft, lockedMetrics, redraw }) {
-  const { metrics } = draft;
-
-  function row(metric, at) {
-    const disabled = at < lockedMetrics;
-    const field = fieldsOf(metric, `metrics[${at}]`, { disabled });
-    const { type = "conversion" } = metric;
-    const part = { ...KEY, placeholder: "A metric's key" };
-
-    function retyped() {
-      for (const name of FOREIGN[metric.type]) delete metric[name];
-      redraw();
-    }
-
-    function guarded() {
-      if (!metric.guardrail) delete metric.margin;
-      else if (metric.goal === "none") delete metric.goal;
-      redraw();
-    }
-
-    // Most guardrails are things to have less of, so a guess at the goal would hide their harm.
-    const unchosen = metric.guardrail && !metric.goal;
-    const goals = unchosen ? [[undefined, "Choose…"], ...GOALS] : at && !metric.guardrail ? [...GOALS, NEITHER] : GOALS;
-
-    const more = h(
-      "details",
-      { open: opened.has(metric), ontoggle: () => (more.open ? opened.add(metric) : opened.delete(metric)) },
-      h("summary", "More options"),
-      h(
-        ".fields",
-        type !== "ratio" && field.text("event", "Event", { placeholder: "The metric's key", maxlength: 64 }),
-        type !== "ratio" && field.choice("server_only", "Who may send it", SENDERS),
-        !FOREIGN[type].includes("cap") &&
-          field.number("cap", "Cap", { min: 0, help: "The most that one subject adds." }),
-        type === "value" && field.choice("model", "Model", MODELS),
-        field.json("prior", "Prior (JSON)", { placeholder: '{"from": "control"}' }),
-      ),
-    );
-    return h(
-      ".item",
-      { "data-path": `metrics[${at}]` },
-      h(
-        ".fields",
-        field.text("key", at ? `Metric ${at + 1}` : "Primary metric", { ...KEY, placeholder: "purchase" }),
-        field.choice("type", "Measures", TYPES, { then: retyped }),
-        type === "ratio"
-          ? [field.text("numerator", "Numerator", part), field.text("denominator", "Denominator", part)]
-          : field.duration("window", "Counts for", { required: "" }),
-        field.choice("goal", "Better when", goals, {
-          then: guarded,
-          disabled: disabled && (!at || draft.state === "archived"),
-        }),
-        (at > 0 || metric.guardrail) &&
-          field.tick("guardrail", "Guardrail", { then: guarded, help: "Clear harm blocks shipping." }),
-        metric.guardrail &&
-          field.percent("margin", "Margin", { help: "Wait until harm of this size is ruled out." }),
-      ),
-      !disabled &&
-        listButton("×", `Remove metric ${at + 1}`, metrics.length <= 1, () => metrics.splice(at, 1), redraw),
-      more,
-      h("p.error"),
-    );
+  // Beside weights of 50 and 50, a newcomer with the default of 1 would get next to nobody.
+  function add() {
+    const weights = variants.map(({ weight = 1 }) => weight).filter(Boolean);
+    variants.push({ weight: weights.reduce((sum, weight) => sum + weight, 0) / weights.length || 1 });
   }
 
-  const add = () => metrics.push({ window: "P7D" });
-  return [metrics.map(row), listButton("Add a metric", "Add a metric", metrics.length >= 20, add, redraw)];
+  return [
+    variants.map(row),
+    !isOver(draft.state) && listButton("Add a variant", "Add a variant", variants.length >= 100 || Boolean(planned), add, redraw),
+    planned && h("p.muted", "A planned test takes no added or rewritten variant. Restart it instead."),
+  ];
 }

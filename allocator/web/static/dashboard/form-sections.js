@@ -2,9 +2,12 @@
 
 import { h } from "./dom.js";
 import { fieldsOf } from "./fields.js";
-import { KEY, metricFields, variantFields } from "./form-lists.js";
+import { segmentAttributes, segmentFields, startFields, trafficFields } from "./form-audience.js";
+import { KEY, variantFields } from "./form-lists.js";
+import { kindOf, metricFields } from "./form-metrics.js";
 import { POLICIES } from "./labels.js";
 import { planner } from "./planner.js";
+import { ruleEditor } from "./rules.js";
 
 const PURPOSES = {
   fixed: "Shares by weight, and measures every variant and metric.",
@@ -14,12 +17,9 @@ const PURPOSES = {
   epsilon_greedy: "Serves the leader, and explores a little.",
 };
 
-function basics({ draft, creating }) {
+function basics(form) {
+  const { draft, creating } = form;
   const field = fieldsOf(draft, "");
-  const states = [
-    ["running", "At once"],
-    ["paused", "Paused, until I resume it"],
-  ];
   return h(
     ".fields",
     field.text("key", "Key", {
@@ -28,8 +28,7 @@ function basics({ draft, creating }) {
       placeholder: "checkout-button",
       help: "What your code calls it.",
     }),
-    field.percent("traffic", "Traffic", { max: 100, required: "", help: "The rest see the control." }),
-    creating && field.choice("state", "Starts", states),
+    startFields(form),
     field.text("description", "Description", {
       lines: 2,
       wide: true,
@@ -87,6 +86,7 @@ function policy({ draft, redraw }) {
         }),
         field.text("by", "Learn separately by", {
           placeholder: "A segment",
+          suggest: () => segmentAttributes(draft),
           help: "One of the segments below.",
         }),
       ),
@@ -122,30 +122,30 @@ function analysis(form) {
         placeholder: "Learned",
         help: "A verdict waits for them.",
       }),
+      field.duration("lookback", "Look back over", {
+        disabled: form.locked || !form.journal,
+        placeholder: "14 days",
+        help: form.journal ? "Each subject's own past takes out noise. 0 turns that off." : "This needs a journal.",
+      }),
     ),
-    planner(form),
+    !kindOf(form.draft.metrics[0]).per_event && planner(form),
   ];
 }
 
-function audience({ draft, locked, layer }) {
+function audience({ draft, layer }) {
   const field = fieldsOf(draft, "");
-  const then = () => (draft.layer = Object.keys(layer).length ? layer : null);
+  const afterwards = () => (draft.layer = Object.keys(layer).length ? layer : null);
   const inLayer = fieldsOf(layer, "layer");
   return h(
     ".fields",
-    field.json("targeting", "Targeting (JSON)", {
-      lines: 3,
-      wide: true,
-      placeholder: '{"attribute": "country", "in": ["DE", "FR"]}',
+    ruleEditor(draft, "targeting", {
+      path: "targeting",
+      label: "Targeting",
       help: "Only subjects whose attributes pass are enrolled.",
+      names: () => segmentAttributes(draft),
     }),
-    field.json("segments", "Segments (JSON)", {
-      disabled: locked,
-      placeholder: '["device"]',
-      help: "Attributes to split results by.",
-    }),
-    inLayer.text("key", "Layer", { then, help: "Its experiments share no subject." }),
-    inLayer.percent("share", "Share of the layer", { then, max: 100 }),
+    inLayer.text("key", "Layer", { afterwards, help: "Its experiments share no subject." }),
+    inLayer.percent("share", "Share of the layer", { afterwards, max: 100 }),
     field.number("expected_subjects", "Expected subjects", {
       min: 1,
       step: 1,
@@ -157,23 +157,32 @@ function audience({ draft, locked, layer }) {
 
 function automation({ draft, webhook }) {
   const field = fieldsOf(draft, "");
-  const then = () => (draft.webhook = webhook.secret ? webhook : webhook.url);
+  const afterwards = () => (draft.webhook = webhook.secret ? webhook : webhook.url);
   const inWebhook = fieldsOf(webhook, "webhook");
   return h(
     ".fields",
     field.tick("auto_stop", "Stop at the verdict, and serve the winner", { wide: true }),
+    field.choice("auto_rollback", "Disable a variant that harms a guardrail", [
+      [undefined, "If it ramps, or stops by itself"],
+      [true, "Always"],
+      [false, "Never"],
+    ], { wide: true }),
     field.duration("ends_after", "End after", {
       placeholder: "Never",
       help: "A bandit then serves its leader. A fixed split waits for its windows.",
     }),
     field.duration("archive_after", "Archive after", { placeholder: "Never", help: "From the stop." }),
+    field.duration("retire_after", "Retire after", {
+      placeholder: "Never",
+      help: "From the archiving. It then leaves OpenFeature's bulk answer.",
+    }),
     inWebhook.text("url", "Webhook", {
-      then,
+      afterwards,
       type: "url",
       placeholder: "https://",
       help: "Told of verdicts and alarms.",
     }),
-    inWebhook.text("secret", "Webhook secret", { then, placeholder: "The server's own" }),
+    inWebhook.text("secret", "Webhook secret", { afterwards, placeholder: "The server's own" }),
   );
 }
 
@@ -191,6 +200,7 @@ export const SECTIONS = [
     note: "Each listens for the event of its name. The first decides the verdict.",
     show: metricFields,
   },
+  { path: "ramp", title: "Traffic", note: "The share of eligible visitors to let in.", show: trafficFields },
   { path: "policy", title: "Allocation", note: "How new subjects are shared out.", show: policy },
   {
     path: "analysis",
@@ -199,6 +209,7 @@ export const SECTIONS = [
     show: analysis,
   },
   { path: "audience", title: "Audience", note: "Optional. Who takes part.", show: audience },
+  { path: "segments", title: "Segments", note: "Optional. What to split the results by.", show: segmentFields },
   {
     path: "automation",
     title: "Automation",

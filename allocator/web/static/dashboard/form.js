@@ -1,14 +1,14 @@
 // Creating and editing an experiment.
 
-import { experimentPath, get, readExperiment, writeExperiment } from "./api.js";
+import { experimentPath, get, parseExactly, readExperiment } from "./api.js";
 import { fill, h } from "./dom.js";
 import { SECTIONS } from "./form-sections.js";
-import { explained, isOver, toast } from "./parts.js";
+import { explained, isOver } from "./parts.js";
+import { saveForm } from "./saving.js";
+import { seenEvents } from "./seen.js";
 
-const LOCKED =
-  "It has data, so what would change their meaning is locked: variants, what existing metrics count, the test and segments. A changed payload starts its variant's evidence again.";
-const OUTDATED =
-  "Someone else changed this experiment after you opened it, so nothing was saved. Reload to see their version.";
+const LOCKED = "It has data, so what would change their meaning is locked, such as its variants' keys and its test.";
+const RESTARTING = "Anything may change, as the new phase counts from nothing. The results so far stay readable.";
 
 const blank = () => ({
   traffic: 1,
@@ -43,25 +43,40 @@ function locate(element, detail) {
   ];
 }
 
-export async function formPage({ element, signal, key }) {
+// A new phase has no winner, and leaves the traffic to its ramp or to what it was before the stop.
+function forRestart({ state, winner, ramp_step: step, traffic, ...rest }) {
+  return isOver(state) || rest.ramp ? rest : { ...rest, traffic };
+}
+
+export async function formPage({ element, signal, key, query }) {
   const creating = !key;
-  const title = creating ? "New experiment" : `Edit ${key}`;
+  const restarting = !creating && query.has("restart");
+  const title = creating ? "New experiment" : `${restarting ? "Restart" : "Edit"} ${key}`;
   document.title = `${title} · Allocator`;
-  const { experiment: draft, etag } = creating ? { experiment: blank() } : await readExperiment(key);
+  const { experiment, etag } = creating ? { experiment: blank() } : await readExperiment(key);
+  const saved = parseExactly(JSON.stringify(experiment));
+  const draft = restarting ? forRestart(experiment) : experiment;
+  const setup = await get(`v1/dashboard?${new URLSearchParams(creating ? {} : { experiment: key })}`);
   const locked =
-    !creating && (isOver(draft.state) || (await get(`${experimentPath(key)}/status`)).subjects > 0);
+    !creating && !restarting && (isOver(draft.state) || (await get(`${experimentPath(key)}/status`)).subjects > 0);
   const form = {
     draft,
+    saved,
+    etag,
     creating,
+    restarting,
     locked,
-    lockedMetrics: locked ? draft.metrics.length : 0,
+    journal: setup.journal,
+    seen: seenEvents(setup.journal),
+    countedSegments: setup.counted_segments,
+    lockedMetrics: locked && (!setup.journal || draft.state === "archived") ? draft.metrics.length : 0,
     layer: { ...draft.layer },
     webhook: typeof draft.webhook === "string" ? { url: draft.webhook } : { ...draft.webhook },
     plan: {},
     redraw,
   };
   const sections = h(".page");
-  const save = h("button.primary", { type: "submit" }, creating ? "Create experiment" : "Save changes");
+  const save = h("button.primary", { type: "submit" }, creating ? "Create experiment" : restarting ? "Restart…" : "Save changes");
   const back = creating ? "#/" : `#/experiments/${key}`;
   const footer = h(
     "footer.save",
@@ -94,7 +109,7 @@ export async function formPage({ element, signal, key }) {
   function oninput({ target }) {
     edited = true;
     if (target.ariaInvalid) clearErrors(target.closest(".field"));
-    form.onedit();
+    form.onedit?.();
   }
 
   async function onsubmit(event) {
@@ -110,16 +125,13 @@ export async function formPage({ element, signal, key }) {
     if (invalid.length) return reveal(invalid[0].closest(".field"));
     save.disabled = true;
     try {
-      await writeExperiment(draft.key, draft, etag);
-      toast(creating ? "Created" : "Saved");
-      location.hash = `#/experiments/${draft.key}`;
+      await saveForm(form);
     } catch (error) {
-      const clash = creating ? "An experiment with this `key` exists already." : OUTDATED;
-      const [place = footer, message] = locate(sections, error.status === 412 ? clash : error.message);
+      const [place = footer, message] = locate(sections, error.message);
       showError(place, message);
       reveal(place);
-      save.disabled = false;
     }
+    save.disabled = false;
   }
 
   addEventListener("beforeunload", (event) => edited && event.preventDefault(), { signal });
@@ -131,10 +143,12 @@ export async function formPage({ element, signal, key }) {
         "div",
         h("a.back", { href: back }, key ?? "Experiments"),
         h("h1", title),
-        locked && h("p.muted", LOCKED),
+        locked && h("p.muted", LOCKED, " ", draft.state !== "archived" && h("a", { href: `${back}/edit?restart` }, "Restart it to change anything.")),
+        restarting && h("p.muted", RESTARTING),
       ),
     ),
     h("form.page", { novalidate: true, onsubmit, oninput }, sections, footer),
   );
   redraw();
+  if (query.get("at") === "variants") sections.querySelector('[data-path="variants"]').scrollIntoView();
 }

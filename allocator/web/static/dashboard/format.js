@@ -4,6 +4,8 @@ export const UNDEFINED = "-";
 
 export const count = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
 
+export const percent = (share) => `${+(100 * share).toPrecision(12)}%`;
+
 export const UNITS = { day: 86_400, hour: 3600, minute: 60, second: 1 };
 
 export function duration(seconds) {

@@ -2,7 +2,7 @@
 
 import { listExperiments } from "./api.js";
 import { fill, h, patch } from "./dom.js";
-import { capital, count, UNDEFINED } from "./format.js";
+import { capital, count, percent, UNDEFINED } from "./format.js";
 import { ALARMS, POLICIES, SIGNS, VERDICTS } from "./labels.js";
 import { badge, cell, explained, isOver, stateBadge, tabs } from "./parts.js";
 
@@ -49,7 +49,7 @@ const row = (one) =>
       h("a", { href: `#/experiments/${one.key}` }, one.key),
       h("small", h("bdi", one.description)),
     ),
-    h("td", stateBadge(one.state), h("small", one.serving ? ["Serving ", h("bdi", one.serving)] : POLICIES[one.policy])),
+    h("td", stateBadge(one.state), h("small", one.serving ? ["Serving ", h("bdi", one.serving), one.rollout < 1 && ` to ${percent(one.rollout)}`] : POLICIES[one.policy])),
     cell("Subjects", count(one.subjects)),
     h("td", h("span.label", "Leader"), h("bdi", one.leader ?? UNDEFINED)),
     h("td", h("span.label", "Verdict"), verdict(one)),

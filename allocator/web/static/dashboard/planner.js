@@ -3,6 +3,7 @@
 import { request } from "./api.js";
 import { fill, h } from "./dom.js";
 import { fieldsOf } from "./fields.js";
+import { kindOf } from "./form-metrics.js";
 import { count, duration, UNITS } from "./format.js";
 import { explained, figure } from "./parts.js";
 
@@ -10,12 +11,12 @@ const TYPING_MS = 250;
 
 function question({ draft, plan }) {
   const { mde = 0.1, alpha, sides } = draft.analysis;
-  const [{ goal, type = "conversion" }] = draft.metrics;
+  const [{ goal }] = draft.metrics;
   const weights = draft.variants
     .map(({ weight = 1 }) => (draft.policy.type === "fixed" ? weight : Math.sign(weight)))
     .filter(Boolean);
   const baseline =
-    type === "conversion" ? { baseline: plan.rate } : { baseline: plan.mean, sd: plan.sd ?? null };
+    kindOf(draft.metrics[0]).is_rate ? { baseline: plan.rate } : { baseline: plan.mean, sd: plan.sd ?? null };
   const complete = Object.values(baseline).every((value) => value != null);
   return (
     complete && {
@@ -94,7 +95,7 @@ export function planner(form) {
     h("h3", "How long will it take?"),
     h(
       ".fields",
-      (form.draft.metrics[0].type ?? "conversion") === "conversion"
+      kindOf(form.draft.metrics[0]).is_rate
         ? field.percent("rate", "Rate today", apart)
         : [field.number("mean", "Average today", apart), field.number("sd", "Standard deviation", apart)],
       field.number("daily", "Subjects a day", apart),

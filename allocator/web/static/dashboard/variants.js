@@ -2,7 +2,7 @@
 
 import { bar, effectText, scaleOf } from "./bars.js";
 import { h } from "./dom.js";
-import { cardHead, cell, choices, colourOf, select, swatch, tabs, term } from "./parts.js";
+import { badge, cardHead, cell, choices, colourOf, select, swatch, tabs, term } from "./parts.js";
 
 const MOST_ROWS = 10;
 const MOST_TABS = 4;
@@ -32,7 +32,7 @@ export function variants(view) {
     const meter = best !== null && h("i.meter", { style: { "--share": best, "--colour": colourOf(at) } });
     return h(
       "tr",
-      h("th.lead", { scope: "row" }, swatch(colourOf(at), result.key)),
+      h("th.lead", { scope: "row" }, swatch(colourOf(at), result.key), page.variants[at].disabled && badge("bad", "disabled")),
       cell(label("weight"), page.weights[at]),
       cell(label("subjects"), result.subjects),
       cell(label("mean"), h("strong", result.mean), h("small", result.labelled_total)),

@@ -2,10 +2,21 @@
 
 import { stopDialog } from "./actions.js";
 import { h } from "./dom.js";
+import { excludeSourcesDialog } from "./exclusions.js";
 import { SIGNS } from "./labels.js";
 import { isOver, resultFigure, term } from "./parts.js";
 
 const phrase = ([before, name, after], mark = (text) => h("bdi", text)) => [before, mark(name), after];
+
+export function notices(view) {
+  const notice = ({ tone, title, text, offers_exclusion: offers }) =>
+    h(
+      `li.${tone}`,
+      h("p", h("strong", `${title}. `), text),
+      offers && h("button", { onclick: () => excludeSourcesDialog(view) }, "Exclude the source…"),
+    );
+  return view.page.notices.map(notice);
+}
 
 export function verdict(view) {
   const { state, decision } = view.page;
