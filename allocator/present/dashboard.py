@@ -9,8 +9,17 @@ from msgspec.structs import replace
 
 from allocator.model.experiment import Experiment, State
 from allocator.model.history import Chosen, Focus, choose
-from allocator.model.status import Allocation, Comparison, Decision, Excluded, MetricResult, Ramp, Status
-from allocator.present import labels, numbers, view
+from allocator.model.status import (
+    Allocation,
+    Comparison,
+    Decision,
+    Excluded,
+    MetricResult,
+    Ramp,
+    Status,
+    SuspectSource,
+)
+from allocator.present import labels, numbers, sources, view
 from allocator.present.view import Check, Figure, MetricView, SegmentView, VerdictView
 from allocator.results.comparisons import comparison
 from allocator.results.evidence import Evidence
@@ -34,6 +43,7 @@ class Notice(Struct):
     tone: str
     title: str
     text: str
+    sources: list[SuspectSource] = []  # that it offers to exclude
 
 
 class ExperimentPage(Struct):
@@ -127,6 +137,9 @@ def _serving(status: Status, experiment: Experiment) -> str:
 
 def _notices(status: Status) -> list[Notice]:
     found, journal = [], status.health.journal
+    if suspects := status.health.sources:
+        text = f"Without a token, {sources.finding(suspects)}."
+        found.append(Notice("bad", labels.ALARMS["suspect_source"], text, suspects))
     if journal and journal.problem:
         found.append(
             Notice("bad", "The journal has a problem", f"Recounts may be behind: {journal.problem}.")

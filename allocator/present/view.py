@@ -357,7 +357,8 @@ def metric_view(status: Status, metric: MetricResult, experiment: Experiment | N
         "A lift compares like with like, such as subjects who came at the same time, "
         "so it can differ from what the overall figures beside it suggest."
     )
-    recounted = f" Recounted up to {in_utc(metric.as_of)}." if metric.as_of else ""
+    covered = f", for the subjects enrolled from {in_utc(metric.since)}" if metric.since else ""
+    recounted = f" Recounted up to {in_utc(metric.as_of)}{covered}." if metric.as_of else ""
     return MetricView(
         key=metric.key,
         note=f"{role} {metric.type} metric; {labels.GOALS[metric.goal]}.{recounted}",

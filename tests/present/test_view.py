@@ -9,9 +9,9 @@ from playwright.sync_api import expect
 
 from tests.service.analysis.test_large_experiments import large  # noqa: F401
 from tests.support.browser import browser, new_page  # noqa: F401
+from tests.support.dashboard import visit  # noqa: F401
 from tests.support.server import ALLOCATOR
 from tests.support.trial import Trial, ok, people, refused, stamp
-from tests.web.test_dashboard import visit  # noqa: F401
 
 
 def squeezed(text):

@@ -33,7 +33,7 @@ RULES = {
         POST /v1/experiments/{key}/retire  POST /v1/experiments/{key}/reinstate
         GET /v1/experiments/{key}/log  GET /v1/experiments/{key}/preview
         GET /v1/experiments/{key}/export  GET /v1/experiments/{key}/export/sidecar  GET /v1/journal/{table}
-        GET /v1/experiments/{key}/report  GET /v1/experiments/{key}/page
+        GET /v1/experiments/{key}/report  GET /v1/experiments/{key}/page  GET /v1/dashboard
         GET /v1/holdout  PUT /v1/holdout  DELETE /v1/subjects  POST /v1/plan
         GET /v1/events/seen  GET /v1/experiments/{key}/arrivals
         GET /v1/tokens  GET /v1/salt  POST /v1/sign-in-links

@@ -76,7 +76,7 @@ def test_a_forgotten_metric_is_built_from_what_was_seen(journalled, visit):
     press(page, "Save changes")
 
     press(page, "slow")
-    expect(page.locator(".results")).to_contain_text("Recounted up to")
+    expect(page.locator(".results")).to_contain_text("for the subjects enrolled from")
     saved = definition(trial)
     assert (saved["metrics"][1]["quantile"], saved["segments"]) == (0.95, ["device", "new_or_returning"])
     assert saved["metrics"][1]["where"] == {"attribute": "page", "contains": "onerror"}
@@ -202,6 +202,29 @@ def test_exclusions_say_what_they_took_and_events_whether_they_counted(journalle
     asked.clear()
     page.wait_for_timeout(2500)  # longer than its pause
     assert not asked
+
+
+def test_the_alarm_about_a_source_has_a_button_that_excludes_it(journalled, visit):
+    trial, made_up = RecountedTrial(journalled), people(500)
+    for group in trial.enrol(people(1000)).values():
+        trial.track_all(group[::10])
+    for some in (made_up[at : at + 100] for at in range(0, 500, 100)):
+        asked = [{"experiment": trial.key, "subject": one} for one in some]
+        answers = zip(some, ok(journalled.anyone.post("/v1/assign/batch", json=asked)), strict=True)
+        events = [{"subject": one, "event": trial.event} for one, got in answers if got["variant"] == "green"]
+        ok(journalled.anyone.post("/v1/events", json=events))
+    trial.decided("investigate")
+    page = visit(journalled, f"experiments/{trial.key}")
+    press(page, "Exclude it…")
+    confirm(page, "Exclude", "counted again")
+    expect(page.get_by_label("Exclusions")).to_contain_text("took 500 subjects")
+    expect(subjects_shown(page)).to_have_text("1,000")
+    expect(page.locator(".notices")).to_be_hidden()
+    for link, name in (("enrolments", "enrolments.csv"), ("all events", "events.parquet")):
+        press(page, "More")
+        with page.expect_download() as download:
+            page.get_by_role("link", name=f"Export {link}").click()
+        assert (download.value.suggested_filename, download.value.failure()) == (name, None)
 
 
 def test_variants_are_disabled_added_and_rewritten_and_a_restart_keeps_the_past(server, visit):

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.service.analysis.test_large_experiments import large  # noqa: F401
 from tests.support.browser import browser, new_page  # noqa: F401
-from tests.web.test_dashboard import visit  # noqa: F401
+from tests.support.dashboard import visit  # noqa: F401
 
 pytestmark = pytest.mark.extra
 

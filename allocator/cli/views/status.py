@@ -41,7 +41,8 @@ def list_view(experiments: Sequence[Summary]) -> RenderableType:
         alarms = plain("".join(f" ({view.alarm_name(alarm)})" for alarm in one.alarms), "red")
         verdict = Text(label, f"bold {TONE_STYLES[tone]}") + alarms
         leader = plain(one.leader or numbers.UNDEFINED)
-        state = plain(f"{one.state}, serving {one.serving}" if one.serving else one.state)
+        share = f" to {numbers.setting(one.rollout)}" if one.rollout < 1 else ""
+        state = plain(f"{one.state}, serving {one.serving}{share}" if one.serving else one.state)
         rows.add_row(plain(one.key), state, POLICIES[one.policy], f"{one.subjects:,}", leader, verdict)
     return rows
 

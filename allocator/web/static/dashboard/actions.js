@@ -153,6 +153,10 @@ export function actions(view) {
         download("export", "Export subjects as Parquet", { format: "parquet" }),
         download("export/sidecar", "Download the export's sidecar"),
       ],
+      view.journal && [
+        h("a", { href: `v1/journal/enrolments?experiment=${view.key}`, download: true }, "Export enrolments as CSV"),
+        h("a", { href: "v1/journal/events?format=parquet", download: true }, "Export all events as Parquet"),
+      ],
       started && state === "stopped" && button("Archive…", archiveDialog),
       started && state === "archived" && (retired ? button("Reinstate…", reinstateDialog) : button("Retire…", retireDialog)),
       !superseded && h("button.bad", { onclick: () => deleteDialog(view) }, "Delete…"),

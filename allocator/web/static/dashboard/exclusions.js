@@ -90,8 +90,7 @@ function excludeDialog(view) {
   });
 }
 
-export function excludeSourcesDialog(view) {
-  const { sources } = view.page;
+export function excludeSourcesDialog(view, sources) {
   confirmAction({
     title: `Exclude ${plural(sources.length, "source")}?`,
     body: [

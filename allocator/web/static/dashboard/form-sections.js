@@ -124,7 +124,7 @@ function analysis(form) {
       }),
       field.duration("lookback", "Look back over", {
         disabled: form.locked || !form.journal,
-        placeholder: "14 days",
+        placeholder: 14,
         help: form.journal ? "Each subject's own past takes out noise. 0 turns that off." : "This needs a journal.",
       }),
     ),

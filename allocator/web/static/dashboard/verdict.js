@@ -9,11 +9,15 @@ import { isOver, resultFigure, term } from "./parts.js";
 const phrase = ([before, name, after], mark = (text) => h("bdi", text)) => [before, mark(name), after];
 
 export function notices(view) {
-  const notice = ({ tone, title, text, offers_exclusion: offers }) =>
+  const { state, superseded } = view.page;
+  const notice = ({ tone, title, text, sources }) =>
     h(
       `li.${tone}`,
       h("p", h("strong", `${title}. `), text),
-      offers && h("button", { onclick: () => excludeSourcesDialog(view) }, "Exclude the source…"),
+      sources.length > 0 &&
+        state !== "archived" &&
+        !superseded &&
+        h("button", { onclick: () => excludeSourcesDialog(view, sources) }, sources.length > 1 ? "Exclude them…" : "Exclude it…"),
     );
   return view.page.notices.map(notice);
 }
