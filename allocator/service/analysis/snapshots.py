@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from dataclasses import dataclass, field
+from functools import cached_property
 from time import monotonic
 
 from allocator.counts.counts import Counts
@@ -35,7 +36,7 @@ class Snapshot:
     counts: Counts
     run_state: RunState
 
-    @property
+    @cached_property
     def evidence(self) -> Evidence:
         return Evidence(self.run.experiment, self.counts, self.run_state)
 

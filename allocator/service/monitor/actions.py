@@ -32,11 +32,12 @@ MOST_ALARMS = 200  # that a run remembers, or a forger with ever new addresses c
 
 @dataclass
 class Review:
-    """The run as it should be, with the lines for its log and the webhooks to send."""
+    """The run as it should be, with its row in the list, the lines for its log and the webhooks to send."""
 
     run: Run
     now: float
     decision: Decision
+    summary: ResultSummary
     notes: list[str] = field(default_factory=list)
     messages: dict[str, str] = field(default_factory=dict)
 
@@ -86,7 +87,7 @@ def notably_differ(old: Weights, new: Weights) -> bool:
     return shift > NOTABLE_SHIFT
 
 
-def summary_of(snapshot: Snapshot, status: Status) -> ResultSummary:
+def _summary_of(snapshot: Snapshot, status: Status) -> ResultSummary:
     alarms = ["sample_ratio"] if status.health.sample_ratio.alarm else []
     for metric in status.metrics:
         harmful = {one.variant for one in metric.comparisons if one.guardrail and one.guardrail.harmed}
@@ -108,13 +109,15 @@ def summary_of(snapshot: Snapshot, status: Status) -> ResultSummary:
 
 
 def review(snapshot: Snapshot, status: Status, now: float | None = None) -> Review:
-    result = Review(snapshot.run, now or snapshot.run_state.now, status.decision)
+    result = Review(
+        snapshot.run, now or snapshot.run_state.now, status.decision, _summary_of(snapshot, status)
+    )
     if result.now > (result.run.sealed_at or inf) + SEAL_SECONDS:
         result.run = replace(result.run, sealed_at=None)
     recount = snapshot.run_state.recount
     excluding = recount and recount.excluding  # what it takes out may be the very cause of an alarm
     newly_suspect = _announce_sources(result, status)
-    for alarm in () if excluding else summary_of(snapshot, status).alarms:
+    for alarm in () if excluding else result.summary.alarms:
         if alarm not in (*result.run.alarms, "suspect_source"):
             result.run = replace(result.run, alarms=[*result.run.alarms, alarm])
             result.notes.append(f"Alarm ({alarm})")

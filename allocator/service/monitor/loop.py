@@ -20,7 +20,7 @@ from allocator.service.analysis.snapshots import Snapshot, SnapshotReader
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.experiments.lifecycle import Lifecycle
 from allocator.service.experiments.prepared import PreparedRun
-from allocator.service.monitor.actions import next_review, notably_differ, review, reweighted, summary_of
+from allocator.service.monitor.actions import next_review, notably_differ, review, reweighted
 from allocator.service.startup import serving_store
 from allocator.service.webhooks import WebhookSender
 from allocator.store.recounts import Stamp
@@ -147,12 +147,12 @@ class Monitor:
             last.wake = now + REVIEW_SECONDS
         elif now >= last.wake:
             status = snapshot.status(by_segment=False)
-            if (summary := summary_of(snapshot, status)) != last.summary:
-                await self._store.experiments.set_summary(prepared.run.id, summary)
-            last.summary, last.reviewed, last.wake = summary, now, next_review(snapshot)
+            found = review(snapshot, status, now)
+            if found.summary != last.summary:
+                await self._store.experiments.set_summary(prepared.run.id, found.summary)
+            last.summary, last.reviewed, last.wake = found.summary, now, next_review(snapshot)
             if (wanted := recount_wanted(snapshot, status)) and self._cache.installation.journal:
                 await self._store.recounts.want(prepared.run.id, wanted)
-            found = review(snapshot, status, now)
             if found.run != prepared.run:
                 last.wake = now
                 await self._lifecycle.write(
