@@ -112,11 +112,16 @@ def rests_on_heavy(evidence: Evidence, harm: Ruling) -> bool:
 
 
 def sure_harms(evidence: Evidence) -> list[Ruling]:
-    """Those that rest on no one subject or source, nor on calls that no recount has examined yet."""
-    found, screened = harms(evidence.tamed or evidence), evidence.screened
+    """Those that rest on no one subject or source, nor on calls that no recount has examined yet.
+
+    A variant with a weight of 0 counts too, since its enrolled subjects still get it.
+    """
+    shown = np.array([not variant.disabled for variant in evidence.experiment.variants[1:]])
+    found, screened = _harms_among(evidence.tamed or evidence, shown), evidence.screened
     if not (screened and (found or evidence.suspects)):
         return [] if evidence.run_state.recount else found
-    return [one for one in harms(screened.tamed or screened) if not rests_on_heavy(evidence, one)]
+    examined = _harms_among(screened.tamed or screened, shown)
+    return [one for one in examined if not rests_on_heavy(evidence, one)]
 
 
 def _as_counted(evidence: Evidence, uneven_split: bool | None) -> Ruling:
@@ -155,10 +160,14 @@ def harms(evidence: Evidence) -> list[Ruling]:
     active = still_served(experiment) | [
         one.key == evidence.run_state.winner and not one.disabled for one in experiment.variants[1:]
     ]
+    return _harms_among(evidence, active)
+
+
+def _harms_among(evidence: Evidence, among: Bools) -> list[Ruling]:
     return [
         Ruling("guardrail_harm", variant, metric)
-        for metric in experiment.guardrails
-        for variant in _positions(proof.worse(evidence, metric) & active)
+        for metric in evidence.experiment.guardrails
+        for variant in _positions(proof.worse(evidence, metric) & among)
     ]
 
 

@@ -50,10 +50,12 @@ def start(client: Client, key: str) -> None:
 def traffic(client: Client, key: str, share: float) -> None:
     """Set the share that may enter an experiment, or that gets its winner.
 
-    SHARE is written as 0.05 or 5%. It ends a ramp.
+    SHARE is written as 0.05 or 5%. Any but the present one ends a ramp.
     """
-    client.set_traffic(key, share)
-    click.echo(f"The traffic of {key} is {100 * share:g}%.")
+    experiment = client.set_traffic(key, share)
+    click.echo(f"The traffic of {key} is {100 * (experiment.traffic or 0):g}%.")
+    if experiment.ramp and client.status(key).ramp:
+        click.echo("Its ramp goes on. To end it, set another share, or remove `ramp`.")
 
 
 @click.command()

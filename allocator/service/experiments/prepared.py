@@ -84,6 +84,7 @@ class PreparedRun:
         self.traffic = threshold(run.rollout if self.stopped else run.traffic)
         self.disabled = {self.variant_numbers[key] for key in experiment.disabled}
         self.winner = self.variant_numbers.get(run.winner or "", 0)
+        self.latest_trial = max((starts[-1] for starts in run.trials.values()), default=0)  # its first epoch
         # Nobody has been shown its payloads, and a stranger must not be the first.
         self.embargoed = run.unserved or run.never_started
         # Epochs that previews named, and when each closed.

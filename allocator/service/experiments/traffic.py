@@ -18,8 +18,8 @@ def at_step(run: Run, step: int) -> Run:
 
 
 def without_ramp(run: Run) -> Run:
-    """The traffic stays where it is."""
-    return replace(run, ramp=RampProgress(run.ramp.step, ended=True)) if run.ramp and run.is_ramping else run
+    """The traffic stays where it is, and is no longer the ramp's, even if that had reached its last step."""
+    return replace(run, ramp=RampProgress(run.ramp.step, ended=True)) if run.ramp else run
 
 
 def with_ramp_timed(run: Run, now: float) -> Run:

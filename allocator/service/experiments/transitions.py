@@ -100,7 +100,17 @@ def enabled(run: Run, key: str, now: float) -> Run:
     if not _variant(run, key).disabled:
         return run
     run = _marked(run, key, False)
-    return run if run.stopped_at is not None else with_new_trials(run, [key], now)
+    if run.stopped_at is not None:
+        return run
+    if run.started_at is None or run.unserved:  # Nobody has come yet, so it is not late, and loses no alpha.
+        return run.next_epoch({EVERYONE: run.experiment.starting_weights()}, now)
+    if run.experiment.analysis.planned_subjects:
+        # Setting subjects aside would turn the plan back, and give the other comparisons a second chance.
+        raise Conflict(
+            f"{key!r} cannot be enabled in a planned test that has begun: "
+            "pause it, restart it, enable the variant, and resume"
+        )
+    return with_new_trials(run, [key], now)
 
 
 def with_new_trials(run: Run, keys: Collection[str], now: float, *, appended: Collection[str] = ()) -> Run:

@@ -178,10 +178,10 @@ class Chooser:
         if not (earlier := prepared.earlier[number]):
             return prepared.split
         split, closed = earlier
-        # A late enrolment would make a matured epoch immature again, so use it only if the variant needs it.
-        if self._cache.now() - closed > PREVIEW_SECONDS or split.draws_like(prepared.split):
-            return prepared.split
-        return split
+        # A late enrolment would make a matured epoch immature again. So use it only if the variant needs it,
+        # or the subject may have been shown a payload that has been rewritten since.
+        needed = number < prepared.latest_trial or not split.draws_like(prepared.split)
+        return split if needed and self._cache.now() - closed <= PREVIEW_SECONDS else prepared.split
 
     def _waits_for_rows(
         self, job: AssignJob, prepared: PreparedRun, handle: bytes, unseen: list[SegmentValue]

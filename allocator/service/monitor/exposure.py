@@ -5,9 +5,11 @@ from math import inf
 from msgspec.structs import replace
 
 from allocator.model.run import Run
+from allocator.model.run_state import Action
 from allocator.model.status import Decision
 from allocator.present.numbers import setting
 from allocator.results.evidence import Evidence
+from allocator.results.proof import worse
 from allocator.results.verdict import rule, still_served, sure_harms
 from allocator.service.experiments.traffic import at_step
 from allocator.service.experiments.transitions import disabled, with_state
@@ -38,28 +40,29 @@ def rolled_back(run: Run, evidence: Evidence, now: float) -> Step:
 def ramped(run: Run, decision: Decision, evidence: Evidence, now: float) -> Step:
     if not (run.ramp and run.is_ramping):
         return run, []
-    held = _objection(run, decision)
+    held = _objection(run, decision.action, evidence)
     if held != run.ramp.held:
         note = f"Held the ramp at {setting(run.traffic)}, as {held}" if held else "The ramp goes on"
         return replace(run, ramp=replace(run.ramp, held=held)), [note]
     if min(now, evidence.run_state.counted_until) < (run.ramp.next_at or inf):
         return run, []
     # Calls that no recount has examined yet may be hiding a harm.
-    if (examined := evidence.screened and rule(evidence.screened)) and (
-        examined.action == "investigate" or examined.reason == "worse"
-    ):
+    if (examined := evidence.screened) and _objection(run, rule(examined).action, examined):
         return run, []
     run = at_step(run, run.ramp.step + 1)
     return run, [f"Ramped traffic to {setting(run.traffic)}"]
 
 
-def _objection(run: Run, decision: Decision) -> str | None:
-    if not still_served(run.experiment).any():
+def _objection(run: Run, action: Action, evidence: Evidence) -> str | None:
+    served = still_served(run.experiment)
+    if not served.any():
         # Otherwise a mended variant would come back to far more people than it was ever tried on.
         return "only the control is served"
-    if decision.action == "investigate":
+    if action == "investigate":
         return "an alarm is on"
-    return "every variant is worse than the control" if decision.reason == "worse" else None
+    # The verdict `worse` waits for windows to close, and by then most ramps would be over.
+    all_worse = worse(evidence, evidence.primary)[served].all()
+    return "every variant is worse than the control" if all_worse else None
 
 
 def next_step(run: Run) -> float:

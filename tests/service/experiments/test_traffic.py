@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from allocator import Client
 from tests.support.receiver import receiving
 from tests.support.repairs import document, flags, given, heard, log, variants
 from tests.support.trial import Trial, ok, people, refused
@@ -51,6 +52,13 @@ def test_an_operator_s_own_traffic_ends_the_ramp(server):
     assert ok(trial.put(traffic=0.1))["traffic"] == ok(trial.put())["traffic"] == 0.2
 
 
+def test_the_traffic_can_go_back_to_a_finished_ramp_s_last_step(server):
+    trial = Trial(server, ramp=[RAMP[0], {"traffic": 1}])
+    wait_for(lambda: document(trial)["traffic"] == 1)
+    with Client(server.url, server.admin_token) as admin:
+        assert [admin.set_traffic(trial.key, share).traffic for share in (0, 1)] == [0, 1]
+
+
 def test_a_pause_stops_the_ramp_s_time(server):
     trial = Trial(server, ramp=[{"traffic": 0.1, "for": "PT1S"}, {"traffic": 1}], state="paused")
     trial.do("resume")
@@ -93,6 +101,14 @@ def test_auto_stop_takes_a_harmful_variant_away_and_a_mended_one_gets_its_chance
     assert "b" in trial.variants(people(90))
 
 
+def test_a_weight_of_0_does_not_leave_subjects_in_a_harmful_variant(server, key):
+    trial, subjects = guarded(server, key, variants=variants(a=1, b=2), auto_rollback=True), people(400)
+    harmed = given(trial, subjects, "b")
+    ok(trial.put(variants=[{"key": "a", "payload": 1}, {"key": "b", "payload": 2, "weight": 0}]))
+    trial.track_all(harmed[::2] + subjects[::50], event=key)
+    wait_for(lambda: set(trial.variants(harmed)) == {"a"})
+
+
 @pytest.mark.parametrize(
     ("rollback", "why"), [(False, "an alarm is on"), (None, "only the control is served")]
 )
@@ -106,6 +122,12 @@ def test_harm_holds_a_ramp_until_it_is_mended(server, key, rollback, why):
     ok(trial.put(variants=variants(a=1, b="Mended")))
     assert trial.do("variants/b/enable")["traffic"] == 0.5
     wait_for(lambda: document(trial)["traffic"] == 1)
+
+
+def test_a_ramp_is_held_for_a_variant_that_sells_nothing_before_any_window_has_closed(server):
+    trial = at_half(server)
+    trial.track_all(given(trial, people(900), "control")[::2])
+    wait_for(lambda: trial.status()["ramp"].get("held") == "every variant is worse than the control")
 
 
 def test_the_alarm_rings_again_for_a_rewritten_variant(server, key):

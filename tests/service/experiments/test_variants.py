@@ -145,6 +145,16 @@ def test_a_rewritten_headline_gets_a_fair_new_trial(server):
         assert server.admin.get(f"{trial.path}/{page}").is_success
 
 
+def test_whoever_was_shown_the_old_payload_is_no_evidence_for_the_new(server):
+    trial, subjects = Trial(server, variants=ABC[:2]), people(60)
+    trial.assign("ann")
+    previews = trial.assign_all(subjects, record=False)
+    ok(trial.put(variants=variants(a="A", b="Rewritten")))
+    shown = trial.variants(subjects, epoch=previews[0]["epoch"])
+    assert shown == [one["variant"] for one in previews]
+    assert by_key(trial.metric()["variants"], "subjects")["b"] == 0 < shown.count("b")
+
+
 def test_a_cosmetic_or_respelt_payload_keeps_its_evidence(server):
     trial = Trial(server, variants=variants(a={"x": 1, "y": 2}, b="Teh"))
     trial.variants(people(50))
@@ -171,3 +181,10 @@ def test_a_planned_test_takes_no_new_trials(server):
     trial.assign("ann")
     refused(trial.put(variants=ABC), 409, "planned")
     refused(trial.put(variants=variants(a="A", b="Other")), 409, "planned", "cosmetic")
+    trial.do("variants/b/disable")
+    refused(server.admin.post(f"{trial.path}/variants/b/enable"), 409, "planned", "restart")
+
+    for step in ("pause", "restart", "variants/b/enable", "resume"):
+        trial.do(step)
+    assert set(trial.variants(people(60))) == {"a", "b"}
+    assert by_key(trial.status()["variants"], "first_epoch") == {"a": None, "b": None}  # so it is not late
