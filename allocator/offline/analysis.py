@@ -7,13 +7,18 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from allocator.model.each import EachFindings
 from allocator.model.errors import Invalid
 from allocator.model.experiment import Analysis
 from allocator.model.fixed_horizon import Correction, Method
 from allocator.model.history import Focus
+from allocator.offline.each import analyze_each
 from allocator.offline.exports import read_sidecar, study_of_export
-from allocator.offline.files.sources import opened
+from allocator.offline.files.loading import SOURCE
+from allocator.offline.files.sources import opened, paths_of
+from allocator.offline.files.table import Table
 from allocator.offline.findings.conclude import Analyzed, conclude
+from allocator.offline.shaping.selection import Filter
 from allocator.offline.shaping.shape import shape
 from allocator.offline.shaping.table_spec import TableSpec, assignments, checked, wanted_metrics
 from allocator.offline.study import OnProgress, silent
@@ -26,6 +31,7 @@ def analyze(
     data: Any,
     *,
     variant: str | None = None,
+    variant_columns: str | Sequence[str] = (),
     metric: MetricSpec | Sequence[MetricSpec] = (),
     experiment: str | PathLike[str] | Mapping[str, Any] | None = None,
     control: str | int | None = None,
@@ -36,6 +42,11 @@ def analyze(
     id: str | None = None,
     refund_of: str | None = None,
     trials: str | None = None,
+    cumulative: bool | None = None,
+    keep_subtotals: bool = False,
+    spellings: Literal["keep", "merge"] | None = None,
+    where: str | Sequence[str] = (),
+    each: str | Sequence[str] = (),
     window: str | None = None,
     lookback: str | None = None,
     weights: str | Mapping[str, float] | None = None,
@@ -59,16 +70,17 @@ def analyze(
     decimal: Literal[".", ","] | None = None,
     time_format: str | None = None,
     encoding: str = "utf-8",
-    sheet: str | None = None,
+    sheet: str | Sequence[str] | None = None,
     html: str | PathLike[str] | None = None,
     progress: OnProgress = silent,
-) -> Analyzed:
-    """Analyse a file or a data frame: a table of subjects, a log of events, a table of totals or an export.
+) -> Analyzed | EachFindings:
+    """Analyse files or a data frame: a table of subjects, a log of events, a table of totals or an export.
 
     The arguments are the options of `allocator analyze`, and the result has the fields of its JSON.
     What cannot be read, or could be read in two ways, raises a ValueError that names the cause.
     """
-    choices = checked({"compare": compare, "empty": empty, "decimal": decimal}, Choices, "options")
+    reading = {"empty": empty, "cumulative": cumulative, "spellings": spellings}
+    choices = checked(reading | {"compare": compare, "decimal": decimal}, Choices, "options")
     settings = {"correction": correction, "resamples": resamples, "seed": seed, "replacement": replacement}
     method = checked(settings | {"compare_all": choices.compare == "all"}, Method, "options")
     design: dict[str, object] = {"alpha": alpha, "mde": mde, "sides": sides}
@@ -83,7 +95,8 @@ def analyze(
     if experiment is not None:
         settled = {"variant": variant, "metric": metric, "control": control, "window": window, "goal": goal}
         settled |= {"weights": weights, "covariate": covariate, "segment": segment, "prior": prior}
-        for name, given in (settled | roles | design | {"empty": empty}).items():
+        settled |= {"variant_columns": variant_columns, "where": where, "each": each}
+        for name, given in (settled | roles | design | reading).items():
             if given not in (None, (), []):
                 raise Invalid(
                     f"--{name.replace('_', '-')} does not go with --experiment: the sidecar settles it"
@@ -97,14 +110,22 @@ def analyze(
             encoding=encoding,
             sheet=sheet,
         )
-    elif variant is None or not metric:
+    elif not metric:
         raise Invalid("give --variant and --metric, or for an export, its sidecar as --experiment")
     else:
         primary = {"goal": goal, "prior": prior and assignments(prior, "--prior")}
         part_type = "value" if not event else None if value else "count"
         split = checked(assignments(weights, "--weights"), dict[str, float], "--weights") if weights else None
+        filters = [Filter.parse(text) for text in _several(where)]
+        wide = variant_columns.split(",") if isinstance(variant_columns, str) else variant_columns
         spec = TableSpec(
-            variant=variant,
+            variant=SOURCE if variant is None else variant,
+            variant_columns=[name.strip() for name in wide],
+            filters=[column for one in filters for column in one.columns],
+            each=_several(each),
+            cumulative=choices.cumulative,
+            keep_subtotals=keep_subtotals,
+            spellings=choices.spellings,
             metrics=wanted_metrics(_several(metric), primary, window, _several(covariate), part_type),
             analysis=checked(design, Analysis, "options"),
             control=None if control is None else str(control),
@@ -116,8 +137,12 @@ def analyze(
             time_format=time_format,
             **roles,
         )
-        name = Path(data).name if isinstance(data, str | PathLike) else "data"
-        with opened(data, spec.columns, sheet=sheet, encoding=encoding) as table:
+        name = ", ".join(path.name for path in paths_of(data)) or "data"
+        with opened(data, spec.wanted, sheet=sheet, encoding=encoding) as table:
+            for one in filters:
+                table = one.apply(table, spec)
+            if spec.each:
+                return _each(table, spec, name, method, html, progress)
             study = shape(table, spec, name, progress)
 
     analyzed = conclude(study, method, progress)
@@ -132,7 +157,30 @@ def analyze(
     return analyzed
 
 
+def _each(
+    table: Table,
+    spec: TableSpec,
+    name: str,
+    method: Method,
+    html: str | PathLike[str] | None,
+    progress: OnProgress,
+) -> EachFindings:
+    def analyse(part: Table, spec: TableSpec, title: str) -> Analyzed:
+        analyzed = conclude(shape(part, spec, title, silent), method)
+        analyzed.decision.decided_at = None
+        return analyzed
+
+    found = analyze_each(table, spec, name, method, analyse, progress)
+    if html is not None:
+        from allocator.present.report.each import each_report  # slow to import
+
+        Path(html).expanduser().write_text(each_report(found), "utf-8")
+    return found
+
+
 class Choices(Struct):
+    cumulative: bool | None
+    spellings: Literal["keep", "merge"] | None
     compare: Literal["control", "all"]
     empty: Literal["zero", "drop"] | None
     decimal: Literal[".", ","] | None

@@ -1,5 +1,6 @@
 """An export and its sidecar, back to the counts and the state that the server had."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -19,6 +20,7 @@ from allocator.model.fixed_horizon import Source
 from allocator.model.run_state import RunState, Weights
 from allocator.model.segments import EVERYONE, SegmentValue
 from allocator.model.stored_formats import convert_stored
+from allocator.offline.files.loading import Wanted
 from allocator.offline.files.numbers import numbers
 from allocator.offline.files.sources import opened
 from allocator.offline.files.table import Table, folded
@@ -47,12 +49,12 @@ def study_of_export(
     decimal: str | None = None,
     time_format: str | None = None,
     encoding: str = "utf-8",
-    sheet: str | None = None,
+    sheet: str | Sequence[str] | None = None,
 ) -> Study:
     experiment, columns = sidecar.experiment, Columns(sidecar.experiment)
     axis = [EVERYONE, *sidecar.segments]
     exact = ["variant", *columns.segments]
-    with opened(data, columns.names, sheet=sheet, encoding=encoding, exact=exact) as table:
+    with opened(data, Wanted(columns.names, exact), sheet=sheet, encoding=encoding) as table:
         table.require(
             table.first_alike("subject") != np.arange(table.rows), "subject", "is empty or repeated"
         )

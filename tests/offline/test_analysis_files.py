@@ -109,7 +109,7 @@ REFUSED = {
     "row 6, column 'time': 'soon' is not a time": CLEAN.replace("2024-03-20 18:30:00", "soon"),
     "row 6, column 'user': the empty cell is no id": CLEAN.replace("\n9", "\n"),
     "row 6, column 'user': '1.2E+17' is what remains": CLEAN.replace("\n9", "\n1.2E+17"),
-    "row 7, column 'group': 'Total' looks like a sum": CLEAN + "all,,Total,2,1270.75\n",
+    "row 7, column 'group': 'Total' looks like a sum": CLEAN + "all,,Total,1,1270.75\n",
     "row 4 has more or fewer cells": CLEAN.replace("20.25", "20,25"),
     "row 7 has more or fewer cells": CLEAN + "10,2024-03-20 18:30:00,green\n",
     "row 30007 has more or fewer cells": CLEAN

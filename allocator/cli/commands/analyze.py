@@ -9,13 +9,21 @@ from typing import Any
 import click
 
 from allocator.cli.output import json_option, print_json, printable, progress_bar
+from allocator.model.each import EachFindings
 
 CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
 
 
 @click.command()
-@click.argument("file", type=click.Path(path_type=Path))
-@click.option("--variant", metavar="COL", help="The column that names the variant.")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option(
+    "--variant",
+    metavar="COL",
+    help="The column that names the variant. Without it, each file or sheet is one.",
+)
+@click.option(
+    "--variant-columns", metavar="A,B", help="Variants that have columns of their own, such as orders_A."
+)
 @click.option(
     "--metric",
     metavar="NAME[:TYPE]",
@@ -35,6 +43,15 @@ CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
 @click.option("--id", metavar="COL", help="The events' ids. A subject's event counts once for each.")
 @click.option("--refund-of", metavar="COL", help="The id of the order that a negative value takes back.")
 @click.option("--trials", metavar="COL", help="Read a table of totals, with this many subjects a row.")
+@click.option("--cumulative/--no-cumulative", default=None, help="Whether the rows are running totals.")
+@click.option("--keep-subtotals", is_flag=True, help="Count the rows that look like sums of other rows.")
+@click.option("--spellings", type=click.Choice(["keep", "merge"]), help="Variants that differ only in case.")
+@click.option(
+    "--where", metavar="COL=VALUE", multiple=True, help="Only these rows. Also != < <= > >=, and, or."
+)
+@click.option(
+    "--each", metavar="COL", multiple=True, help="One analysis for each value, corrected for their number."
+)
 @click.option("--window", metavar="DURATION", help="Count events for this long after enrolment, such as P7D.")
 @click.option("--lookback", metavar="DURATION", help="Of a log's automatic covariates.  [default: P14D]")
 @click.option("--weights", metavar="A=1,B=2", help="The intended split.  [default: equal]")
@@ -60,23 +77,27 @@ CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
 @click.option(
     "--encoding", metavar="NAME", help="Of a text file, such as cp1252 or utf-16.  [default: utf-8]"
 )
-@click.option("--sheet", metavar="NAME", help="Of a workbook that has several.")
+@click.option("--sheet", metavar="NAME", multiple=True, help="Of a workbook that has several.")
 @click.option("--days", is_flag=True, help="Also show the effect by day. It needs dates in --time.")
 @click.option("--html", metavar="OUT", type=click.Path(dir_okay=False), help="Also save a report, to share.")
 @json_option
-def analyze(file: Path, as_json: bool, days: bool, **options: Any) -> None:
-    """Analyse an experiment in a file: CSV, Parquet, JSON or xlsx."""
+def analyze(files: tuple[Path, ...], as_json: bool, days: bool, **options: Any) -> None:
+    """Analyse an experiment in files: CSV, Parquet, JSON or xlsx."""
+    if days and options["each"]:
+        raise click.UsageError("--days does not go with --each. --json has the days of every group.")
     with _step_reporter() as progress:
         from allocator.offline import analysis
 
         given = {name: value for name, value in options.items() if value is not None}
-        findings = analysis.analyze(file, progress=progress, **given)
-    if days and not findings.days:
+        findings = analysis.analyze(files, progress=progress, **given)
+    if days and not isinstance(findings, EachFindings) and not findings.days:
         raise click.UsageError(
             "--days needs the dates of enrolment: give --time, with a row for each subject or event."
         )
     if as_json:
         print_json(findings)
+    elif isinstance(findings, EachFindings):
+        _show_each(findings)
     else:
         from allocator.cli.views.analysis import analysis_view
         from allocator.cli.views.days import days_view
@@ -85,6 +106,13 @@ def analyze(file: Path, as_json: bool, days: bool, **options: Any) -> None:
         console().print(analysis_view(findings))
         for one in findings.days if days else ():
             console().print("", days_view(one))
+
+
+def _show_each(findings: EachFindings) -> None:
+    from allocator.cli.views.each import each_view
+    from allocator.cli.views.screen import console
+
+    console().print(each_view(findings))
 
 
 @contextmanager

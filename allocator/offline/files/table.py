@@ -1,8 +1,8 @@
-"""The columns that an analysis needs, as text in DuckDB."""
+"""The columns that an analysis needs, in DuckDB."""
 
 import unicodedata
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -14,6 +14,14 @@ from allocator.stats.arrays import Bools, Ints
 MOST_LABELS = 100_000
 # What an export writes for a missing id, and what a spreadsheet leaves of a long one.
 LOST_ID = r"(?i)null|nan|n/a|undefined|\\N|\d([.,]\d+)?e\+\d+"
+
+
+class Question(Invalid):
+    """The table can be read in two ways. `likeliest` has the options that say it is the likelier one."""
+
+    def __init__(self, message: str, **likeliest: Any) -> None:
+        super().__init__(message)
+        self.likeliest = likeliest
 
 
 def folded(text: str) -> str:
@@ -30,29 +38,87 @@ class Labels(NamedTuple):
     names: list[str]  # the commonest spelling of each
 
     def find(self, name: str) -> int | None:
-        return next((at for at, one in enumerate(self.names) if folded(one) == folded(name)), None)
+        alike = (at for at, one in enumerate(self.names) if folded(one) == folded(name))
+        return self.names.index(name) if name in self.names else next(alike, None)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Table:
-    """The table `cells` has `line`, the row's number in the source, and trimmed text or NULL in the rest."""
+    """The table `cells` has trimmed text or NULL, but in the `typed` columns, which have numbers or NaN.
+
+    It may stand for some of the rows of a `whole`. Rows are then numbered among those, and SQL on `cells`
+    must go through `array`.
+    """
 
     database: DuckDBPyConnection
     fields: dict[str, str]  # from a column's name, as the user gave it, to its name in `cells`
     rows: int
     separator: str | None  # None where the format itself says what a number is
+    locate: Callable[[int, str], tuple[str, str | None]]  # where a row is in its source, and a cell's text
+    typed: Collection[str] = ()
+    notes: list[str] = field(default_factory=list)  # on the rows that were left out
+    whole: "Table | None" = None
+    picked: Ints | None = None  # of the rows of the whole
+    shared: dict[tuple[Any, ...], Any] | None = None  # what the whole answered, where many parts will ask
+
+    def only(self, kept: Bools, why: str) -> "Table":
+        """Without the other rows. `why` completes the note "Rows left out ..."."""
+        if kept.all():
+            return self
+        if not kept.any():
+            raise Invalid(f"no rows remain: all were left out {why}")
+        note = f"Rows left out {why}: {self.rows - int(kept.sum()):,}."
+        return self._part(np.flatnonzero(kept), [*self.notes, note], self.shared)
+
+    def parts(self, groups: Iterable[Ints]) -> Iterator["Table"]:
+        """A table for each group of rows. A column is fetched once for them all."""
+        shared: dict[tuple[Any, ...], Any] = {}
+        return (self._part(rows, [], shared) for rows in groups)
+
+    def _part(self, rows: Ints, notes: list[str], shared: dict[tuple[Any, ...], Any] | None) -> "Table":
+        rows = rows if self.picked is None else self.picked[rows]
+        return replace(
+            self, rows=len(rows), notes=notes, whole=self.whole or self, picked=rows, shared=shared
+        )
+
+    def among(self, rows: Ints) -> Ints:
+        """Those of these rows of `cells` that the table has, by their numbers in it."""
+        return rows if self.picked is None else np.flatnonzero(np.isin(self.picked, rows))
+
+    def _of_whole(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        known = {} if self.shared is None else self.shared
+        if (method, *arguments) not in known:
+            known[method, *arguments] = method(self.whole, *arguments)
+        return known[method, *arguments]
 
     def query(self, sql: str, *parameters: Any) -> list[tuple[Any, ...]]:
         return self.database.execute(sql, parameters).fetchall()
 
     def array(self, expression: str, *parameters: Any) -> Any:
         """One entry a row. The expression must not be NULL."""
+        if self.whole:
+            return self._of_whole(Table.array, expression, *parameters)[self.picked]
         return self.database.execute(f"SELECT {expression} AS x FROM cells", parameters).fetchnumpy()["x"]
 
+    def text(self, column: str) -> str:
+        """An expression for a column's text. That of a typed one is its number's."""
+        name = self.fields[column]
+        as_text = f"regexp_replace(nullif({name}, 'NaN')::VARCHAR, '\\.0$', '')"
+        return as_text if column in self.typed else name
+
+    def filled(self, column: str) -> str:
+        """A condition: that the cell is not empty."""
+        return (
+            f"NOT isnan({self.fields[column]})" if column in self.typed else f"{self.fields[column]} NOTNULL"
+        )
+
+    def cell(self, row: int, column: str) -> str:
+        """The start of a message about a cell."""
+        place, text = self.locate(row if self.picked is None else int(self.picked[row]), column)
+        return f"{place}, column {column!r}: {'the empty cell' if text is None else repr(text[:80])}"
+
     def refuse(self, row: int, column: str, cause: str) -> NoReturn:
-        [(line, text)] = self.query(f"SELECT line, {self.fields[column]} FROM cells WHERE rowid = ?", row)
-        cell = "the empty cell" if text is None else repr(text[:80])
-        raise Invalid(f"row {line}, column {column!r}: {cell} {cause}")
+        raise Invalid(f"{self.cell(row, column)} {cause}")
 
     def require(self, faulty: Bools, column: str, cause: str) -> None:
         if count := int(faulty.sum()):
@@ -60,12 +126,23 @@ class Table:
 
     def first_alike(self, column: str) -> Ints:
         """For each row, the first row with the same text; -1 where the cell is empty."""
-        field = self.fields[column]
-        # Most ids occur once, and need no looking up.
+        if self.whole:
+            of_whole = self._of_whole(Table.first_alike, column)[self.picked]
+            _, earliest, which = np.unique(of_whole, return_index=True, return_inverse=True)
+            return np.where(of_whole < 0, -1, earliest[which])
+        # Most ids occur once, and sorting their hashes shows that sooner than grouping them would.
+        text = self.text(column)
+        hashes = self.array(f"hash({text})")
+        hashes.sort()
+        twice = hashes[1:] == hashes[:-1]
+        twice[1:] &= ~twice[:-1]
+        self.database.register("repeated", {"code": hashes[1:][twice]})
+        del hashes
         found = self.database.execute(
-            f"SELECT cells.rowid AS own, earliest FROM cells JOIN ("
-            f"SELECT {field} AS text, if({field} IS NULL, -1, min(rowid)) AS earliest FROM cells "
-            f"GROUP BY {field} HAVING count(*) > 1 OR {field} IS NULL) ON {field} IS NOT DISTINCT FROM text"
+            f"WITH suspects AS (SELECT rowid AS own, {text} AS text FROM cells "
+            f"WHERE hash({text}) IN (FROM repeated)) SELECT own, earliest FROM suspects JOIN "
+            "(SELECT text, min(own) AS earliest FROM suspects GROUP BY text) USING (text) "
+            f"UNION ALL SELECT rowid, -1 FROM cells WHERE {text} IS NULL"
         ).fetchnumpy()
         first = np.arange(self.rows)
         first[found["own"]] = found["earliest"]
@@ -73,16 +150,22 @@ class Table:
 
     def ids(self, column: str) -> Ints:
         """Numbered from 0 as they appear. Ids are text: 007 is not 7, and neither is ab AB."""
-        first = self.first_alike(column)
+        first, text = self.first_alike(column), self.text(column)
         self.require(first < 0, column, "is no id")
-        lost = self.array(f"regexp_full_match({self.fields[column]}, ?)", LOST_ID)
+        suspect = f"contains({text}, '+') OR (strlen({text}) < 10 AND ascii({text}) > ascii('9'))"
+        lost = self.array(f"CASE WHEN {suspect} THEN regexp_full_match({text}, ?) ELSE false END", LOST_ID)
         self.require(lost, column, "is what remains of an id that was lost or rounded; export ids as text")
-        numbers: Ints = (first == np.arange(self.rows)).cumsum() - 1
+        numbers: Ints = (first == np.arange(self.rows)).cumsum()
+        numbers -= 1
         return numbers[first]
 
     def spellings(self, column: str) -> Labels:
         """Each text exactly as it stands, with "" for an empty cell."""
-        text = f"coalesce({self.fields[column]}, '')"
+        if self.whole:
+            codes, names = self._of_whole(Table.spellings, column)
+            present, codes = np.unique(codes[self.picked], return_inverse=True)
+            return Labels(codes, [names[at] for at in present.tolist()])
+        text = f"coalesce({self.text(column)}, '')"
         texts = f"SELECT DISTINCT {text} FROM cells LIMIT {MOST_LABELS + 1}"
         self.query(f"CREATE OR REPLACE TYPE spelling AS ENUM ({texts})")
         [(names,)] = self.query("SELECT enum_range(NULL::spelling)")
@@ -94,13 +177,16 @@ class Table:
 
     def labels(self, column: str, empty: Collection[str] = ()) -> Labels:
         """The commonest first. The folded names in `empty` stand for an empty cell."""
-        codes, texts = self.spellings(column)
-        sizes = np.bincount(codes).tolist()
-        known: dict[str, tuple[int, str]] = {}
-        merged = np.full(len(texts), -1, dtype=np.intp)
-        for at in sorted(range(len(texts)), key=lambda at: (-sizes[at], texts[at])):
-            if (text := texts[at]) and folded(text) not in empty:
-                merged[at], _ = known.setdefault(
-                    folded(text), (len(known), unicodedata.normalize("NFC", text))
-                )
-        return Labels(merged[codes], [name for _, name in known.values()])
+        return merged(self.spellings(column), empty, folded)
+
+
+def merged(spellings: Labels, empty: Collection[str], key: Callable[[str], str]) -> Labels:
+    """Spellings with the same `key` become one label."""
+    codes, texts = spellings
+    sizes = np.bincount(codes).tolist()
+    known: dict[str, tuple[int, str]] = {}
+    label = np.full(len(texts), -1, dtype=np.intp)
+    for at in sorted(range(len(texts)), key=lambda at: (-sizes[at], texts[at])):
+        if (text := unicodedata.normalize("NFC", texts[at])) and folded(text) not in empty:
+            label[at], _ = known.setdefault(key(text), (len(known), text))
+    return Labels(label[codes], [name for _, name in known.values()])

@@ -5,7 +5,7 @@ import numpy as np
 
 from allocator.model.errors import Invalid
 from allocator.offline.files.table import Table
-from allocator.stats.arrays import Floats
+from allocator.stats.arrays import Bools, Floats
 
 CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%d-%b-%y", "%d-%b-%Y", "%b %d %Y", "%B %d %Y")
@@ -16,9 +16,24 @@ DAY_FIRST, MONTH_FIRST = (
 SPREADSHEET_DAYS = 25_569  # from its day 0 to 1970
 
 
+def iso_time(text: str) -> str:
+    """SQL for the Unix time of a text that starts with its year, and NULL for any other."""
+    # Unchecked, the cast would take 01/02/03 for the year 1.
+    year_first = f"{text} LIKE '____-%' OR {text} LIKE '____/%'"
+    return f"CASE WHEN {year_first} THEN epoch_us(try_cast({text} AS TIMESTAMPTZ)) / 1e6 END"
+
+
+def has_date(table: Table, column: str) -> Bools:
+    """Whether each cell starts like a date, in any order of its parts."""
+    date = r"^(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?\.?[- ]\pL{3,}\.?[- ]\d{2,4}|\pL{3,}\.? \d\d?,? \d{4})"
+    return np.asarray(table.array(f"coalesce(regexp_matches({table.text(column)}, ?), false)", date))
+
+
 def times(table: Table, column: str, spelling: str | None = None, *, order_only: bool = False) -> Floats:
     """`spelling` is a strptime format. With `order_only`, any numbers will do."""
     field = table.fields[column]
+    if column in table.typed:
+        return np.asarray(table.array(field))
 
     def read(timestamp: str, *parameters: object) -> Floats:
         values: Floats = table.array(f"coalesce(epoch_us({timestamp}) / 1e6, 'NaN')", *parameters)
@@ -32,9 +47,7 @@ def times(table: Table, column: str, spelling: str | None = None, *, order_only:
         table.require(~np.isfinite(values), column, f"is not a time like {spelling}")
         return values
 
-    # Unchecked, the cast would take 01/02/03 for the year 1.
-    year_first = f"{field} GLOB '[0-9][0-9][0-9][0-9][-/]*'"
-    readings = [read(f"CASE WHEN {year_first} THEN try_cast({field} AS TIMESTAMPTZ) END")]
+    readings: list[Floats] = [table.array(f"coalesce({iso_time(field)}, 'NaN')")]
     if np.isfinite(readings[0]).all():
         return readings[0]
     numbers = table.array(f"coalesce(try_cast({field} AS DOUBLE), 'NaN')")

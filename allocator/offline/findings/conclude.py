@@ -10,7 +10,7 @@ import scipy
 from allocator.counts.counts import stratify
 from allocator.counts.tally import outcomes
 from allocator.model.days import Days
-from allocator.model.fixed_horizon import Correction, Correlation, Findings, Method, TestedMetric
+from allocator.model.fixed_horizon import Correction, Correlation, Findings, Lead, Method, TestedMetric
 from allocator.model.history import Chosen
 from allocator.offline.findings.metrics import untested, with_tests
 from allocator.offline.study import OnProgress, Study, silent
@@ -62,7 +62,7 @@ def conclude(study: Study, method: Method, progress: OnProgress = silent) -> Ana
     for at, result in enumerate(sequential.metrics):
         progress(f"Testing {result.key}", 0.65 + 0.3 * at / len(sequential.metrics))
         metrics.append(with_tests(study, result, resampler) if steady else untested(result))
-    _correct(metrics, method.correction, experiment.analysis.alpha)
+    correct(metrics, method.correction, experiment.analysis.alpha)
 
     progress("Correlating the metrics", 0.95)
     analyzed = extended(
@@ -89,7 +89,7 @@ def _days(study: Study) -> list[Days]:
     return [days(evidence, chosen) for chosen in islice(pairs, MOST_BY_DAY)]
 
 
-def _correct(metrics: list[TestedMetric], chosen: Correction, alpha: float) -> None:
+def correct(metrics: list[TestedMetric], chosen: Correction, alpha: float) -> list[Lead]:
     """The family is the leading test of every comparison of every metric."""
     leads = [one.lead for metric in metrics for one in metric.comparisons if one.lead]
     p_values = np.array([lead.p_value for lead in leads], dtype=np.float64)
@@ -98,6 +98,7 @@ def _correct(metrics: list[TestedMetric], chosen: Correction, alpha: float) -> N
             lead.corrected[correction] = p_value
             if correction == chosen:
                 lead.significant = p_value is not None and p_value < alpha
+    return leads
 
 
 def _correlations(study: Study) -> list[Correlation]:

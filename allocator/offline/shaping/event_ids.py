@@ -29,6 +29,7 @@ def event_ids(table: Table, own: str | None, order: str | None) -> EventIds:
         table.require(table.array(rounded, ROUNDED_ID), column, cause)
         digits = rf"regexp_replace(regexp_extract({field}, $2, 1), '\D', '', 'g')"
         spelt = f"if(regexp_full_match({field}, '[0-9]+'), {field}, coalesce(nullif({digits}, ''), {field}))"
-        number = f"CASE WHEN NOT regexp_full_match({field}, $1) THEN hash({spelt}) >> 2 END"
+        # DuckDB's own hash is the same for many long ids that differ in two places.
+        number = f"CASE WHEN NOT regexp_full_match({field}, $1) THEN md5_number_lower({spelt}) >> 2 END"
         numbered[at] = table.array(f"coalesce(({number})::BIGINT, -1)", NO_ID, WHOLE_NUMBER)
     return EventIds(*numbered)

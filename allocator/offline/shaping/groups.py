@@ -7,27 +7,33 @@ import numpy as np
 from allocator.model.errors import Invalid
 from allocator.model.experiment import MOST_SEGMENT_VALUES, Variant
 from allocator.model.segments import EVERYONE, SegmentValue
-from allocator.offline.files.table import Labels, Table, folded, listed
+from allocator.offline.files.loading import SOURCE, words
+from allocator.offline.files.table import Labels, Question, Table, folded, listed, merged
 from allocator.offline.shaping.table_spec import TableSpec, checked
-from allocator.stats.arrays import Ints
+from allocator.stats.arrays import Floats, Ints
 
 MOST_VARIANTS = MOST_LEVELS = 100
 MISSING = {"na", "n/a", "nan", "null", "\\n"}  # as R, pandas and databases write it
+CONTROLS = ("control", "ctrl", "kontrolle", "baseline", "original", "holdout", "old", "no", "false", "a", "0")
 SUMS = ("total", "totals", "grand total", "sum")
 
 
 class Variants(NamedTuple):
     codes: Ints  # of each row; -1 where it names none
     variants: list[Variant]
+    notes: list[str]
 
 
-def variants(table: Table, spec: TableSpec) -> Variants:
-    """The control comes first, and the others by name."""
+def variants(table: Table, spec: TableSpec, trials: Floats | None = None) -> Variants:
+    """The control comes first, and the others by name. `trials` is each row's subjects, if not one."""
     column = spec.variant
-    meant = {folded(name) for name in (spec.control or "", *(spec.weights or ()))}
-    labels = table.labels(column, empty=MISSING - meant)
+    labels, notes = _by_spelling(table, spec, trials)
     if not spec.subject:
-        table.require(labels.codes < 0, column, "names no variant")
+        table.require(
+            labels.codes < 0, column, f"names no variant; --where '{column}!=' leaves such rows out"
+        )
+    if column == SOURCE and len(labels.names) < 2:
+        raise Invalid("give --variant, or else a file, a sheet or --variant-columns for each variant")
     if not 2 <= len(labels.names) <= MOST_VARIANTS:
         raise Invalid(
             f"column {column!r} must have 2 to {MOST_VARIANTS} variants, "
@@ -35,21 +41,66 @@ def variants(table: Table, spec: TableSpec) -> Variants:
         )
     for at, name in enumerate(labels.names):
         if folded(name) in SUMS and not spec.weights and (labels.codes == at).sum() == 1:
-            table.require(labels.codes == at, column, "looks like a sum of other rows; remove that row")
-        if folded(name) == folded(column) and spec.event and (labels.codes == at).sum() == 1:
-            table.require(labels.codes == at, column, "repeats the header; remove that row")
+            table.require(
+                labels.codes == at, column, f"looks like a sum of other rows; give --where '{column}!={name}'"
+            )
         try:
             checked({"key": name}, Variant, "variant")
         except Invalid:
             table.require(labels.codes == at, column, "is no variant: too long, or with control characters")
     control = labels.find(spec.control or "control")
+    if control is None and column == SOURCE:  # files are called group_control.csv and the like
+        said = set(words(spec.control or "control"))
+        alike = [at for at, name in enumerate(labels.names) if said <= set(words(name))]
+        control = alike[0] if len(alike) == 1 else None
+    if control is None and spec.variant_columns and not spec.control:
+        control = labels.find(spec.variant_columns[0])
     if control is None:
         problem = f"there is no variant {spec.control!r}" if spec.control else "give --control"
-        raise Invalid(f"{problem}; the variants in column {column!r} are {listed(sorted(labels.names))}")
+        among = "" if column == SOURCE else f" in column {column!r}"
+        message = f"{problem}; the variants{among} are {listed(sorted(labels.names))}"
+        raise Question(message, control=_likeliest_control(labels))
     order = sorted(range(len(labels.names)), key=lambda at: (at != control, folded(labels.names[at])))
     weights = _weights(labels, spec.weights)
     codes = np.append(np.argsort(order), -1)[labels.codes]
-    return Variants(codes, [Variant(labels.names[at], weights[at]) for at in order])
+    return Variants(codes, [Variant(labels.names[at], weights[at]) for at in order], notes)
+
+
+def _by_spelling(table: Table, spec: TableSpec, trials: Floats | None) -> tuple[Labels, list[str]]:
+    """Names that differ only in case, spaces or a final period may be slips, or the very thing tested.
+
+    They are taken for slips where the variants' sizes say so: merging them must even the split.
+    """
+    spellings, missing = table.spellings(spec.variant), MISSING - spec.named_variants
+    apart = merged(spellings, missing, str)
+    if spec.spellings == "keep" or len(set(map(folded, apart.names))) == len(apart.names):
+        return apart, []
+    if spec.weights and set(spec.weights) == set(apart.names):
+        return apart, []
+    together = merged(spellings, missing, folded)
+    alike = [name for name in apart.names if sum(folded(name) == folded(one) for one in apart.names) > 1]
+
+    def unevenness(labels: Labels) -> float:
+        sizes = np.bincount(labels.codes + 1, trials)[1:]
+        return float(sizes.max() / max(sizes.min(), 1)) if len(sizes) > 1 else np.inf
+
+    a_row_each = trials is not None and len(apart.names) == table.rows
+    settled = spec.spellings == "merge" or len(spec.weights or ()) == len(together.names)
+    if not settled and (a_row_each or unevenness(together) >= unevenness(apart)):
+        raise Question(
+            f"column {spec.variant!r} has names that differ only in letter case, spaces or a period: "
+            f"{listed(sorted(alike, key=folded))}. Give --spellings keep if they are different variants, "
+            "or --spellings merge if they are not",
+            spellings="keep",
+        )
+    kept = [name for name in together.names if name in alike]
+    return together, [f"The spellings {listed(sorted(alike, key=folded))} are read as {listed(kept)}."]
+
+
+def _likeliest_control(labels: Labels) -> str:
+    """By its name, or else the one that comes first in the table."""
+    hinted = (name for hint in CONTROLS for name in labels.names if hint in words(name))
+    return next(hinted, labels.names[labels.codes[labels.codes >= 0][0]])
 
 
 def _weights(labels: Labels, given: dict[str, float] | None) -> list[float]:

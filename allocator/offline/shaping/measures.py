@@ -1,4 +1,4 @@
-"""A metric's figures, from a column of its own, from a log of events, or from a table of totals."""
+"""A metric's figures, from a column of its own or from a log of events."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -9,18 +9,19 @@ from msgspec.structs import replace
 
 from allocator.counts.events import Events
 from allocator.counts.log import EventLog, Source, covariate
-from allocator.counts.moments import Moments, Sample
 from allocator.counts.queries import Queries
 from allocator.counts.rules import CLOCK_SKEW
 from allocator.model.errors import Invalid
 from allocator.model.metric import Metric
-from allocator.offline.files.numbers import numbers
+from allocator.offline.files.numbers import is_missing, numbers
 from allocator.offline.files.table import Labels, Table, listed
+from allocator.offline.files.times import has_date
 from allocator.offline.shaping.enrolment import Enrolments
 from allocator.offline.shaping.event_ids import EventIds, event_ids
 from allocator.offline.shaping.table_spec import TableSpec, WantedMetric
 from allocator.stats.arrays import Bools, Floats, Ints
 
+FEW_WORDS = 3  # in a column, which may then be a yes and a no that we do not know
 UNCLEAR = "may mean zero or unknown; give --empty zero, or --empty drop to leave such subjects out"
 
 
@@ -59,7 +60,7 @@ class Measurer(Source):
 
     def sent(self, metric: Metric) -> str:
         if metric.key not in self._sent:  # a funnel's step that is no metric
-            self._read(WantedMetric(metric, metric.key, True, False, None, None))
+            self._read(WantedMetric(metric, metric.key, True, False, None, {}))
         return self._sent[metric.key]
 
     def placed(self, sent: str) -> str:
@@ -76,16 +77,17 @@ class Measurer(Source):
         rule = metric.where
         assert rule
         spelt = self._queries.bind(json.encode(rule).decode())
-        texts = {name: _as_property(self.table.fields[name], spelt) for name in rule.attributes}
-        admitted = f"(SELECT rowid FROM cells WHERE {self._queries.passes(rule, 'cells', texts)})"
-        if not self._queries.scalar(f"SELECT count(*) FROM {admitted}"):
+        texts = {name: _as_property(self.table.text(name), spelt) for name in rule.attributes}
+        passing = f"SELECT rowid AS own FROM cells WHERE {self._queries.passes(rule, 'cells', texts)}"
+        admitted = self.table.among(self._queries.columns(passing)["own"])
+        if not len(admitted):
             name = rule.attributes[0]
             found = self._queries.rows(f"SELECT DISTINCT {texts[name]} FROM cells ORDER BY 1 LIMIT 21")
             values = listed([text for (text,) in found if text])
             raise Invalid(
                 f"no row passes the `where` of {metric.key!r}; column {name!r} has {values or 'no values'}"
             )
-        return f"(line IN {admitted})"
+        return f"(line IN (FROM {self._queries.register(line=admitted)}))"
 
     def window(self, metric: Metric) -> float:
         windowed = any(one.windowed and one.metric.key == metric.key for one in self.spec.metrics)
@@ -119,7 +121,7 @@ class Measurer(Source):
 
     def _from_column(self, wanted: WantedMetric) -> tuple[Metric, Floats, Bools]:
         metric, column = wanted.metric, wanted.source
-        amounts = numbers(self.table, column, self.spec.decimal)
+        amounts = self._numbers_or_times(wanted)
         empty = np.isnan(amounts)
         if empty.all():
             raise Invalid(f"column {column!r} has no values")
@@ -144,6 +146,24 @@ class Measurer(Source):
             self.notes.append(f"{column} has no zeros, so its {empty.sum():,} empty cells count as no.")
         return metric, amounts, ~empty & (amounts != 0)
 
+    def _numbers_or_times(self, wanted: WantedMetric) -> Floats:
+        """A conversion may be marked by its time, and left blank where there was none."""
+        table, column = self.table, wanted.source
+        try:
+            return numbers(table, column, self.spec.decimal)
+        except Invalid as error:
+            if column in table.typed or not wanted.metric.kind.once:
+                raise
+            dated, empty = has_date(table, column), table.array(is_missing(table.fields[column]))
+            if dated.any() and (dated | empty).all():
+                self.notes.append(f"{column} has times, so each counts as a conversion, whenever it was.")
+                return dated.astype(np.float64)
+            if len(np.unique(table.first_alike(column))) <= FEW_WORDS:
+                raise Invalid(
+                    f"{error}; for the rows with one word, give --event {column!r} --metric WORD"
+                ) from None
+            raise
+
     def _from_log(self, wanted: WantedMetric) -> tuple[Metric, Floats, Bools]:
         code = self._events.find(wanted.source)
         if code is None:
@@ -167,8 +187,21 @@ class Measurer(Source):
             self._handle_empty(happened & np.isnan(self._values), self.spec.value)
             return wanted.metric, np.nan_to_num(self._values), happened
         if self.spec.value:
+            self._refuse_frequencies()
             happened &= ~(self._values < 0)  # a refund changes value metrics only
         return wanted.metric, np.ones(self.table.rows), happened
+
+    def _refuse_frequencies(self) -> None:
+        """One row for each variant and outcome is no log: its --value counts subjects."""
+        spec, rows = self.spec, self.table.rows
+        if spec.subject or not all(one.metric.kind.once for one in spec.metrics):
+            return
+        pairs = self._variant * (len(self._events.names) + 1) + self._events.codes
+        if len(np.unique(pairs)) == rows:
+            raise Invalid(
+                f"if column {spec.value!r} is the number of subjects with each outcome, give it as "
+                "--trials; if not, leave out --value"
+            )
 
     @cached_property
     def _events(self) -> Labels:
@@ -204,41 +237,3 @@ def _as_property(cell: str, rule: str) -> str:
         f"WHEN contains({rule}, '\"' || {cell} || '\"') THEN {cell} "
         f"ELSE lower(split_part({cell}, '.', 1)) END"
     )
-
-
-def moments_by_row(table: Table, spec: TableSpec) -> dict[str, Moments]:
-    """For a table whose every row sums up many subjects: by metric, one cell a row."""
-
-    def read(column: str, *, whole: bool = False) -> Floats:
-        values = numbers(table, column, spec.decimal, whole=whole)
-        if spec.empty != "zero":
-            table.require(np.isnan(values), column, "is not a number; give --empty zero if it means 0")
-        if whole:
-            table.require((values < 0) | (values % 1 > 0), column, "is not a number of subjects")
-        return np.nan_to_num(values)
-
-    assert spec.trials
-    trials = read(spec.trials, whole=True)
-    if not trials.any():
-        raise Invalid(f"column {spec.trials!r} adds up to no subjects")
-    cells = {}
-    for one in spec.metrics:
-        metric = one.metric
-        if metric.kind.has_parts or metric.cap or metric.kind.keeps_logs or one.covariate:
-            raise Invalid(
-                "a ratio, cap, log-normal model or covariate needs a row for each subject, not --trials"
-            )
-        if metric.kind.once:
-            conversions = read(one.source, whole=True)
-            table.require(conversions > trials, one.source, f"is more than the row's {spec.trials!r}")
-            cells[metric.key] = Moments.of_rates(trials, conversions)
-            continue
-        if not one.sd:
-            raise Invalid(
-                f"a total does not show the spread; give --metric {metric.key}:{metric.type},sd=COLUMN"
-            )
-        total, sd = read(one.source), read(one.sd)
-        table.require(sd < 0, one.sd, "is not a standard deviation")
-        table.require((trials == 0) & (total != 0), one.source, "is the total of no subjects")
-        cells[metric.key] = Moments(Sample(trials, total, sd**2 * np.maximum(trials - 1, 0)), trials)
-    return cells

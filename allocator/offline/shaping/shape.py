@@ -20,17 +20,20 @@ from allocator.offline.files.table import Table
 from allocator.offline.files.times import times
 from allocator.offline.shaping import groups
 from allocator.offline.shaping.enrolment import enrol
-from allocator.offline.shaping.measures import Measurer, moments_by_row
+from allocator.offline.shaping.measures import Measurer
+from allocator.offline.shaping.selection import without_strays
 from allocator.offline.shaping.table_spec import TableSpec
+from allocator.offline.shaping.totals import totals_by_row
 from allocator.offline.study import OnProgress, Study
 from allocator.stats.arrays import Floats, Ints
 
 
 def shape(table: Table, spec: TableSpec, name: str, progress: OnProgress) -> Study:
     progress("Finding the variants", 0.3)
-    variant, variants = groups.variants(table, spec)
+    table = without_strays(table, spec)
     if spec.trials:
-        return _of_totals(table, spec, name, variant, variants)
+        return _of_totals(table, spec, name)
+    variant, variants, merges = groups.variants(table, spec)
 
     progress("Finding the subjects", 0.35)
     ids = table.ids(spec.subject) if spec.subject else np.arange(table.rows)
@@ -73,7 +76,8 @@ def shape(table: Table, spec: TableSpec, name: str, progress: OnProgress) -> Stu
         "Subjects left out for an empty cell": measurer.dropped.sum(),
         **{f"Subjects without a covariate for {key}": np.isnan(x).sum() for key, x in covariates.items()},
     }
-    notes = [*(f"{what}: {count:,}." for what, count in tallies.items() if count), *measurer.notes]
+    notes = [*table.notes, *merges]
+    notes += [*(f"{what}: {count:,}." for what, count in tallies.items() if count), *measurer.notes]
     if pasts:
         notes.append(
             f"Each subject's own events before its enrolment are the covariate of {', '.join(pasts)}. "
@@ -119,8 +123,8 @@ def _days(by_day: DayTally, measurer: Measurer) -> dict[str, DayCells]:
     }
 
 
-def _of_totals(table: Table, spec: TableSpec, name: str, variant: Ints, variants: list[Variant]) -> Study:
-    each = moments_by_row(table, spec)
+def _of_totals(table: Table, spec: TableSpec, name: str) -> Study:
+    table, (variant, variants, notes), each = totals_by_row(table, spec)
     experiment = _experiment(spec, variants, [one.metric for one in spec.metrics])
     rows = np.arange(table.rows)
     axis, places = groups.segments(table, spec.segments, rows)
@@ -137,8 +141,8 @@ def _of_totals(table: Table, spec: TableSpec, name: str, variant: Ints, variants
         key: counts.by_segment.metrics[key] for key in segment_metrics(experiment, axis, spec.segment_metric)
     }
     counts = replace(counts, by_segment=replace(counts.by_segment, metrics=wanted))
-    source = Source("totals", table.rows, spec.weights is None)
-    if spec.time:
+    source = Source("totals", table.rows, spec.weights is None, notes=[*table.notes, *notes])
+    if spec.time and not spec.cumulative:
         source.notes.append(f"A variant's rows are added up, whatever their {spec.time}.")
     study = Study(experiment, counts, _run_state(experiment, name, 1.0), source)
     return _with_factor(study, table, spec.factor, rows, variant, each) if spec.factor else study

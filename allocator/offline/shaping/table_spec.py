@@ -12,6 +12,10 @@ from allocator.model.errors import Invalid
 from allocator.model.experiment import Analysis
 from allocator.model.fields import require_distinct
 from allocator.model.metric import KINDS, Metric, MetricType, funnel
+from allocator.offline.files.loading import SOURCE, Wanted
+from allocator.offline.files.numbers import plain_number
+from allocator.offline.files.table import folded
+from allocator.offline.files.times import iso_time
 
 T = TypeVar("T")
 
@@ -22,6 +26,8 @@ METRIC_OPTION = re.compile(
     rf"(?P<key>.+?)(?::(?P<type>{'|'.join(get_args(MetricType))}))?"
     r"(?P<fields>(?:,\s*(?:[a-z_.]+|where\.[^=,]+)=[^,]*)*)"
 )
+SPREADS = {"sd": "standard deviation", "variance": "variance", "se": "standard error"}
+CENTRES = ("total", "mean", "rate")
 TYPES_WITH_PARTS = [name for (name, _), kind in KINDS.items() if kind.has_parts]
 
 
@@ -34,7 +40,11 @@ class WantedMetric:
     typed: bool  # the user gave its type; otherwise the column decides
     windowed: bool  # the user gave a window
     covariate: str | None  # a column
-    sd: str | None  # a column, in a table of totals
+    summary: dict[str, str]  # in a table of totals: the columns of its mean, its variance and the like
+
+    @property
+    def column(self) -> str:
+        return next((self.summary[name] for name in CENTRES if name in self.summary), self.source)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +68,16 @@ class TableSpec:
     empty: Literal["zero", "drop"] | None
     decimal: Literal[".", ","] | None
     time_format: str | None
+    variant_columns: list[str]
+    filters: list[str]  # the columns that --where tests
+    each: list[str]
+    cumulative: bool | None
+    keep_subtotals: bool
+    spellings: Literal["keep", "merge"] | None
+
+    @property
+    def named_variants(self) -> set[str]:
+        return {folded(name) for name in (self.control or "control", *(self.weights or ()))}
 
     @property
     def measured(self) -> list[WantedMetric]:
@@ -70,17 +90,37 @@ class TableSpec:
         return bool(is_log and self.analysis.lookback_seconds and not self.pair)
 
     @property
-    def columns(self) -> list[str]:
-        named = [self.variant, self.subject, self.time, self.event, self.value, self.trials, self.pair]
-        named += [self.id, self.refund_of]
+    def figures(self) -> list[str]:
+        """The columns of numbers."""
+        named = [self.value, self.trials]
         for one in self.measured:
-            named += [None if self.event else one.source, one.covariate, one.sd]
+            named += [None if self.event else one.column, one.covariate, *one.summary.values()]
+        return [name for name in named if name is not None]
+
+    @property
+    def _labels(self) -> list[str]:
+        """The columns whose text is needed."""
+        named = [self.variant, self.subject, self.event, self.pair, self.id, self.refund_of, self.factor]
+        for one in self.measured:
             named += one.metric.where.attributes if one.metric.where else []
-        return [name for name in (*named, self.factor, *self.segments) if name is not None]
+        return [name for name in (*named, *self.segments, *self.filters, *self.each) if name is not None]
+
+    @property
+    def wanted(self) -> Wanted:
+        """A table of totals is read whole and as text, since its other columns show how its rows relate."""
+        typed = dict.fromkeys(self.figures if self.decimal != "," else (), plain_number)
+        typed |= {self.time: iso_time} if self.time and not self.time_format else {}
+        twice = [*self._labels, *(name for name in self.figures if name == self.time)]
+        return Wanted(
+            list(dict.fromkeys([*self._labels, *filter(None, [self.time]), *self.figures])),
+            typed={} if self.trials else {name: read for name, read in typed.items() if name not in twice},
+            groups=self.variant_columns,
+            others=bool(self.trials),
+        )
 
     def __post_init__(self) -> None:
         require_distinct("segment", self.segments)
-        per_subject = self.subject or self.event or self.pair
+        per_subject = self.subject or self.pair
         valued = any(one.metric.kind.adds_values for one in self.metrics)
         windowed = any(one.windowed for one in self.metrics)
         per_event = any(one.metric.kind.per_event for one in self.metrics)
@@ -104,8 +144,13 @@ class TableSpec:
             "--lookback needs --time": self.analysis.lookback and not self.time,
             "`where` needs a row for each subject or event, not --trials": self.trials
             and any(one.metric.where for one in self.metrics),
-            "--trials cannot go with --subject, --event or --pair": self.trials and per_subject,
-            "`sd` needs --trials": not self.trials and any(one.sd for one in self.metrics),
+            "--trials cannot go with --subject or --pair": self.trials and per_subject,
+            "`sd`, `variance`, `se`, `mean`, `total` and `rate` need --trials, and no --event": (
+                self.event or not self.trials
+            )
+            and any(one.summary for one in self.metrics),
+            "--cumulative needs a table of totals: give --trials": self.cumulative and not self.trials,
+            "give --variant or --variant-columns, not both": self.variant_columns and self.variant != SOURCE,
             "--pair cannot go with a covariate, a ratio or --factor": self.pair
             and (self.factor or any(one.covariate or one.metric.denominator for one in self.metrics)),
             "give --pair without --subject where each subject has a row in each variant": self.pair
@@ -206,7 +251,11 @@ def _fields(spec: str | Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _wanted(fields: dict[str, Any], window: str | None, covariate: str | None) -> WantedMetric:
-    key, sd = fields["key"], fields.pop("sd", None)
+    key = fields["key"]
+    summary = {name: str(fields.pop(name)) for name in (*SPREADS, *CENTRES) if name in fields}
+    for alternatives in (SPREADS, CENTRES):
+        if len(summary.keys() & alternatives) > 1:
+            raise Invalid(f"metric {key!r}: give only one of {', '.join(alternatives)}")
     source, window = str(fields.pop("event", key)), fields.get("window", window)
     if fields.get("window_start") and not window:
         raise Invalid(f"metric {key!r}: `window_start` needs a `window`, or --window, that ends after it")
@@ -214,9 +263,10 @@ def _wanted(fields: dict[str, Any], window: str | None, covariate: str | None) -
     ratio = fields.get("type") in TYPES_WITH_PARTS
     # A column's name need not be a valid key, so the definition is checked with a stand-in.
     stand_ins = dict.fromkeys(names, "metric") | ({} if ratio else {"window": window or NO_WINDOW})
-    if "type" not in fields and ("cap" in fields or "model" in fields or sd):
+    if "type" not in fields and ("cap" in fields or "model" in fields or summary.keys() - {"rate"}):
         fields["type"] = "value"
     metric = replace(checked(fields | stand_ins, Metric, f"metric {key!r}"), **names)
-    return WantedMetric(
-        metric, source, "type" in fields, bool(window), covariate if metric.kind.takes_covariate else None, sd
-    )
+    if summary and metric.kind.once != (summary.keys() == {"rate"}):
+        raise Invalid(f"metric {key!r}: a conversion takes only `rate`, and no other type takes that")
+    covariate = covariate if metric.kind.takes_covariate else None
+    return WantedMetric(metric, source, "type" in fields, bool(window), covariate, summary)

@@ -45,17 +45,22 @@ def report(evidence: Evidence, status: Status, focus: Focus) -> str:
         tables.segments(experiment, status),
         not worrying and health,
         _glossary(),
-        h("footer.muted", f"Made by Allocator {version('ab-allocator')}"),
     ]
+    return document(status.experiment, body, charts)
+
+
+def document(title: str, body: object, charts: object = None) -> str:
+    """A page without `charts` has no scripts."""
+    footer = h("footer.muted", f"Made by Allocator {version('ab-allocator')}")
     library = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
-    plotly = Path(str(library)).read_text("utf-8")
-    script = _read("static/plot.js", "report/report.js")
+    plotly = Path(str(library)).read_text("utf-8") if charts is not None else ""
+    script = _read("static/plot.js", "report/report.js") if charts is not None else ""
     hashes = (f"'sha256-{b64encode(sha256(one.encode()).digest()).decode()}'" for one in (plotly, script))
     return Template(_read("report/report.html")).substitute(
-        title=joined(status.experiment),
+        title=joined(title),
         hashes=" ".join(hashes),
         style=_read(*STYLES),
-        body=joined(body),
+        body=joined([body, footer]),
         charts=json.encode(charts).decode().replace("<", r"\u003c"),
         plotly=plotly,
         script=script,

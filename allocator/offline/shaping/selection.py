@@ -1,0 +1,180 @@
+"""Which rows are analysed: those that pass --where and are data, and the groups of --each."""
+
+import operator
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from allocator.model.errors import Invalid
+from allocator.offline.files.numbers import numbers
+from allocator.offline.files.table import Table, listed
+from allocator.offline.files.times import times
+from allocator.offline.shaping.dimensions import crossed
+from allocator.offline.shaping.table_spec import TableSpec
+from allocator.stats.arrays import Bools
+
+ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+QUOTED = r""""[^"]*"|'[^']*'"""
+TEST = re.compile(
+    rf"\s*(?P<open>\(?)\s*(?P<column>{QUOTED}|[^=!<>]+?)\s*(?P<sign>[<>!=]=|<>|[=<>])\s*(?P<value>{QUOTED}|.*?)"
+    r"\s*(?P<close>\)?)(?:\s+(?P<joiner>and|or)\s+(?=[^=<>]+[=<>])|\s*$)",
+    re.IGNORECASE,
+)
+LAST_ROWS = 20  # among which remarks and sums are looked for
+MOST_GROUPS = 10_000
+SPREADSHEET_ROWS = 2**20
+
+
+class Test(NamedTuple):
+    column: str
+    sign: str
+    value: str
+
+
+class Filter(NamedTuple):
+    """One --where: a row passes if it passes every test of any alternative."""
+
+    text: str
+    alternatives: list[list[Test]]
+
+    @classmethod
+    def parse(cls, text: str) -> "Filter":
+        alternatives: list[list[Test]] = [[]]
+        at, bracketed, more = 0, False, True
+        while more and (found := TEST.match(text, at)):
+            bracketed |= bool(found["open"])
+            value = found["value"] + ("" if bracketed else found["close"])
+            bracketed &= not found["close"]
+            column, value = (
+                one[1:-1] if re.fullmatch(QUOTED, one) else one for one in (found["column"], value)
+            )
+            alternatives[-1].append(Test(column, found["sign"], value))
+            at, more = found.end(), bool(found["joiner"])
+            if (found["joiner"] or "").lower() == "or":
+                alternatives.append([])
+                if bracketed:
+                    raise Invalid(f"--where {text!r}: brackets cannot hold an `or`; repeat --where instead")
+        if more or bracketed:
+            raise Invalid(
+                f"--where takes tests like country=FR or age>=18, joined by `and` and `or`, not {text!r}"
+            )
+        return cls(text, alternatives)
+
+    @property
+    def columns(self) -> list[str]:
+        return [test.column for tests in self.alternatives for test in tests]
+
+    def apply(self, table: Table, spec: TableSpec) -> Table:
+        passes = [
+            np.all([_passes(table, spec, test) for test in tests], axis=0) for tests in self.alternatives
+        ]
+        return table.only(np.any(passes, axis=0), f"by --where {self.text!r}")
+
+
+def _passes(table: Table, spec: TableSpec, test: Test) -> Bools:
+    column, sign, value = test
+    if sign in ORDERS:
+        try:
+            limit, is_time = float(value), False
+        except ValueError:
+            limit, is_time = _time(value), True
+        cells = times(table, column, spec.time_format) if is_time else numbers(table, column, spec.decimal)
+        return np.asarray(ORDERS[sign](cells, limit))
+    text = f"coalesce({table.text(column)}, '')"
+    # A spreadsheet's 40.0 is 40.
+    equal: Bools = table.array(
+        f"lower({text}) = lower($1) "
+        f"OR CASE WHEN ends_with({text}, '.0') THEN {text} = $1 || '.0' ELSE false END",
+        value,
+    )
+    # A test that changes nothing is likely to be misspelt. One for empty cells is not.
+    if value and not equal.any():
+        found = table.query(f"SELECT DISTINCT {text} FROM cells ORDER BY 1 LIMIT 21")
+        raise Invalid(
+            f"--where: no row has {value!r} in column {column!r}, "
+            f"which has {listed([one for (one,) in found])}"
+        )
+    return equal if sign in ("=", "==") else ~equal
+
+
+def _time(text: str) -> float:
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        raise Invalid(f"--where compares with a number, or a time like 2026-03-01, not {text!r}") from None
+    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+
+
+def without_strays(table: Table, spec: TableSpec) -> Table:
+    """Spreadsheets leave rows that are no data: formulas filled down too far, a remark, a sum at the end."""
+    variant, others = table.text(spec.variant), [one for one in spec.wanted.columns if one != spec.variant]
+    filled = table.array(" + ".join(f"({table.filled(one)})::SMALLINT" for one in others or [spec.variant]))
+    unnamed = table.array(f"{variant} IS NULL")
+    stray = unnamed & (filled == 0)
+    # With --subject, a row without a variant is an event, unless it lacks the subject too.
+    anonymous = (
+        table.array(f"{table.text(spec.subject)} IS NULL") | (len(others) > 1) if spec.subject else True
+    )
+    last = np.flatnonzero(unnamed & (filled <= 1) & anonymous & (not spec.trials))
+    stray[last[last == np.arange(table.rows - len(last), table.rows)][-LAST_ROWS:]] = True
+    if (filled[-1] == 0) and not unnamed[-1]:
+        alone = np.bincount(table.first_alike(spec.variant) + 1, minlength=table.rows + 1)[1:] == 1
+        stray |= np.logical_and.accumulate((stray | (alone & (filled == 0)))[::-1])[::-1]
+    table = table.only(~stray, "as they have no variant, or nothing else")
+    return table if spec.trials or spec.event or table.rows > SPREADSHEET_ROWS else _without_sums(table, spec)
+
+
+def _without_sums(table: Table, spec: TableSpec) -> Table:
+    """Among subjects: a first or last row that sums all the others, or all those of its variant."""
+    column = spec.measured[0].source
+    if spec.keep_subtotals or (
+        column not in table.typed and spec.measured[0].metric.kind.once and spec.measured[0].typed
+    ):
+        return table
+    try:
+        values = np.nan_to_num(numbers(table, column, spec.decimal))
+    except Invalid:  # which is raised in its turn
+        return table
+    if values.max() <= 1:
+        return table
+    variant = table.labels(spec.variant).codes + 1
+    sums = np.zeros(table.rows, dtype=bool)
+    for end in (0, -1):
+        apart = variant[end] == 0 or (variant == variant[end]).sum() == 1 < len(np.unique(variant)) - 1
+        shares = (2, 3) if apart else ()  # with the variants' own sums, it is a third of the column
+        sums[end] = any(
+            values[end] and np.isclose(share * values[end], values.sum(), rtol=1e-9) for share in shares
+        )
+    own = np.bincount(variant, values * ~sums)[variant]
+    halves = ~sums & (values > 0) & np.isclose(2 * values, own, rtol=1e-9)
+    # In a small table a subject may well have half of its variant's total.
+    several = np.bincount(variant, values != 0)[variant] > 4
+    edge = np.zeros(table.rows, dtype=bool)
+    for step in (1, -1):
+        edge[np.arange(table.rows)[::step][np.unique(variant[::step], return_index=True)[1]]] = True
+    if set(variant[halves & edge]) == set(variant[~sums & (own > 0)]) and several[halves & edge].any():
+        sums |= halves & edge
+    return table.only(~sums, "as sums of other rows")
+
+
+def each(table: Table, columns: list[str]) -> Iterator[tuple[dict[str, str], Table]]:
+    """The rows that share their values in these columns, in order of appearance."""
+    labels, group = [table.labels(column) for column in columns], np.zeros(table.rows, np.intp)
+    for column, (codes, _) in zip(columns, labels, strict=True):
+        table.require(
+            codes < 0, column, f"names no group for --each; --where '{column}!=' leaves such rows out"
+        )
+        group = crossed(group, codes)
+    if group.max() >= MOST_GROUPS:
+        raise Invalid(f"--each makes {group.max() + 1:,} groups, and the limit is {MOST_GROUPS:,}")
+    members = sorted(
+        np.split(group.argsort(kind="stable"), np.bincount(group).cumsum()[:-1]), key=lambda rows: rows[0]
+    )
+    for rows, part in zip(members, table.parts(members), strict=True):
+        yield (
+            {column: names[codes[rows[0]]] for column, (codes, names) in zip(columns, labels, strict=True)},
+            part,
+        )
