@@ -1,10 +1,10 @@
-"""What goes when the journal is too large. Each step takes from the oldest file first, until it fits.
+"""What goes when the journal is too old or too large. For size, the oldest file is thinned first.
 
 Anyone may send events, so a stranger's must never push out those that an experiment needs. A "stranger" is
 any caller without a token, the site's own visitors included.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
 from allocator.journal.archive import File, Manifest
@@ -20,16 +20,40 @@ _UNNEEDED = """NOT EXISTS (
 _FLOOD = "source IN (FROM floods)"
 
 
+def _store_needs(rewriter: Rewriter, needs: Mapping[str, int]) -> None:
+    rewriter.database.execute(
+        "CREATE OR REPLACE TEMP TABLE needs AS "
+        "SELECT unnest(?::VARCHAR[]) AS name, unnest(?::BIGINT[]) AS since",
+        [list(needs), list(needs.values())],
+    )
+
+
+def expire(rewriter: Rewriter, cutoff: int, needs: Mapping[str, int], live: Collection[str]) -> None:
+    """Drop the rows from before `cutoff`, but for the needed events and the enrolments of the `live` runs."""
+
+    def uncovered(manifest: Manifest) -> Manifest:
+        listed, others = manifest.coverage.events, manifest.coverage.other_events
+        ends = {name: min(cutoff, needs.get(name, cutoff)) for name in (*listed, *needs)}
+        listed = {name: max(end, listed.get(name, others)) for name, end in ends.items()}
+        return manifest.covering(events=listed, other_events=max(others, cutoff))
+
+    rewriter.drop_before(min([cutoff, *needs.values()]))
+    _store_needs(rewriter, needs)
+    rewriter.database.execute("CREATE OR REPLACE TEMP TABLE live AS SELECT unnest(?::VARCHAR[])", [[*live]])
+    for table in AGEING:
+        doomed = f"time < {cutoff:d} AND {_UNNEEDED if table == 'events' else 'run NOT IN (FROM live)'}"
+        for file in (file for file in rewriter.files[table] if file.oldest < cutoff):
+            rows = f"FROM {rewriter.rows(table, [file])} AS own WHERE"
+            if rewriter.count(f"{rows} {doomed}"):
+                rewriter.rewrite([file], f"{rows} NOT ({doomed})", uncovered)
+
+
 class Eviction:
     def __init__(self, rewriter: Rewriter, needs: Mapping[str, int], limit: float) -> None:
         """`needs` has each event that a live experiment counts, and the time from which it does."""
         self._rewriter, self._needs, self._limit = rewriter, needs, limit
         self._execute = rewriter.database.execute
-        self._execute(
-            "CREATE OR REPLACE TEMP TABLE needs AS "
-            "SELECT unnest(?::VARCHAR[]) AS name, unnest(?::BIGINT[]) AS since",
-            [list(needs), list(needs.values())],
-        )
+        _store_needs(rewriter, needs)
 
     def run(self, *, strangers_only: bool = False) -> None:
         """With `strangers_only`, it takes only what no experiment's figures rest on, and floods."""

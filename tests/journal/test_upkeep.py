@@ -4,7 +4,7 @@ import pytest
 
 from allocator.journal import tables
 from allocator.journal.archive import Archive, Coverage, File, Manifest, Overtaken
-from allocator.journal.eviction import Eviction
+from allocator.journal.eviction import Eviction, expire
 from allocator.journal.reader import open_journal
 from allocator.journal.upkeep import MERGED_AT_ONCE, MOST_BYTES, Rewriter, next_merge
 from tests.support.journal import query, write_rows
@@ -102,6 +102,23 @@ def test_old_rows_go_but_not_links_and_the_coverage_says_so(files):
     assert files.counts() == {"buy": 50}
     assert files.archive.manifest.coverage.since == 53
     assert len(query(files.archive.location, "FROM links")) == 1
+
+
+def test_age_takes_nothing_that_a_live_run_needs(files):
+    files.add("enrolments", [{"run": "archived", "subject": 1, "epoch": 0, "variant": 0}])
+    for name in ("buy", "log", "buy", "log"):
+        files.events(name, 100)
+    expire(files.rewriter(), 353, {"buy": 1}, {"1"})
+    assert files.counts() == {"buy": 200, "log": 50}
+    assert query(files.archive.location, "SELECT run FROM enrolments") == [("1",)]
+    covered = files.archive.manifest.coverage
+    assert (covered.since, covered.event_since("buy"), covered.event_since("log")) == (0, 1, 353)
+
+    # A metric that is added later must not take what is left of its event for all of it.
+    files.events("view", 1)
+    expire(files.rewriter(), 1000, {"buy": 1, "log": 1}, {"1"})
+    assert files.counts() == {"buy": 200, "log": 50}
+    assert [files.archive.manifest.coverage.event_since(name) for name in ("buy", "log")] == [1, 353]
 
 
 def test_events_that_no_experiment_needs_go_first_and_a_strangers_before_a_backends(files):

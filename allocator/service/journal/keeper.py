@@ -14,9 +14,10 @@ import duckdb
 
 from allocator.journal import tables
 from allocator.journal.archive import NEVER, Archive, Manifest, Overtaken
-from allocator.journal.eviction import Eviction
+from allocator.journal.eviction import Eviction, expire
 from allocator.journal.storage import Folder
 from allocator.journal.upkeep import AGEING, Rewriter, remove_old_drafts
+from allocator.model.metric import funnel
 from allocator.model.run import Run
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.store.codec import milliseconds
@@ -29,6 +30,7 @@ FILLED = 0.9  # the share of the limit that an eviction leaves, so that the next
 FILES_IN_LIMIT = 20  # at least, since an eviction takes from a whole file at a time
 # Strangers may not take a disk's last gigabyte, unless the journal is too small to be what fills it.
 DISK_RESERVE, SMALL_JOURNAL = 2**30, 2**28
+LAST_RECOUNT_SECONDS = 86_400
 MEMORY = "512MB"
 
 log = logging.getLogger(__name__)
@@ -38,20 +40,20 @@ class Orders(NamedTuple):
     """What a round goes by. All of it was read after the manifest."""
 
     runs: frozenset[str]
+    live: frozenset[str]
     needs: dict[str, int]
-    cutoff: int  # milliseconds; what is older goes
+    cutoff: int  # milliseconds; what is older goes, unless a live run needs it
     slack: int  # how much older the oldest row may get, so that a file is not rewritten every round
     size: int
 
 
-def needs_of(runs: Iterable[Run], now: float) -> dict[str, int]:
-    """The events that live experiments count, and from when, look-back included."""
+def needs_of(live: Iterable[Run], now: float) -> dict[str, int]:
+    """The events that these count, or would if an edit were taken back, and from when, look-back included."""
     needs: dict[str, int] = {}
-    for run in runs:
-        if run.state != "archived":
-            since = milliseconds((run.started_at or now) - run.experiment.analysis.lookback_seconds)
-            counted = (metric for metric in run.experiment.metrics if not metric.kind.has_parts)
-            for step in (step for metric in counted for step in run.experiment.steps(metric)):
+    for run in live:
+        since = milliseconds((run.started_at or now) - run.experiment.analysis.lookback_seconds)
+        for metrics in (run.experiment.metrics, run.counted_metrics):
+            for step in (step for one in metrics if not one.kind.has_parts for step in funnel(one, metrics)):
                 needs[step.event_name] = min(since, needs.get(step.event_name, since))
     return needs
 
@@ -61,6 +63,7 @@ class Keeper:
         self._cache = cache
         self._thread: Thread | None = None
         self._round_due = self._purge_due = self._sweep_due = -inf
+        self._expired = 0  # the last cutoff. What live runs need stays, so a file's age alone does not tell
         self._purged: object = None  # what the last purge went by
         self._done: object = None  # and the last round that needed to do nothing more
         self._strays: set[str] = set()
@@ -83,8 +86,10 @@ class Keeper:
         age = cache.installation.journal_days * 86_400
         cutoff = milliseconds(now - age) if cache.store.clock.confirmed else 0  # it cannot be taken back
         slack = milliseconds(min(3600, age / 10))
-        ids = frozenset(run.id for run in runs)
-        return Orders(ids, needs_of(runs, now), cutoff, slack, cache.installation.journal_size)
+        # An archive's last recount is made after it, and so needs the rows a little longer.
+        live = [run for run in runs if now < (run.archived_at or inf) + min(age, LAST_RECOUNT_SECONDS)]
+        ids, live_ids = (frozenset(run.id for run in some) for some in (runs, live))
+        return Orders(ids, live_ids, needs_of(live, now), cutoff, slack, cache.installation.journal_size)
 
     def _work(self, archive: Archive, base: Manifest, orders: Orders | None) -> None:
         if hasattr(os, "SCHED_BATCH"):  # Linux, where each thread has a priority of its own
@@ -106,7 +111,8 @@ class Keeper:
 
     def round(self, archive: Archive, base: Manifest, orders: Orders) -> list[str]:
         """Returns what failed. Each job is tried, since one may make the room that another lacks."""
-        old = any(file.oldest < orders.cutoff - orders.slack for file in base.files if file.table in AGEING)
+        oldest = min((file.oldest for file in base.files if file.table in AGEING), default=NEVER)
+        old = max(oldest, self._expired) < orders.cutoff - orders.slack
         purging = monotonic() >= self._purge_due and self._purged != (base.coverage.revision, orders.runs)
         if not old and not purging and self._done == (archive.location, base.number, orders.size):
             return []
@@ -114,7 +120,7 @@ class Keeper:
         with tables.connect({"threads": 1, "memory_limit": MEMORY, "temp_directory": str(spill)}) as database:
             rewriter = Rewriter(archive, database, base)
             jobs: list[tuple[Callable[[], None], bool]] = [
-                (lambda: rewriter.drop_before(orders.cutoff), old),
+                (lambda: self._expire(rewriter, orders), old),
                 (lambda: rewriter.merge(orders.size / FILES_IN_LIMIT), True),
                 (lambda: self._purge(rewriter, base, orders), purging),
                 (lambda: _evict(rewriter, orders), True),
@@ -122,6 +128,10 @@ class Keeper:
             failures = [self._attempt(job) for job, due in jobs if due]
         self._done = None if any(failures) else (archive.location, base.number, orders.size)
         return failures
+
+    def _expire(self, rewriter: Rewriter, orders: Orders) -> None:
+        expire(rewriter, orders.cutoff, orders.needs, orders.live)
+        self._expired = orders.cutoff
 
     def _purge(self, rewriter: Rewriter, base: Manifest, orders: Orders) -> None:
         started = thread_time()
