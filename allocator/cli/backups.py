@@ -12,7 +12,7 @@ from allocator.runtime.embedded_redis import embedded_redis
 from allocator.runtime.local_server import data_dir_or_default, find_server, update_tokens
 from allocator.runtime.settings import JOURNAL_OFF, default_journal
 from allocator.service import backup
-from allocator.service.journal.marker import exists, moved_to, place_of
+from allocator.service.journal.marker import exists, is_copy, moved_to, place_of
 from allocator.store.backup.dump import read_state
 from allocator.store.store import Store, open_store
 
@@ -75,6 +75,9 @@ def restore(
         folder = data_dir_or_default(data_dir)
         async with _opened(folder, redis_url, redis_memory, create=True) as store:
             place = journal or await _journal_place(store, folder, redis_url)
+            owner = (await read_state(store.redis)).get("journal_owner", "")
+            if not journal and not redis_url and is_copy(str(folder.resolve()), owner):
+                place = default_journal(folder)  # The files that the marker names are the original's.
             if not place and contents.end.state.get("journal"):
                 raise Invalid(
                     "the backup has a journal, and nothing was changed: give `--journal` with a folder or "

@@ -70,10 +70,11 @@ def serving(options: ServeOptions, *, demo: bool = False) -> Iterator[RunningSer
 
 def _start(stack: ExitStack, options: ServeOptions, demo: bool) -> RunningServer:
     data_dir = data_dir_or_default(options.data_dir)
-    embedded, journal = None, options.journal or ""
+    embedded, journal, redis_dir = None, options.journal or "", ""
     if demo or not options.redis_url:
         throwaway = demo and stack.enter_context(tempfile.TemporaryDirectory(prefix="allocator-demo-"))
         embedded = stack.enter_context(embedded_redis(Path(throwaway or data_dir), options.redis_memory))
+        redis_dir = str(Path(throwaway or data_dir).resolve())
         if not journal or (demo and journal != JOURNAL_OFF):
             journal = default_journal(Path(throwaway or data_dir))
     sockets = listen(options.host, options.port, options.workers or default_workers())
@@ -97,7 +98,7 @@ def _start(stack: ExitStack, options: ServeOptions, demo: bool) -> RunningServer
             options.journal_days,
             options.journal_size,
             options.journal_attributes,
-            shared=not embedded,
+            redis_dir,
         ),
     )
 

@@ -45,7 +45,7 @@ class JournalSettings(Struct, frozen=True):
     days: float = JOURNAL_DAYS
     size: int = JOURNAL_GB * 2**30
     attributes: tuple[str, ...] = ()
-    shared: bool = False  # other servers may be using the same Redis
+    data_dir: str = ""  # the embedded Redis's, as an absolute path. Other servers may share an external one
 
     @property
     def on(self) -> bool:

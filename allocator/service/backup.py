@@ -155,7 +155,7 @@ async def restore(
             await loader.note_journal(location := new_location(journal))
             frames = partial(backup_file.frames, file)
             journal_backup.restore(location, frames, new_ids, milliseconds(contents.end.began))
-            state = contents.end.state | {"journal": location}
+            state = contents.end.state | {"journal": location, "journal_owner": ""}
     await loader.end(state)
     return before
 

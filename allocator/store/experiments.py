@@ -51,7 +51,9 @@ class Installation(Struct, frozen=True):
     # The marker: where the journal's files are, if there is one. See service/journal/marker.py.
     journal: str = ""
     journal_since: int = 0  # milliseconds; 0 until every worker is known to write it
+    journal_owner: str = ""  # the data directory that last wrote it, if Redis is embedded
     journal_ended: str = ""  # where the one that was turned off is
+    journal_erasures: int = -1  # `erasures` by then, or -1 if its files may lack one of those
     journal_days: float = 0.0
     journal_size: int = 0  # bytes
     journal_attributes: str = "[]"  # kept besides those that experiments name

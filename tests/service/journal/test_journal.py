@@ -217,8 +217,41 @@ def test_servers_share_one_journal_which_says_from_when_it_runs(start_redis, sta
     assert not redis.client.exists(keys.JOURNAL[0])
     first.restart()
     assert coverage(first).since > since
+    assert rows(first, "SELECT subject FROM enrolments") == [(*numbers(first, later),)]
+
+    start_server(*options, "--journal", "off").stop()
+    erase(without, later)
+    first.restart()
     assert rows(first, "FROM enrolments") == []
     assert len(list(place.iterdir())) == 1
+
+
+@pytest.mark.extra
+def test_one_start_with_the_wrong_options_neither_loses_nor_shares_the_journal(start_server, tmp_path):
+    place, copy = tmp_path / "volume", tmp_path / "copy"
+    server = start_server("--journal", place)
+    trial = Trial(server, metrics=[{"key": "buy", "scope": "experiment"}])
+    trial.assign("one")
+    trial.track_all(["one"], experiment=trial.key)
+    since = coverage(server).since
+    succeeds("backup", tmp_path / "file", env=server.env)
+    server.stop()
+
+    def refusal(*options):
+        ended = command("serve", "--port", 0, *options, env=server.env)
+        assert ended.returncode
+        return ended.stderr
+
+    assert f"recounted figures of {trial.key}" in refusal("--journal", "off")
+    place.rename(tmp_path / "unmounted")
+    assert "does not have its files" in refusal()
+    (tmp_path / "unmounted").rename(place)
+    shutil.copytree(server.data_dir, copy)
+    assert "cannot share" in refusal("--data-dir", copy, "--journal", place)
+    succeeds("restore", tmp_path / "file", "--replace", "--data-dir", copy)
+
+    server.start()
+    assert (coverage(server).since, len(rows(server, "FROM events"))) == (since, 1)
 
 
 @pytest.mark.extra
@@ -297,7 +330,16 @@ def test_a_stranger_cannot_fill_the_disk_and_old_rows_expire(start_server):
     assert len(covered.floods) == 1
     assert covered.event_since(trial.event) == covered.since
 
+    ok(trial.put(exclude=[{"subjects": subjects[:1], "why": "A flood"}]))
+    trial.track_all(subjects, event="unneeded")
     server.env["ALLOCATOR_JOURNAL_DAYS"] = "0.00001"
     server.restart()
+    wait_for(lambda: not rows(server, "FROM events WHERE event = 'unneeded'"), 60, 0.2)
+    trial.assign("new")
+    wait_for(lambda: trial.counts() == (200, 199), 60, 0.2)
+
+    trial.do("stop")
+    trial.do("archive")
     wait_for(lambda: not list(Path(location, "files").iterdir()), 60, 0.2)
     assert coverage(server).since > covered.until
+    assert trial.counts() == (200, 199)
