@@ -8,11 +8,17 @@ from allocator.model.fields import seconds
 from allocator.model.metric import Metric
 
 
-def _meaning(metric: Metric) -> tuple[object, ...]:
+def _meaning(metric: Metric) -> dict[str, object]:
     """Equal for two metrics that differ only in `goal`, or in spelling, such as a default written out."""
-    prior = metric.prior or metric.kind.default_prior
-    rest = replace(metric, event=None, window="P7D", prior=None, goal="increase", server_only=None)
-    return rest, metric.event_name, seconds(metric.window), metric.needs_token, prior
+    return {
+        **to_builtins(metric),
+        "event": metric.event_name,
+        "window": seconds(metric.window),
+        "window_start": metric.opens_after,
+        "server_only": metric.needs_token,
+        "prior": metric.prior or metric.kind.default_prior,
+        "goal": None,
+    }
 
 
 def _test(analysis: Analysis) -> Analysis:

@@ -1,4 +1,4 @@
-"""Rules on a subject's attributes that decide who may enter an experiment."""
+"""Rules on attributes: who enters an experiment or is excluded from it, and which events a metric takes."""
 
 import operator
 import re
@@ -76,16 +76,15 @@ class Rule(Document, dict=True):
         tested = any(getattr(self, "among" if test == "in" else test) is not None for test in TESTS)
         if forms != 1 or tested != (self.attribute is not None):
             raise Invalid(
-                f"a `targeting` rule is an `attribute` with a test ({', '.join(TESTS)}), "
-                "or one of `all`, `any` and `not`"
+                f"a rule is an `attribute` with a test ({', '.join(TESTS)}), or one of `all`, `any` and `not`"
             )
         for test in ("version_gte", "version_lt"):
             if (bound := getattr(self, test)) is not None and not version_of(bound):
                 raise Invalid(f"`{test}` must be a version such as '2.10' or '3.0.0-beta.1', not {bound!r}")
         if self._depth() > DEEPEST_RULE:
-            raise Invalid(f"`targeting` may nest at most {DEEPEST_RULE} deep")
+            raise Invalid(f"a rule may nest at most {DEEPEST_RULE} deep")
         if self._size() > MOST_RULES:
-            raise Invalid(f"`targeting` may have at most {MOST_RULES} rules in all")
+            raise Invalid(f"a rule may be made of at most {MOST_RULES} rules in all")
 
     @property
     def attributes(self) -> list[str]:

@@ -92,6 +92,7 @@ def warnings(evidence: Evidence, sample_ratio: SampleRatio, outliers: list[Outli
             "Check that it is being sent."
             for metric in health.silent_guardrails(experiment, counts)
         ]
+    found += [_blocking_filter(*one) for one in health.blocking_filters(evidence)]
     if run_state.split_links:
         cases = numbers.plural(run_state.split_links, "case")
         found.append(
@@ -104,6 +105,15 @@ def warnings(evidence: Evidence, sample_ratio: SampleRatio, outliers: list[Outli
             "half-life asks. A new experiment would adapt at full speed."
         )
     return found
+
+
+def _blocking_filter(metric: Metric, reason: str, events: int) -> str:
+    cause = {
+        "filtered": "failed its `where`. Check the property's name and value",
+        "out_of_scope": "did not name this experiment, as its `scope` asks",
+        "step_missing": f"came without the step {metric.after!r} before them. Check that name",
+    }[reason]
+    return f"Nothing has counted for {metric.key}, and {events:,} events {cause}."
 
 
 def _outlier(evidence: Evidence, one: Outlier) -> str:

@@ -18,6 +18,7 @@ from allocator.stats.sequential import ALARM_BELOW, sample_ratio_p
 DOMINANT_SHARE = 0.1  # of a variant's total: one subject then moves the lift by about the default `mde`
 FEWEST_TO_COMPARE = 10  # other subjects with an event; among fewer, anyone holds about a tenth
 EXPECT_EVENTS_AFTER = 100  # subjects, which is a first epoch
+EXPECT_A_PASS_AFTER = 20  # events that one filter has turned away
 
 
 def outliers(experiment: Experiment, counts: Counts, rows: SubjectRows | None) -> list[Outlier]:
@@ -44,6 +45,17 @@ def imbalances(evidence: Evidence) -> list[Imbalance]:
 def silent_guardrails(experiment: Experiment, counts: Counts) -> list[Metric]:
     guardrails = (metric for metric in experiment.metrics if metric.guardrail)
     return [metric for metric in guardrails if not counts.metrics[metric.key].conversions.any()]
+
+
+def blocking_filters(evidence: Evidence) -> list[tuple[Metric, str, int]]:
+    """Each metric that has counted nothing, with a reason that may be a misspelt filter and its events."""
+    return [
+        (metric, reason, events)
+        for metric in evidence.experiment.metrics
+        if not evidence.counts.metrics[metric.key].conversions.any()
+        for reason in ("filtered", "out_of_scope", "step_missing")
+        if (events := evidence.run_state.uncounted.get(metric.key, {}).get(reason, 0)) >= EXPECT_A_PASS_AFTER
+    ]
 
 
 def sample_ratio(counts: Counts, p_value: float | None = None) -> SampleRatio:

@@ -277,3 +277,25 @@ def test_one_subject_may_have_many_refunds_that_found_nothing(tmp_path):
     found, rows = recounted(location, metrics=[REVENUE])
     assert (totals(rows), found.uncounted["paid"]) == ([20_000], {"nothing_to_refund": 20_000})
     assert time.process_time() - began < 10
+
+
+@pytest.mark.parametrize(("first", "covered"), [(START + 10, {"paid": 1}), (START + 30, {})])
+def test_an_attribute_that_was_kept_late_is_a_gap_only_if_the_run_had_enrolled_anyone(
+    tmp_path, first, covered
+):
+    staff = {"attributes": {"staff": True}}
+    location = write_journal(
+        tmp_path,
+        coverage={"attributes": {"staff": START + 20}},
+        enrolments=[
+            enrolment(1, START + 15, run="another"),
+            enrolment(2, first),
+            enrolment(3, START + HOUR, epoch=1),
+            enrolment(4, START + HOUR, epoch=1, **staff),
+        ],
+    )
+    exclude = [{"where": {"attribute": "staff", "equals": True}, "why": "Our own"}]
+    found, _ = recounted(location, opened=(START, START + HOUR), exclude=exclude, segments=["staff"])
+    assert (found.first_epochs, found.excluded) == (covered, [1])
+    assert found.counts.subjects.sum() == (1 if covered else 2)
+    assert found.segments_since == ({"staff": (START + 20) / 1000} if covered else {})

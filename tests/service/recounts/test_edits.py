@@ -52,6 +52,34 @@ def test_a_cap_and_a_filter_can_be_changed_and_changed_back(journalled):
     assert not any("as_of" in one for one in status["metrics"])
 
 
+def test_an_experiment_with_retention_from_a_week_on_can_be_edited(journalled):
+    week_two = {"key": "week_two", "window_start": "P7D", "window": "P14D"}
+    trial = RecountedTrial(journalled, metrics=[BUY, week_two])
+    trial.enrol(people(3))
+    assert trial.edit(exclude=[{"subjects": ["staff"], "why": "Our own"}])["subjects"] == 3
+
+
+def test_a_misspelt_step_or_property_is_pointed_out(journalled):
+    trial, subjects = RecountedTrial(journalled), people(20)
+    trial.enrol(subjects)
+    trial.send("cart", subjects)
+    trial.track_all(subjects, properties={"kind": "shoes"})
+    metrics = [
+        {"key": "right", "after": trial.named("cart")},
+        {"key": "step", "after": "crat"},
+        {"key": "shoes", "where": {"attribute": "knid", "equals": "shoes"}},
+    ]
+    assert trial.edit(metrics=[BUY, *metrics])["health"]["warnings"] == [
+        "Nothing has counted for step, and 20 events came without the step 'crat' before them. "
+        "Check that name.",
+        "Nothing has counted for shoes, and 20 events failed its `where`. "
+        "Check the property's name and value.",
+    ]
+    malformed = trial.put(metrics=[BUY | {"where": {"attribute": "kind"}}])
+    refused(malformed, 400, "a rule is", "where")
+    assert "targeting" not in malformed.text
+
+
 def test_a_longer_window_takes_in_what_the_counters_refused(journalled):
     trial, subjects = RecountedTrial(journalled, metrics=[BUY | {"window": "PT1S"}]), people(10)
     trial.enrol(subjects)
