@@ -78,7 +78,8 @@ def kinds_of_key(*clients):
     names = (name.decode() for client in clients for name in client.scan_iter(count=1000))
     kinds = {re.sub(r"^al:\{\w+\}:([0-9a-f]+:)?|(?<=:[sil])[0-9a-f]+$", "", name) for name in names}
     # Without what a server makes for itself.
-    return kinds - {"lease", "clock", "beat", "garbage", "journal", "drain", "drained", "recounter"}
+    own = {"lease", "clock", "beat", "garbage", "journal", "drain", "drained", "recounter", "recount"}
+    return kinds - own
 
 
 @pytest.fixture(scope="module")
@@ -100,10 +101,11 @@ def target(start_redis, start_server):
     return start_server("--redis-url", redis.url, *tokens), redis
 
 
-def test_everything_moves_to_a_cluster_under_a_running_server(source, start_cluster, start_server):
+def test_everything_moves_to_a_cluster_under_a_running_server(source, start_cluster, start_server, tmp_path):
     _, seen, path = source
     cluster = start_cluster()
-    server = start_server("--redis-url", cluster.url)
+    assert "--journal off" in command("restore", path, "--redis-url", cluster.url).stderr
+    server = start_server("--redis-url", cluster.url, "--journal", tmp_path)
     succeeds("restore", path, env=server.env)
 
     tokens = seen["/v1/tokens"]
@@ -178,6 +180,39 @@ def test_what_format_2_added_opens_whole(target):
         )
     )
     assert revenue() == known["revenue"] - 70 + 15
+
+
+def test_what_format_3_added_opens_whole(start_server, tmp_path):
+    home, fixture = tmp_path / "home", FIXTURE.with_name("format-3.backup")
+    succeeds("restore", fixture, "--data-dir", home)
+    server = start_server("--journal-days", 36_500, env={"ALLOCATOR_DATA_DIR": str(home)})
+    known, readers = json.loads(fixture.with_suffix(".json").read_text()), [f"reader-{n}" for n in range(200)]
+
+    def status(key, **query):
+        return ok(server.admin.get(f"/v1/experiments/{key}/status", params=query))
+
+    def medians(key):
+        return [variant["mean"] for variant in status(key)["metrics"][1]["variants"]]
+
+    wait_for(lambda: {key: medians(key) for key in known["medians"]} == known["medians"])
+    assert (status("headline", phase=1)["subjects"], status("headline")["subjects"]) == (40, 190)
+    assert variants(server, "headline", readers) == known["readers"]
+    assert set(known["readers"]) == {"a", "c"}  # b is disabled, and c came late
+
+    # A new question of the old events: the pages' loads, less those of the ten who are excluded.
+    document = ok(server.admin.get("/v1/experiments/headline"))
+    home_page = {"key": "home", "event": "load", "where": {"attribute": "page", "equals": "home"}}
+    document["metrics"].append(home_page)
+    ok(server.admin.put("/v1/experiments/headline", json=document))
+    wait_for(lambda: sum(one["conversions"] for one in status("headline")["metrics"][2]["variants"]) == 95)
+
+
+def test_an_archived_recount_opens_without_its_journal(target):
+    server, redis = target
+    restore(redis.url, FIXTURE.with_name("format-3.backup"))
+    medians = ok(server.admin.get("/v1/experiments/frozen/status"))["metrics"][1]["variants"]
+    known = json.loads(FIXTURE.with_name("format-3.json").read_text())
+    assert [variant["mean"] for variant in medians] == known["medians"]["frozen"]
 
 
 def test_a_store_of_format_1_opens_in_place_and_a_later_format_stops_the_server(start_redis, start_server):
@@ -317,7 +352,7 @@ def test_a_store_in_use_is_kept_and_half_a_restore_is_never_served(source, targe
     server, redis = target
     trial, path = Trial(server), source[2]
     trial.assign_all(SHOPPERS)
-    assert "--replace" in command("restore", path, env=server.env).stderr
+    assert "--replace" in command("restore", path, "--journal", "off", env=server.env).stderr
     assert trial.counts() == (300, 0)
 
     load = Loader.load
@@ -354,7 +389,7 @@ def test_a_damaged_or_foreign_file_changes_nothing(source, start_redis, tmp_path
         for at in range(40, len(whole), 97)
     ]
     cases += [(b"", "not a backup"), (b"REDIS0011", "not a backup"), (whole + whole, "damaged")]
-    cases += [(whole.replace(b"backup 2", b"backup 3"), "upgrade")]
+    cases += [(whole.replace(b"backup %d" % FORMAT, b"backup %d" % (FORMAT + 1)), "upgrade")]
     for content, words in cases:
         path.write_bytes(content)
         with pytest.raises(Invalid, match=words):
