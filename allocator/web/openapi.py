@@ -1,7 +1,8 @@
 """The OpenAPI document, made from the very types that validate requests.
 
 Beside `right`, `body`, `query` and `answer`, a route's spec may give `statuses` (its successes),
-`media_type` (of an answer that is not JSON), `error` (the type of its failures) and `optional_body`.
+`media_type` (of an answer that is not JSON) or `media_types` (to choose from), `error` (the type of its
+failures) and `optional_body`.
 """
 
 from importlib.metadata import version
@@ -47,6 +48,8 @@ def document(app: Litestar) -> dict[str, Any]:
         success = dict(empty)
         if spec["answer"] or "media_type" in spec:
             success |= content(spec["answer"], spec.get("media_type", "application/json"))
+        if "media_types" in spec:
+            success["content"] = {name: {} for name in spec["media_types"]}
         failure = content(Problem, MEDIA_TYPE)
         if "error" in spec:
             failure["content"] |= content(spec["error"])["content"]

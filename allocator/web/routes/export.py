@@ -43,7 +43,7 @@ async def _whole_or_broken(first: bytes, rest: AsyncGenerator[bytes]) -> AsyncGe
             raise
 
 
-@get(EXPORT, opt=spec(Right.EXPORT_SUBJECTS, query=Exporting, media_type="text/csv"))
+@get(EXPORT, opt=spec(Right.EXPORT_SUBJECTS, query=Exporting, media_types=MEDIA_TYPES.values()))
 async def export(request: Request, services: Wired, key: FromPath[str]) -> Stream:
     """One row a subject, as CSV or Parquet."""
     query = query_of(request, Exporting)
@@ -63,7 +63,10 @@ async def sidecar(request: Request, services: Wired, key: FromPath[str]) -> Resp
     return json_response(document, headers=_attachment(f"{key}.sidecar.json"))
 
 
-@get("/v1/journal/{table:str}", opt=spec(Right.EXPORT_SUBJECTS, query=JournalQuery, media_type="text/csv"))
+@get(
+    "/v1/journal/{table:str}",
+    opt=spec(Right.EXPORT_SUBJECTS, query=JournalQuery, media_types=MEDIA_TYPES.values()),
+)
 async def journal_table(request: Request, services: Wired, table: FromPath[str]) -> Stream:
     """The journal's `enrolments`, `events` or `links`, as CSV or Parquet."""
     if table not in get_args(JournalTable):
