@@ -26,6 +26,7 @@ FEWEST = 5  # subjects or events. Fewer are for the rule on single subjects
 # A carrier's visitors may well convert at half the rate, or load pages more slowly.
 UNLIKELY = 1e-7  # leaves room for every source, metric and look
 GROSS_RATIO, GROSS_GAP = 5, 0.4  # between two rates: either will do
+ORDINARY_ODDS = 2  # only what goes beyond this ratio is evidence, or luck would make an ordinary gap gross
 GROSS_LEAN = 0.1  # deviance for each subject: about two to one where an even split was due
 TAIL = 0.05  # the others' share of values that are called low, and of those that are called high
 
@@ -298,6 +299,8 @@ def _rates(marked: list[Floats], among: list[Floats], gross_ratio: float) -> Flo
     k, n = (np.dstack([pair, np.sum(pair, axis=2)]) for pair in (marked, among))
     rates, pooled = divide(k, n), divide(k.sum(axis=0), n.sum(axis=0))
     deviance = (_deviance(k, n * pooled) + _deviance(n - k, n * (1 - pooled))).sum(axis=0)
+    apart = np.abs(np.subtract(*np.log((k + 0.5) / (np.maximum(n - k, 0) + 0.5))))
+    deviance *= divide(np.maximum(apart - np.log(ORDINARY_ODDS), 0), apart) ** 2
     low, high = rates.min(axis=0), rates.max(axis=0)
     gross = (high - low >= GROSS_GAP) | (high / gross_ratio > low)
     least: Floats = np.where(gross, special.chdtrc(1, np.maximum(deviance, 0)), 1).min(axis=1)

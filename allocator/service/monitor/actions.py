@@ -101,8 +101,9 @@ def _summary_of(snapshot: Snapshot, status: Status) -> ResultSummary:
     if decision.reason in ("trade_off", "margin_undefined", "outlier"):
         alarms.append(decision.reason)
     if status.health.sources:
-        # Under this reason no other alarm is known to ring without the suspects.
-        alarms = ["suspect_source", *([] if decision.reason == "suspect_source" else alarms)]
+        alarms.append("suspect_source")
+    if decision.reason == "suspect_source":  # the leader and the other alarms may be the suspects' doing
+        leader, alarms = None, [decision.reason]
     if winner_is_suspect(snapshot.evidence, decision):
         alarms.append("suspect_winner")
     return ResultSummary(leader, decision.action, tuple(alarms))

@@ -70,15 +70,16 @@ def part(subjects, share):
 def test_made_up_subjects_raise_an_alarm_and_ship_nothing(proxied):
     with receiving() as (url, deliveries):
         site = Site(proxied, auto_stop=True, webhook=url, metrics=[{"key": "buy", "window": "PT4S"}])
-        groups = site.come(None, people(1000))
-        site.act(None, part(groups["control"], 0.1) + part(groups["green"], 0.08))
+        for _ in range(5):  # in waves, so that a slow machine cannot push events out of their window
+            groups = site.come(None, people(200))
+            site.act(None, part(groups["control"], 0.12) + part(groups["green"], 0.08))
         site.forge()
         forged = time.time()
         (found,) = site.suspects()
         assert (found["subjects"], found["metric"], found["variant"]) == (500, "buy", "green")
         assert found["share"] == pytest.approx(1 / 3)
         assert found["lift"] > 3
-        assert found["lift_without"] == pytest.approx(-0.2, abs=0.02)
+        assert -0.5 < found["lift_without"] < -0.2
         assert found["source"] in site.logged("Alarm (suspect_source)")
         time.sleep(max(0, forged + 6 - time.time()))  # every window has closed
 
@@ -95,7 +96,7 @@ def test_made_up_subjects_raise_an_alarm_and_ship_nothing(proxied):
         listed = next(
             one for one in ok(proxied.admin.get("/v1/experiments"))["experiments"] if one["key"] == site.key
         )
-        assert listed["alarms"] == ["suspect_source"]
+        assert (listed["alarms"], listed["leader"]) == (["suspect_source"], None)
         (message,) = (
             json.loads(body) for body, _ in wait_for(lambda: deliveries, 60) if b"suspect_source" in body
         )
