@@ -52,7 +52,7 @@ $(BIN)/pip:
 	$(or $(PYTHON),$(error Allocator needs Python 3.11 or later. Install it, or pass PYTHON=/path/to/python)) -m venv .venv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) .
+	$(INSTALL) '.[models]'
 	@touch $@
 
 .venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/pip

@@ -12,7 +12,7 @@ from allocator.counts.moments import Moments
 from allocator.metrics import means
 from allocator.metrics.conversion import ConversionEstimator
 from allocator.stats.arrays import Floats, quietly
-from allocator.stats.sequential import Contrast, Design
+from allocator.stats.sequential import ALARM_BELOW, Contrast, Design
 
 # The gap that the test is tuned to, in standard deviations: the usual mark of a covariate out of balance.
 NOTABLE_GAP = 0.1
@@ -29,6 +29,11 @@ class Balance(NamedTuple):
     @property
     def p_value(self) -> Floats:
         return np.minimum(self.values_p, self.known_p)
+
+    @property
+    def moved(self) -> bool:
+        """Whether a variant differs by more than chance explains, so that no test may use the covariate."""
+        return bool((self.p_value < ALARM_BELOW).any())
 
 
 @quietly

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from allocator.model.days import Days
+from allocator.model.fitted import Models
 from allocator.model.status import Comparison, GuardrailCheck, Interval, MetricResult, Status, VariantResult
 
 Correction = Literal["holm", "bonferroni", "benjamini_hochberg", "none"]
@@ -119,3 +120,4 @@ class Findings(Status, kw_only=True):
     split_chi_square: TestOutcome | None
     correlations: list[Correlation]
     days: list[Days]  # where the table has times
+    models: Models | None = None

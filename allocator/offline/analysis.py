@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
@@ -20,9 +20,18 @@ from allocator.offline.files.table import Table
 from allocator.offline.findings.conclude import Analyzed, conclude
 from allocator.offline.shaping.selection import Filter
 from allocator.offline.shaping.shape import shape
-from allocator.offline.shaping.table_spec import TableSpec, assignments, checked, wanted_metrics
-from allocator.offline.study import OnProgress, silent
+from allocator.offline.shaping.table_spec import (
+    TableSpec,
+    assignments,
+    checked,
+    covariates_by_metric,
+    wanted_metrics,
+)
+from allocator.offline.study import OnProgress, Study, silent
 from allocator.results.evidence import Evidence
+
+if TYPE_CHECKING:
+    from allocator.offline.modelling.request import Request
 
 MetricSpec = str | Mapping[str, Any]
 
@@ -51,6 +60,11 @@ def analyze(
     lookback: str | None = None,
     weights: str | Mapping[str, float] | None = None,
     covariate: str | Sequence[str] = (),
+    cluster: str | None = None,
+    joint: bool = False,
+    outcome: str | Sequence[str] = (),
+    graph: str | None = None,
+    assumptions: bool = False,
     segment: str | Sequence[str] = (),
     segment_metric: str | None = None,
     pair: str | None = None,
@@ -90,27 +104,34 @@ def analyze(
     roles |= {"id": id, "refund_of": refund_of, "pair": pair, "factor": factor}
     if html is not None and Path(html).suffix.lower() not in (".html", ".htm"):
         raise Invalid(f"--html takes a name that ends in .html, not {str(html)!r}")
+    asked = {"cluster": cluster, "joint": joint, "outcome": _several(outcome), "graph": graph}
+    asked |= {"assumptions": assumptions}
     progress("Reading", 0)
 
     if experiment is not None:
         settled = {"variant": variant, "metric": metric, "control": control, "window": window, "goal": goal}
-        settled |= {"weights": weights, "covariate": covariate, "segment": segment, "prior": prior}
+        settled |= {"weights": weights, "cluster": cluster, "segment": segment, "prior": prior}
         settled |= {"variant_columns": variant_columns, "where": where, "each": each}
         for name, given in (settled | roles | design | reading).items():
             if given not in (None, (), []):
                 raise Invalid(
                     f"--{name.replace('_', '-')} does not go with --experiment: the sidecar settles it"
                 )
+        sidecar = read_sidecar(experiment)
+        models = _models(
+            covariates_by_metric(sidecar.experiment.metrics, _several(covariate)), "variant", asked
+        )
         study = study_of_export(
             data,
-            read_sidecar(experiment),
+            sidecar,
+            models=models,
             segment_metric=segment_metric,
             decimal=decimal,
             time_format=time_format,
             encoding=encoding,
             sheet=sheet,
         )
-    elif not metric:
+    elif not (metric or outcome or graph):
         raise Invalid("give --variant and --metric, or for an export, its sidecar as --experiment")
     else:
         primary = {"goal": goal, "prior": prior and assignments(prior, "--prior")}
@@ -118,6 +139,8 @@ def analyze(
         split = checked(assignments(weights, "--weights"), dict[str, float], "--weights") if weights else None
         filters = [Filter.parse(text) for text in _several(where)]
         wide = variant_columns.split(",") if isinstance(variant_columns, str) else variant_columns
+        metrics = wanted_metrics(_several(metric), primary, window, _several(covariate), part_type)
+        models = _models({one.metric.key: one.covariates for one in metrics}, variant or "variant", asked)
         spec = TableSpec(
             variant=SOURCE if variant is None else variant,
             variant_columns=[name.strip() for name in wide],
@@ -126,7 +149,8 @@ def analyze(
             cumulative=choices.cumulative,
             keep_subtotals=keep_subtotals,
             spellings=choices.spellings,
-            metrics=wanted_metrics(_several(metric), primary, window, _several(covariate), part_type),
+            metrics=metrics,
+            models=models,
             analysis=checked(design, Analysis, "options"),
             control=None if control is None else str(control),
             weights=split,
@@ -145,7 +169,8 @@ def analyze(
                 return _each(table, spec, name, method, html, progress)
             study = shape(table, spec, name, progress)
 
-    analyzed = conclude(study, method, progress)
+    analyzed = _concluded(study, models, method, progress)
+    study = analyzed.study  # a model may have counted it anew
     if experiment is None:
         analyzed.decision.decided_at = None  # a table does not say when it was first looked at
     if html is not None:
@@ -157,6 +182,22 @@ def analyze(
     return analyzed
 
 
+def _models(covariates: dict[str, tuple[str, ...]], variant: str, asked: dict[str, Any]) -> "Request | None":
+    if not any(covariates.values()) and not any(asked.values()):
+        return None
+    from allocator.offline.modelling.request import Request  # so that a plain analysis loads none of it
+
+    return Request.of(covariates, variant, **asked)
+
+
+def _concluded(study: Study, models: "Request | None", method: Method, progress: OnProgress) -> Analyzed:
+    if not models:
+        return conclude(study, method, progress)
+    from allocator.offline.modelling.fitting import with_models
+
+    return with_models(study, models, method, progress)
+
+
 def _each(
     table: Table,
     spec: TableSpec,
@@ -166,7 +207,7 @@ def _each(
     progress: OnProgress,
 ) -> EachFindings:
     def analyse(part: Table, spec: TableSpec, title: str) -> Analyzed:
-        analyzed = conclude(shape(part, spec, title, silent), method)
+        analyzed = _concluded(shape(part, spec, title, silent), spec.models, method, silent)
         analyzed.decision.decided_at = None
         return analyzed
 

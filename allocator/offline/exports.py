@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -28,6 +28,9 @@ from allocator.offline.files.times import times
 from allocator.offline.study import Study
 from allocator.stats.arrays import Floats, Ints
 
+if TYPE_CHECKING:
+    from allocator.offline.modelling.request import Request
+
 UNKNOWN = "is not in the sidecar, which is older than these rows or of another experiment"
 
 
@@ -45,6 +48,7 @@ def study_of_export(
     data: Any,
     sidecar: Sidecar,
     *,
+    models: "Request | None" = None,
     segment_metric: str | None = None,
     decimal: str | None = None,
     time_format: str | None = None,
@@ -54,7 +58,8 @@ def study_of_export(
     experiment, columns = sidecar.experiment, Columns(sidecar.experiment)
     axis = [EVERYONE, *sidecar.segments]
     exact = ["variant", *columns.segments]
-    with opened(data, Wanted(columns.names, exact), sheet=sheet, encoding=encoding) as table:
+    names = list(dict.fromkeys(columns.names + (models.columns if models else [])))
+    with opened(data, Wanted(names, exact), sheet=sheet, encoding=encoding) as table:
         table.require(
             table.first_alike("subject") != np.arange(table.rows), "subject", "is empty or repeated"
         )
@@ -69,10 +74,9 @@ def study_of_export(
         table.require(~matches, "probability", UNKNOWN)
         totals, covariates = _measured(table, sidecar, columns, epochs.number[row], decimal)
         events = {
-            key: _events(table, names.values, totals[key])
-            for key, names in columns.metrics.items()
-            if names.values
+            key: _events(table, own.values, totals[key]) for key, own in columns.metrics.items() if own.values
         }
+        variables = models.read(table, np.arange(table.rows), decimal) if models else None
         enrolled = times(table, "enrolled_at", time_format)
         # A window that closed while the rows were being read may lack its last events.
         now = min(float(times(table, EXPORTED_AT, time_format).min()), sidecar.exported_at.timestamp())
@@ -115,7 +119,8 @@ def study_of_export(
     )
     # The tests that take rows would count a subject from before an appended metric as a zero,
     # and pool a variant's trials.
-    return Study(experiment, counts, run_state, source, None if sidecar.since or set_aside else subjects)
+    rows = None if sidecar.since or set_aside else subjects
+    return Study(experiment, counts, run_state, source, rows, variables=variables)
 
 
 def _positions(table: Table, column: str, names: dict[int, str | None]) -> Ints:

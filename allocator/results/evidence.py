@@ -23,7 +23,7 @@ from allocator.stats.arrays import Bools, Floats, Ints
 from allocator.stats.best import Ranking
 from allocator.stats.distributions import Distribution
 from allocator.stats.pairs import Pairs
-from allocator.stats.sequential import ALARM_BELOW, Contrast, Design, Reading
+from allocator.stats.sequential import Contrast, Design, Reading
 
 # A replay costs rows times looks. Up to 500 rows it takes every look, and beyond that fewer.
 MOST_REPLAYED, FEWEST_LOOKS = 250_000, 8
@@ -162,7 +162,7 @@ class Evidence:
         """Some cells of a metric, without wild outliers, and without a covariate that a variant has moved."""
         if cells.tamed and has_wild_outliers(cells):
             return cells.tamed
-        moved = cells.pair and key in self.balances and (self.balances[key].p_value < ALARM_BELOW).any()
+        moved = cells.pair and key in self.balances and self.balances[key].moved
         return replace(cells, pair=None) if moved else cells
 
     @cached_property

@@ -55,7 +55,26 @@ CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
 @click.option("--window", metavar="DURATION", help="Count events for this long after enrolment, such as P7D.")
 @click.option("--lookback", metavar="DURATION", help="Of a log's automatic covariates.  [default: P14D]")
 @click.option("--weights", metavar="A=1,B=2", help="The intended split.  [default: equal]")
-@click.option("--covariate", metavar="[METRIC=]COL", multiple=True, help="A pre-experiment value, for CUPED.")
+@click.option(
+    "--covariate",
+    metavar="[METRIC=]COL",
+    multiple=True,
+    help="A pre-experiment column to adjust for. Repeat it for a regression; it may hold categories.",
+)
+@click.option(
+    "--cluster", metavar="COL", help="The accounts that were randomised, each with several subjects."
+)
+@click.option("--joint", is_flag=True, help="Also test all the metrics together (MANOVA).")
+@click.option(
+    "--outcome",
+    metavar="COL[:ORDER]",
+    multiple=True,
+    help="An outcome of categories: plan, rating:ordered, or 'plan:free<basic<pro'.",
+)
+@click.option(
+    "--graph", metavar="ARROWS", help="A causal graph to fit: 'variant -> visit -> spend; history -> spend'."
+)
+@click.option("--assumptions", is_flag=True, help="Also check normality and equal variance.")
 @click.option("--segment", metavar="COL", multiple=True, help="Also give results by this attribute.")
 @click.option("--segment-metric", metavar="NAME", help="The one to give by segment, if all are too many.")
 @click.option("--pair", metavar="COL", help="Rows with the same value here are a pair.")

@@ -31,6 +31,12 @@ def analysis_view(findings: Findings) -> RenderableType:
             ]
             rows.add_row(plain(" and ".join(one.metrics)), *cells)
         parts += ["", rows]
+    if findings.models:
+        from allocator.cli.views.fitted import models_view  # so that a plain analysis loads none of it
+
+        parts += models_view(findings)
+    if not findings.metrics:
+        return Group(*parts, "", plain(findings.decision.summary))
     rule = Rule("However often the results were looked at", align="left", style="dim")
     return Group(*parts, "", rule, "", status_view(findings))
 

@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 import scipy
 
-from allocator.counts.counts import stratify
 from allocator.counts.tally import outcomes
 from allocator.model.days import Days
 from allocator.model.fixed_horizon import Correction, Correlation, Findings, Lead, Method, TestedMetric
@@ -42,10 +41,9 @@ def conclude(study: Study, method: Method, progress: OnProgress = silent) -> Ana
     Nor are there any before the end, or where the results themselves decided when to stop.
     """
     experiment, counts = study.experiment, study.counts
-    strata = stratify(counts.epochs)
     filled = np.flatnonzero(counts.subjects.sum(axis=1))
     ended = study.run_state.state == "stopped" and not experiment.auto_stop
-    steady = ended and not experiment.policy.is_bandit and len(set(strata.labels[filled])) == 1
+    steady = ended and study.had_one_split
 
     split = None
     if steady:

@@ -52,7 +52,7 @@ class Measurer(Source):
         self.log = EventLog(self._queries, self, metrics)
         lookback = spec.analysis.lookback_seconds
         for wanted, metric in zip(spec.measured, metrics, strict=True):
-            looks_back = spec.looks_back and not wanted.covariate and metric.key in self._has_past
+            looks_back = spec.looks_back and not wanted.covariates and metric.key in self._has_past
             looks_back &= metric.kind.takes_covariate
             past = covariate(self._queries, self, metrics, metric, lookback) if looks_back else None
             measures[metric.key] = Measure(metric, *self.log.totals(metric), past)
@@ -60,7 +60,7 @@ class Measurer(Source):
 
     def sent(self, metric: Metric) -> str:
         if metric.key not in self._sent:  # a funnel's step that is no metric
-            self._read(WantedMetric(metric, metric.key, True, False, None, {}))
+            self._read(WantedMetric(metric, metric.key, True, False, (), {}))
         return self._sent[metric.key]
 
     def placed(self, sent: str) -> str:

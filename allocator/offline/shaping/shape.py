@@ -15,22 +15,24 @@ from allocator.model.fixed_horizon import Source
 from allocator.model.metric import Metric
 from allocator.model.run_state import RunState
 from allocator.model.segments import EVERYONE, segment_metrics
-from allocator.offline.files.numbers import numbers
 from allocator.offline.files.table import Table
 from allocator.offline.files.times import times
 from allocator.offline.shaping import groups
 from allocator.offline.shaping.enrolment import enrol
 from allocator.offline.shaping.measures import Measurer
 from allocator.offline.shaping.selection import without_strays
-from allocator.offline.shaping.table_spec import TableSpec
+from allocator.offline.shaping.table_spec import NO_WINDOW, TableSpec
 from allocator.offline.shaping.totals import totals_by_row
 from allocator.offline.study import OnProgress, Study
 from allocator.stats.arrays import Floats, Ints
 
+# An experiment must have a metric. This one stands in where only a model was asked for, and is never shown.
+NO_METRIC = Metric("none", window=NO_WINDOW)
+
 
 def shape(table: Table, spec: TableSpec, name: str, progress: OnProgress) -> Study:
     progress("Finding the variants", 0.3)
-    table = without_strays(table, spec)
+    table = without_strays(table, spec) if spec.metrics else table
     if spec.trials:
         return _of_totals(table, spec, name)
     variant, variants, merges = groups.variants(table, spec)
@@ -45,7 +47,7 @@ def shape(table: Table, spec: TableSpec, name: str, progress: OnProgress) -> Stu
     measurer = Measurer(table, spec, enrolment, variant)
     measures = measurer.measure()
     metrics = [measures.get(one.metric.key, one).metric for one in spec.metrics]
-    experiment = _experiment(spec, variants, metrics)
+    experiment = _experiment(spec, variants, metrics or [NO_METRIC])
     kept = ~measurer.dropped
     rows = enrolment.first[kept]
     if not len(rows):
@@ -55,18 +57,18 @@ def shape(table: Table, spec: TableSpec, name: str, progress: OnProgress) -> Stu
     enrolled = np.zeros(len(rows)) if row_times is None else row_times[rows]
     epoch = _cohorts(experiment, enrolled, now)
     axis, places = groups.segments(table, spec.segments, rows)
-    covariates = {
-        one.metric.key: numbers(table, one.covariate, spec.decimal)[rows]
-        for one in spec.measured
-        if one.covariate
-    }
+    variables = spec.models.read(table, rows, spec.decimal) if spec.models else None
+    covariates = variables.for_cuped if variables else {}
     pasts = {key: measure.past[kept] for key, measure in measures.items() if measure.past is not None}
     totals = {key: measure.totals[kept] for key, measure in measures.items()}
+    totals = totals or {NO_METRIC.key: np.full(len(rows), np.nan)}
     events = {key: measure.events.of(kept) for key, measure in measures.items() if measure.events}
     subjects = SubjectRows(epoch, variant[rows], totals, covariates | pasts, places, enrolled, events)
     epochs = _epochs(experiment, int(epoch.max()) + 1, enrolled.min())
     counts = tally(experiment, epochs, subjects, axis, segment_metric=spec.segment_metric)
-    if row_times is not None and row_times.min() > 0:  # numbers that only give an order begin at 0
+    if (
+        metrics and row_times is not None and row_times.min() > 0
+    ):  # numbers that only give an order begin at 0
         counts = replace(counts, days=_days(DayTally(experiment, epochs, subjects, now, {}, {}), measurer))
 
     repeats = 0 if spec.event else np.count_nonzero(np.bincount(enrolment.subject + 1)[1:] > 1)
@@ -96,6 +98,7 @@ def shape(table: Table, spec: TableSpec, name: str, progress: OnProgress) -> Stu
     run_state.uncounted = {key: measure.uncounted for key, measure in measures.items()}
     pairs = groups.pairs(table, spec.pair, rows, subjects.variant) if spec.pair else None
     study = Study(experiment, counts, run_state, source, subjects, pairs)
+    study = replace(study, segment_metric=spec.segment_metric, variables=variables)
     if not spec.factor:
         return study
     ones = np.ones(len(rows))

@@ -1,9 +1,10 @@
 """What the user said about a table."""
 
+import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -16,6 +17,9 @@ from allocator.offline.files.loading import SOURCE, Wanted
 from allocator.offline.files.numbers import plain_number
 from allocator.offline.files.table import folded
 from allocator.offline.files.times import iso_time
+
+if TYPE_CHECKING:
+    from allocator.offline.modelling.request import Request
 
 T = TypeVar("T")
 
@@ -39,7 +43,7 @@ class WantedMetric:
     source: str  # a column, or with `event` a value of that column
     typed: bool  # the user gave its type; otherwise the column decides
     windowed: bool  # the user gave a window
-    covariate: str | None  # a column
+    covariates: tuple[str, ...]  # columns
     summary: dict[str, str]  # in a table of totals: the columns of its mean, its variance and the like
 
     @property
@@ -74,6 +78,7 @@ class TableSpec:
     cumulative: bool | None
     keep_subtotals: bool
     spellings: Literal["keep", "merge"] | None
+    models: "Request | None" = None
 
     @property
     def named_variants(self) -> set[str]:
@@ -94,7 +99,7 @@ class TableSpec:
         """The columns of numbers."""
         named = [self.value, self.trials]
         for one in self.measured:
-            named += [None if self.event else one.column, one.covariate, *one.summary.values()]
+            named += [None if self.event else one.column, *one.summary.values()]
         return [name for name in named if name is not None]
 
     @property
@@ -103,6 +108,7 @@ class TableSpec:
         named = [self.variant, self.subject, self.event, self.pair, self.id, self.refund_of, self.factor]
         for one in self.measured:
             named += one.metric.where.attributes if one.metric.where else []
+        named += self.models.columns if self.models else []
         return [name for name in (*named, *self.segments, *self.filters, *self.each) if name is not None]
 
     @property
@@ -124,6 +130,7 @@ class TableSpec:
         valued = any(one.metric.kind.adds_values for one in self.metrics)
         windowed = any(one.windowed for one in self.metrics)
         per_event = any(one.metric.kind.per_event for one in self.metrics)
+        models = self.models
         rules = {
             "a mean or a quantile in a log of events needs --value": self.event
             and per_event
@@ -152,7 +159,20 @@ class TableSpec:
             "--cumulative needs a table of totals: give --trials": self.cumulative and not self.trials,
             "give --variant or --variant-columns, not both": self.variant_columns and self.variant != SOURCE,
             "--pair cannot go with a covariate, a ratio or --factor": self.pair
-            and (self.factor or any(one.covariate or one.metric.denominator for one in self.metrics)),
+            and (self.factor or any(one.covariates or one.metric.denominator for one in self.metrics)),
+            "a model needs a row for each subject or event, not --trials": self.trials
+            and models
+            and models.beyond_covariates,
+            "--cluster, --joint, --outcome and --graph cannot go with --pair": self.pair
+            and models
+            and (models.cluster or models.explains),
+            "--cluster cannot go with --factor, whose ANOVA takes subjects as independent": self.factor
+            and models
+            and models.cluster,
+            "--joint, --outcome, --graph and --assumptions take one group: give --where, not --each": (
+                self.each and models and (models.explains or models.assumptions)
+            ),
+            "--segment and --factor need a --metric": not self.metrics and (self.segments or self.factor),
             "give --pair without --subject where each subject has a row in each variant": self.pair
             and self.pair == self.subject,
             f"there may be at most {MOST_SEGMENTS} segments": len(self.segments) > MOST_SEGMENTS,
@@ -192,7 +212,7 @@ def wanted_metrics(
 ) -> list[WantedMetric]:
     """`primary` has fields for the first metric. A ratio's unlisted metrics are added, of `part_type`."""
     described = [_fields(spec) for spec in specs]
-    described[0] = primary | described[0]
+    described[:1] = [primary | first for first in described[:1]]
     keys = [fields["key"] for fields in described]
     untyped = {fields["key"] for fields in described if "type" not in fields}
     for at, fields in enumerate(described):
@@ -212,17 +232,25 @@ def wanted_metrics(
     if len(keys) > MOST_METRICS:
         raise Invalid(f"there may be at most {MOST_METRICS} metrics")
 
-    by_metric: dict[str | None, str] = {}
-    for text in covariates:
+    wanted = [_wanted(one, window) for one in described]
+    chosen = covariates_by_metric([one.metric for one in wanted], covariates)
+    return [dataclasses.replace(one, covariates=chosen[one.metric.key]) for one in wanted]
+
+
+def covariates_by_metric(metrics: list[Metric], given: list[str]) -> dict[str, tuple[str, ...]]:
+    """From COLUMN and METRIC=COLUMN. A metric that has covariates of its own takes no others."""
+    own: dict[str, list[str]] = {metric.key: [] for metric in metrics}
+    shared = []
+    for text in dict.fromkeys(given):
         key, _, column = text.partition("=")
-        by_metric |= {key: column} if column and key in keys else {None: text}
-    if len(by_metric) < len(covariates):
-        raise Invalid("a metric takes one covariate; give each its own with --covariate METRIC=COLUMN")
-    wanted = [_wanted(one, window, by_metric.get(one["key"], by_metric.get(None))) for one in described]
-    for one in wanted:
-        if one.metric.key in by_metric and not one.metric.kind.takes_covariate:
-            raise Invalid(f"a {one.metric.type} metric takes no covariate")
-    return wanted
+        if column and key in own:
+            own[key].append(column)
+        else:
+            shared.append(text)
+    for metric in metrics:
+        if own[metric.key] and not metric.kind.takes_covariate:
+            raise Invalid(f"a {metric.type} metric takes no covariate")
+    return {one.key: tuple(own[one.key] or shared) if one.kind.takes_covariate else () for one in metrics}
 
 
 def _fields(spec: str | Mapping[str, Any]) -> dict[str, Any]:
@@ -250,7 +278,7 @@ def _fields(spec: str | Mapping[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def _wanted(fields: dict[str, Any], window: str | None, covariate: str | None) -> WantedMetric:
+def _wanted(fields: dict[str, Any], window: str | None) -> WantedMetric:
     key = fields["key"]
     summary = {name: str(fields.pop(name)) for name in (*SPREADS, *CENTRES) if name in fields}
     for alternatives in (SPREADS, CENTRES):
@@ -268,5 +296,4 @@ def _wanted(fields: dict[str, Any], window: str | None, covariate: str | None) -
     metric = replace(checked(fields | stand_ins, Metric, f"metric {key!r}"), **names)
     if summary and metric.kind.once != (summary.keys() == {"rate"}):
         raise Invalid(f"metric {key!r}: a conversion takes only `rate`, and no other type takes that")
-    covariate = covariate if metric.kind.takes_covariate else None
-    return WantedMetric(metric, source, "type" in fields, bool(window), covariate, summary)
+    return WantedMetric(metric, source, "type" in fields, bool(window), (), summary)

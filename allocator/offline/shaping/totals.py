@@ -69,7 +69,7 @@ def _counted(table: Table, spec: TableSpec, column: str) -> Floats:
 def _total(table: Table, spec: TableSpec, wanted: WantedMetric, trials: Floats) -> Floats:
     """Each row's conversions, or the sum of its subjects' values. NaN where a cell is empty."""
     metric, column = wanted.metric, wanted.column
-    if metric.kind.has_parts or metric.cap or metric.kind.keeps_logs or wanted.covariate:
+    if metric.kind.has_parts or metric.cap or metric.kind.keeps_logs or wanted.covariates:
         raise Invalid(
             "a ratio, cap, log-normal model or covariate needs a row for each subject, not --trials"
         )

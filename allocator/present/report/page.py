@@ -19,6 +19,7 @@ from allocator.model.status import Status
 from allocator.present import numbers, view
 from allocator.present.labels import HEADINGS, POLICIES, SIGNS, TERMS
 from allocator.present.report import tables
+from allocator.present.report.fitted import model_cards
 from allocator.present.report.markup import Html, card_head, h, joined, term
 from allocator.present.report.pairs import explorer
 from allocator.present.view import MOST_NAMED, Check, Figure
@@ -30,6 +31,14 @@ GLOSSARY = ("lift", "interval", "significant", "p_value", "probability_best", "s
 
 def report(evidence: Evidence, status: Status, focus: Focus) -> str:
     experiment = evidence.experiment
+    if isinstance(status, Findings) and not status.metrics:  # only a model was asked for
+        parts = (
+            _heading(evidence, status),
+            h("p", status.decision.summary),
+            _health(status),
+            model_cards(status),
+        )
+        return document(status.experiment, parts)
     if focus.baseline is None and focus.variant is None:
         focus = Focus(focus.metric, variant=view.foremost_rival(status, experiment.variant_keys[0]))
     level = numbers.setting(1 - experiment.analysis.alpha)
@@ -41,6 +50,7 @@ def report(evidence: Evidence, status: Status, focus: Focus) -> str:
         _verdict(evidence, status),
         worrying and health,
         [tables.metric_table(experiment, status, metric) for metric in status.metrics],
+        isinstance(status, Findings) and model_cards(status),
         closer,
         tables.segments(experiment, status),
         not worrying and health,

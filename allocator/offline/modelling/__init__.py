@@ -1,0 +1,1 @@
+"""The models that explain a result: regression, joint tests, categories and causal graphs."""
