@@ -45,7 +45,7 @@ def document(app: Litestar) -> dict[str, Any]:
     paths: dict[str, dict[str, Any]] = {}
     for (path, method), spec in sorted(specs.items()):
         empty = {"description": "Success"}
-        success = dict(empty)
+        success: dict[str, Any] = dict(empty)
         if spec["answer"] or "media_type" in spec:
             success |= content(spec["answer"], spec.get("media_type", "application/json"))
         if "media_types" in spec:
