@@ -19,7 +19,7 @@ from allocator.service.analysis.pool import Analyst
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.experiments.lifecycle import Lifecycle
 from allocator.service.experiments.prepared import PreparedRun
-from allocator.service.experiments.remeasuring import NO_JOURNAL, require_kept
+from allocator.service.experiments.remeasuring import NO_JOURNAL, require_journalled, require_kept
 from allocator.service.experiments.revising import Revision, created, layer_spans, revised
 from allocator.service.experiments.transitions import next_phase
 from allocator.service.recounts.waiting import after_edit
@@ -62,6 +62,7 @@ class Definitions:
         now, journal = self._cache.now(), bool(self._cache.installation.journal)
         if journal and not empty and run.state != "archived":
             require_kept(document, self._cache.kept_attributes)
+            require_journalled(run, document, self._cache.installation.journal_since / 1000)
         stamp = (await self._cache.store.recounts.read([run.id]))[run.id].stamp if journal else None
         suspects = stamp.suspects if stamp else ()
         return revised(

@@ -38,6 +38,16 @@ def require_kept(experiment: Experiment, kept: Collection[str]) -> None:
             )
 
 
+def require_journalled(run: Run, experiment: Experiment, journal_since: float) -> None:
+    """With an exclusion every figure is recounted, so a run that the journal has missed would show nobody."""
+    ended = run.enrolment_ended_at or run.stopped_at
+    if experiment.exclusions and not run.experiment.exclusions and ended and ended < journal_since:
+        raise Conflict(
+            f"`exclude` would leave no results: {run.key!r} enrolled all its subjects before the journal "
+            "began. Export it, remove the rows, and give the file to `allocator analyze`"
+        )
+
+
 def _followed(experiment: Experiment) -> object:
     """What a bandit's weights go by."""
     primary = experiment.metrics[0]

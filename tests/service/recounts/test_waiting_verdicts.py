@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.recounted import RecountedTrial, sums
 from tests.support.server import ALLOCATOR
-from tests.support.trial import ok, people, stamp
+from tests.support.trial import ok, people, refused, stamp
 from tests.support.waiting import wait_for
 
 BUY = {"key": "buy", "window": "PT1S"}
@@ -124,9 +124,13 @@ def test_an_experiment_from_before_the_journal_goes_on_and_says_what_is_covered(
     trial, early, late = RecountedTrial(server), people(30), people(20)
     trial.enrol(early)
     trial.track_all(early[:10])
+    stopped = RecountedTrial(server)
+    stopped.enrol(early)
+    stopped.do("stop")
     server.stop()
 
-    trial.server = start_server("--redis-url", url, "--journal", tmp_path / "journal")
+    trial.server = stopped.server = start_server("--redis-url", url, "--journal", tmp_path / "journal")
+    refused(stopped.put(exclude=[{"subjects": early[:1], "why": "Our own"}]), 409, "before the journal")
     trial.enrol(late)
     trial.send("seen", early + late[:5])
     status = trial.edit(metrics=[{"key": "buy"}, {"key": "seen", "event": trial.named("seen")}])
