@@ -195,7 +195,7 @@ def _words(evidence: Evidence, ruling: Ruling, sample_ratio: SampleRatio) -> Wor
             text = f"the verdict to {_verdict(evidence, name)} no longer holds, because {why}"
 
         # A variant leads
-        case "margin_open" | "possible_trade_off":
+        case "margin_open" | "guardrail_gap" | "possible_trade_off":
             text = f"so far {name} {so_far(primary)}, but {_doubt(evidence, ruling.reason, variant, metric)}"
         case "windows_open" if over:
             text = (
@@ -296,6 +296,8 @@ def _doubt(evidence: Evidence, reason: str, variant: int, metric: Metric) -> str
     """Why another metric holds back a variant that is ahead on the primary one."""
     if reason == "margin_open":
         return f"harm of {rough_percent(metric.margin or 0)} to {metric.key} is not ruled out yet"
+    if reason == "guardrail_gap":
+        return f"the journal has the guardrail {metric.key} for too few of the subjects"
     return f"it may do harm: so far it {_effect(evidence.open(metric), variant)}"
 
 
@@ -304,6 +306,7 @@ def _has_forecast(evidence: Evidence, ruling: Ruling) -> bool:
         "no_subjects",
         "retired",
         "recounting",
+        "guardrail_gap",
         "possible_trade_off",
         "one_source",
     )

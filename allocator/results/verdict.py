@@ -34,7 +34,7 @@ Investigate = Literal[
 ]
 Ship = Literal["proven"]
 KeepControl = Literal["worse", "no_improvement"]
-Leading = Literal["windows_open", "margin_open", "possible_trade_off"]
+Leading = Literal["windows_open", "margin_open", "guardrail_gap", "possible_trade_off"]
 Undecided = Literal["outclassed", "faded", "retired", "too_early", "no_subjects", "recounting", "one_source"]
 RulingReason = Literal[Investigate, Ship, KeepControl, Leading, Undecided]
 
@@ -74,9 +74,7 @@ def rule(evidence: Evidence, uneven_split: bool | None = None) -> Ruling:
     # These alarms cannot wait. All else that would make or unmake a verdict does.
     if not recount or found.reason in ("sample_ratio", "guardrail_harm", "suspect_source", "recounting"):
         return found
-    in_force = any(one.withdrawn_at is None for one in evidence.run_state.announced[-1:])
-    stands = in_force and found.is_verdict and found.variant == last_announced(evidence)
-    changes = (found.is_verdict or in_force) and not stands
+    changes = _in_force(evidence) != (found.variant if found.is_verdict else None)
     return Ruling("recounting") if recount.pending or (recount.behind and changes) else found
 
 
@@ -147,6 +145,12 @@ def _by_the_counts(evidence: Evidence) -> Ruling:
 def last_announced(evidence: Evidence) -> int | None:
     announced = evidence.run_state.announced
     return evidence.experiment.variant_keys.index(announced[-1].variant) if announced else None
+
+
+def _in_force(evidence: Evidence) -> int | None:
+    """The variant of the last verdict, unless that was withdrawn."""
+    stands = any(one.withdrawn_at is None for one in evidence.run_state.announced[-1:])
+    return last_announced(evidence) if stands else None
 
 
 def still_served(experiment: Experiment) -> Bools:
@@ -224,7 +228,23 @@ def side_effect(evidence: Evidence, variant: int) -> Ruling | None:
             and evidence.open(metric).strata.conversions[:, variant].any()
         ):
             return Ruling("margin_undefined", variant, metric)
-    return Ruling("margin_open", variant, margins[0]) if margins else None
+    return Ruling("margin_open", variant, margins[0]) if margins else _guardrail_gap(evidence, variant)
+
+
+def _guardrail_gap(evidence: Evidence, variant: int) -> Ruling | None:
+    """A gap in the journal takes a guardrail's evidence and not the counters', so it must not unblock a Ship.
+
+    The subjects whom the guardrail still covers have to show the gain too. A verdict in force stands.
+    """
+    recount = evidence.run_state.recount
+    if recount is None or _in_force(evidence) == variant:
+        return None
+    for metric in evidence.experiment.guardrails:
+        if (first := recount.first_epochs.get(metric.key)) is not None:
+            covered = evidence.counts.epochs.number >= first
+            if not (covered.any() and proof.better(evidence, covered)[variant - 1]):
+                return Ruling("guardrail_gap", variant, metric)
+    return None
 
 
 def is_safe(evidence: Evidence, variant: int) -> bool:

@@ -4,6 +4,7 @@ import msgspec
 import numpy as np
 import pytest
 
+from allocator.model.run_state import RecountState, Verdict
 from allocator.present.status import status
 from tests.support.builders import DAY, LATER, experiment, rates, rows, run_state
 
@@ -63,6 +64,19 @@ def test_an_open_margin_gives_way_to_a_winner_that_may_be_as_good(second, expect
 )
 def test_a_margin_without_events_does_not_block_for_ever(n, events, reason):
     assert decide(guarded(margin=0.1), rates([n, n], m=[0.1 * n, 0.4 * n], g=events)).reason == reason
+
+
+@pytest.mark.parametrize(("later", "reason"), [(0, "guardrail_gap"), (20, "guardrail_gap"), (2000, "proven")])
+def test_a_gap_in_a_guardrails_events_unblocks_no_ship(later, reason):
+    gain = [[200, 400], [0.1 * later, 0.2 * later]]
+    counts = rates([[2000] * 2, [later] * 2], m=gain, g=[[0, 0], [0.05 * later] * 2])
+    recount = RecountState(as_of=LATER, metrics={"g": 0}, first_epochs={"g": 1})
+    found = decide(guarded(), counts, recount=recount)
+    assert found.reason == reason
+    assert ("the guardrail g for too few" in found.summary) == (reason == "guardrail_gap")
+    for withdrawn_at, expected in ((None, "proven"), (1, reason.replace("guardrail_gap", "withdrawn"))):
+        announced = [Verdict("ship", "v1", 0, withdrawn_at)]
+        assert decide(guarded(), counts, recount=recount, announced=announced).reason == expected
 
 
 def test_a_guardrail_whose_event_never_came_is_called_out():
