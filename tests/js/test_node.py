@@ -201,6 +201,48 @@ def test_the_cache_answers_from_memory_until_a_disable_or_a_stop(node, site, tri
     assert trial.counts() == {"green": (1, 0)}
 
 
+@pytest.mark.parametrize("limit", ["targeting", "traffic"])
+def test_the_cache_gives_a_winner_only_to_those_whom_the_server_gives_it(node, site, trial, limit):
+    if limit == "targeting":
+        site.server.admin.delete(trial.path)
+        trial.put(targeting={"attribute": "plan", "equals": "pro"}).do("stop", winner="green")
+    else:
+        trial.do("stop", winner="green", traffic=0.5)
+    node("""
+        const [cached, plain] = [connect({ cache: true }), connect()];
+        const everyone = (client, plan) => Promise.all(Array.from({ length: 40 },
+          async (_, n) => (await client.assign(key, n, { attributes: { plan } })).variant));
+        const expected = { pro: await everyone(plain, "pro"), free: await everyone(plain, "free") };
+        assert.deepEqual(new Set([...expected.pro, ...expected.free]), new Set(["green", "control"]));
+        const lucky = expected.pro.indexOf("green");
+        const winner = () => cached.assign(key, lucky, { attributes: { plan: "pro" } });
+        while (!Object.isFrozen(await winner())) await sleep(50);
+        for (const plan of ["pro", "free"]) assert.deepEqual(await everyone(cached, plan), expected[plan]);
+    """)
+
+
+def test_a_cached_winner_does_not_swallow_a_link(node, trial):
+    trial.do("stop", winner="green")
+    node("""
+        const client = connect({ cache: true });
+        while (!Object.isFrozen(await client.assign(key, "u"))) await sleep(50);
+        await client.assign(key, `${key}-ann`, { sameAs: key });
+        assert.equal(await client.link(`${key}-bob`, key), false);
+    """)
+
+
+def test_an_event_is_not_credited_to_a_variant_that_came_after_it(node, trial):
+    node("""
+        const client = connect();
+        client.track("u", key);
+        await client.assign(key, "u");
+        client.track(`${key}-login`, key, { sameAs: key });
+        await client.assign(key, key);
+        client.track("u", key);
+    """)
+    assert trial.counts() == {"green": (2, 1)}
+
+
 def test_openfeature_enrols_nobody_in_a_flag_of_another_type(node, trial):
     trial.put(0.9, weights=(1, 0))
     node("""

@@ -9,19 +9,21 @@ import type { Connection } from "./connection.js";
 const POLL = 400;
 const TRUSTED = 1000; // from the start of the last good poll, which bounds how long a stop takes to arrive
 const IDLE = 60_000; // without a call, after which the polling ends
-const HELD_OUT = 60_000; // a link can move a subject in or out of the holdout, and changes no version
+const WINNER_BY_SUBJECT = 60_000; // a link can move an id in or out of a holdout or a rollout, and changes no version
 
 const MOST_USER_AGENTS = 10_000;
 
 interface Changes {
   version: string;
-  holdout: boolean;
-  targeting?: Record<string, unknown>;
+  /** The stopped experiments whose answer does not depend on the subject's id, each with its targeting or null. */
+  shipped?: Record<string, unknown>;
 }
 
 export interface Entry {
   answer: Promise<Answer>;
   until: number;
+  /** As JSON, where the answer may depend on them. */
+  attributes?: string;
 }
 
 /** Every caller gets the same object, so none may change it. */
@@ -31,6 +33,7 @@ function frozen<Value>(value: Value): Value {
 }
 
 const topicOf = ({ experiment, flag }: AssignRequest) => (flag ? `${flag} ${experiment}` : experiment);
+const attributesOf = ({ attributes }: AssignRequest) => JSON.stringify(attributes ?? {});
 const subjectOf = ({ subject, same_as }: AssignRequest) =>
   same_as == null ? `${subject}` : `\0${JSON.stringify([`${subject}`, `${same_as}`])}`;
 
@@ -93,9 +96,14 @@ export class Cache {
     if (request.force != null || (request.user_agent != null && !this.#people.has(request.user_agent)))
       return undefined;
     const topic = topicOf(request);
-    const winner = this.#winners.get(topic);
-    if (winner) return isMissing(request.subject) ? undefined : winner;
-    return this.#subjects.get(topic, subjectOf(request));
+    if (this.#isForEveryone(request)) return isMissing(request.subject) ? undefined : this.#winners.get(topic);
+    const entry = this.#subjects.get(topic, subjectOf(request));
+    return entry?.attributes && entry.attributes !== attributesOf(request) ? undefined : entry;
+  }
+
+  /** A call with a link must reach the server once, whatever its answer. */
+  #isForEveryone({ experiment, same_as }: AssignRequest): boolean {
+    return this.changes?.shipped?.[experiment] === null && same_as == null;
   }
 
   /** `changes` is as it was when the request left: an answer from before a change may be out of date. */
@@ -103,17 +111,22 @@ export class Cache {
     const { reason } = answer;
     if (!changes || changes !== this.changes || !["assigned", "returning", "disabled", "stopped"].includes(reason))
       return;
+    if (reason === "disabled" && request.record === false) return; // a preview, which has enrolled nobody
     if (request.user_agent != null) {
       if (this.#people.size >= MOST_USER_AGENTS) this.#people.clear();
       this.#people.add(request.user_agent);
     }
-    const stopped = reason === "stopped";
-    if (stopped && Object.hasOwn(changes.targeting ?? {}, request.experiment)) return;
     const kept = frozen({ ...structuredClone(answer), reason: reason === "assigned" ? "returning" : reason } as Answer);
-    const until = stopped && changes.holdout ? performance.now() + HELD_OUT : Number.POSITIVE_INFINITY;
-    const entry = { answer: Promise.resolve(kept), until };
-    if (stopped && !changes.holdout) this.#winners.set(topicOf(request), entry);
-    else this.#subjects.set(topicOf(request), subjectOf(request), entry);
+    const entry: Entry = { answer: Promise.resolve(kept), until: Number.POSITIVE_INFINITY };
+    if (this.#isForEveryone(request)) {
+      if (reason === "stopped") this.#winners.set(topicOf(request), entry);
+      return;
+    }
+    if (reason === "stopped") {
+      entry.until = performance.now() + WINNER_BY_SUBJECT;
+      entry.attributes = attributesOf(request);
+    }
+    this.#subjects.set(topicOf(request), subjectOf(request), entry);
   }
 
   close(): void {

@@ -12,6 +12,7 @@ export { Refused, Unavailable };
 
 const WARNING_INTERVAL = 10_000; // milliseconds
 const CACHED_SUBJECTS = 100_000;
+const EVENTS_SHARE = 0.25; // the most of its timeout that an assignment waits for its subject's earlier events
 
 export interface ClientOptions {
   /** Allocator's address. */
@@ -65,6 +66,8 @@ type Subject = Id | null | undefined;
 
 /** The server takes "undefined" for no id, as it does other stand-ins, but it refuses null and "". */
 const sent = (subject: Subject) => (subject == null || subject === "" ? "undefined" : subject);
+
+const idsOf = (...ids: Subject[]) => ids.filter((id) => id != null).map(String);
 
 function requirePositive(name: string, value: number): number {
   if (!(value > 0 && value < 2 ** 31)) throw new RangeError(`\`${name}\` must be above 0 and below 2^31, not ${value}`);
@@ -124,7 +127,7 @@ export class Client {
     const id = isMissing(options.id) ? randomUUID() : options.id;
     const links = { same_as: options.sameAs, refund_of: options.refundOf };
     const body = { subject: sent(subject), event, value, id, experiment, properties, ...links };
-    return this.#outbox.add(JSON.stringify(timestamp ? { ...body, timestamp } : body));
+    return this.#outbox.add(JSON.stringify(timestamp ? { ...body, timestamp } : body), idsOf(subject, options.sameAs));
   }
 
   /** Makes a login and a browser's id one subject. Gives false if that id is another login's. */
@@ -179,7 +182,11 @@ export class Client {
       };
     };
     try {
-      const answer = await this.#asker.ask(JSON.stringify(request));
+      const json = JSON.stringify(request);
+      // An event that was overtaken by an enrolment would be credited to a variant that came after it.
+      const enrolling = request.record === false ? [] : idsOf(request.subject, request.same_as);
+      await this.#outbox.hurry(enrolling, EVENTS_SHARE * this.#timeout);
+      const answer = await this.#asker.ask(json);
       if (answer.reason !== "unknown_experiment") {
         this.#cache?.keep(request, answer, changes);
         return answer;

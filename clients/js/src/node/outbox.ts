@@ -15,12 +15,14 @@ export type Logger = Pick<Console, "warn" | "error">;
 interface Queued {
   json: string;
   since: number;
+  ids: string[];
 }
 
 export class Outbox {
   dropped = 0;
   #queue: Queued[] = [];
   #settled = 0; // how many have left the queue
+  readonly #latest = new Map<string, number>(); // by id with events in the queue: the position after its last
   #limit = 100;
   #failures = 0;
   #overflowed = false;
@@ -35,14 +37,16 @@ export class Outbox {
     private readonly log: Logger,
   ) {}
 
-  add(json: string): boolean {
+  /** `ids` are those of the event's subject. */
+  add(json: string, ids: string[]): boolean {
     if (this.#queue.length >= this.capacity) {
       if (!this.#overflowed) this.log.error(`Allocator: dropping new events, since ${this.capacity} are waiting`);
       this.#overflowed = true;
       this.dropped++;
       return false;
     }
-    if (this.#queue.push({ json, since: performance.now() }) === 1) process.once("beforeExit", this.#atExit);
+    if (this.#queue.push({ json, since: performance.now(), ids }) === 1) process.once("beforeExit", this.#atExit);
+    for (const id of ids) this.#latest.set(id, this.#settled + this.#queue.length);
     if (!this.#sending) this.#timer ??= setTimeout(() => this.#send(), LINGER);
     return true;
   }
@@ -50,23 +54,32 @@ export class Outbox {
   /** Waits for the events added so far, as long as some get through every `timeout` milliseconds. */
   async flush(timeout: number): Promise<boolean> {
     const goal = this.#settled + this.#queue.length;
-    if (this.#settled < goal) {
-      await new Promise<void>((resolve) => {
-        const finish = () => {
-          clearTimeout(patience);
-          this.#onProgress.delete(progress);
-          resolve();
-        };
-        const patience = setTimeout(finish, timeout);
-        const progress = () => (this.#settled >= goal ? finish() : patience.refresh());
-        this.#onProgress.add(progress);
-        this.#send();
-      });
-    }
+    while (this.#settled < goal && (await this.#reaches(this.#settled + 1, timeout)));
     const refusal = this.#refusal;
     this.#refusal = undefined;
     if (refusal) throw refusal;
     return this.#settled >= goal;
+  }
+
+  /** Sends these ids' events now, unless there is an outage. Gives nothing if there is no need to wait. */
+  hurry(ids: string[], timeout: number): Promise<boolean> | undefined {
+    const position = Math.max(...ids.map((id) => this.#latest.get(id) ?? 0));
+    return position > 0 && !this.#failures ? this.#reaches(position, timeout) : undefined;
+  }
+
+  /** Whether the events up to this position leave the queue in time. */
+  #reaches(position: number, timeout: number): Promise<boolean> {
+    return new Promise((resolve) => {
+      const finish = () => {
+        clearTimeout(patience);
+        this.#onProgress.delete(progress);
+        resolve(this.#settled >= position);
+      };
+      const patience = setTimeout(finish, timeout);
+      const progress = () => this.#settled >= position && finish();
+      this.#onProgress.add(progress);
+      this.#send();
+    });
   }
 
   abandon(): void {
@@ -83,8 +96,10 @@ export class Outbox {
   };
 
   #settle(count: number): void {
-    this.#queue.splice(0, count);
     this.#settled += count;
+    for (const { ids } of this.#queue.splice(0, count)) {
+      for (const id of ids) if ((this.#latest.get(id) ?? 0) <= this.#settled) this.#latest.delete(id);
+    }
     if (!this.#queue.length) process.off("beforeExit", this.#atExit);
     for (const progress of this.#onProgress) progress();
   }
