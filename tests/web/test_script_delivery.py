@@ -39,6 +39,7 @@ def recordings(fault):
 def test_an_answer_that_comes_too_late_is_neither_shown_nor_counted(page, site, trial):
     site.fault = always("stalled")
     page.goto(site.page(f"<h1 data-allocator={trial.key}>Old</h1>", tag="data-timeout=50"))
+    wait_for(lambda: site.posts)  # or the two questions might share a request
     answer = page.evaluate(HURRY, trial.key)
     assert (answer["variant"], answer["payload"], answer["reason"]) == ("control", None, "unavailable")
     page.wait_for_selector("text=Old")

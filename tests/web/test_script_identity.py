@@ -155,3 +155,11 @@ def test_a_renewal_on_its_way_does_not_undo_a_withdrawal(page, site):
     with page.expect_response("**/v1/cookie"):
         site.release.set()
     page.wait_for_function("!document.cookie")
+
+
+def test_a_refresh_gives_a_new_id_after_the_backend_has_deleted_the_cookie(page, site, trial):
+    page.goto(site.page(f"<p data-allocator={trial.key}>Old</p>"))
+    trial.reaches(1, 0)
+    page.context.clear_cookies()
+    page.evaluate("allocator.refresh()")
+    trial.reaches(2, 0)

@@ -178,6 +178,14 @@ def test_a_stop_reaches_a_page_that_stays_open(page, site, trial):
     page.wait_for_selector("text=Old")
 
 
+def test_a_page_that_stays_open_enters_the_next_phase_though_its_variant_is_the_same(page, site, trial):
+    page.clock.install()
+    page.goto(site.page(headline(trial)))
+    trial.reaches(1, 0)
+    trial.do("restart")
+    wait_for(lambda: page.clock.run_for(60_000) or trial.counts() == {"green": (1, 0)}, interval=1)
+
+
 @pytest.mark.parametrize("content", ["<p>Old</p>", "<i style='display: contents'><p>Old</p></i>", "Old", ""])
 def test_a_wrapper_without_a_box_enrols_when_its_content_is_on_screen(page, site, trial, content):
     trial.put({"unused": 1})

@@ -34,6 +34,9 @@ export interface Allocator extends Script {
   enrolFirst(shown: Promise<Preview | undefined>): void;
 }
 
+// Milliseconds. A restart does not show in an answer, so one that is this much newer is recorded again.
+const RECORDING_HOLDS = 30_000;
+
 type Exposable = Preview & { seen(at?: number): void };
 
 /** A preview link holds for its tab, with or without consent: it is the tester's own request, and no id. */
@@ -120,9 +123,12 @@ export const createClient = (settings: Settings): Allocator => {
 
     const present = (answer: Partial<Answer>): Exposable => {
       const { reason = "unavailable", epoch } = answer;
+      const given = now();
       const record = (at: unknown) => {
         const occasion = JSON.stringify([visit, location.pathname, answer.variant, epoch]);
-        if (reason !== "preview" || !mayRecord() || recorded.get(name)?.occasion === occasion) return;
+        const before = recorded.get(name);
+        const isRecorded = before?.occasion === occasion && given < before.at + RECORDING_HOLDS;
+        if (reason !== "preview" || !mayRecord() || isRecorded) return;
         recorded.set(name, { answer, at: now(), occasion });
         remember(answer);
         // `seen` may be a listener, and be given an event.
@@ -190,7 +196,10 @@ export const createClient = (settings: Settings): Allocator => {
     track,
     enrolFirst,
     watch: views.watch,
-    refresh: () => views.reset(true),
+    refresh() {
+      visitor.ensureCookie(); // the backend may have deleted it at a logout
+      views.reset(true);
+    },
     subject: visitor.subject,
     identify: changing(visitor.identify, true),
     logout: changing(visitor.logout, true),

@@ -71,6 +71,7 @@ export const createVisitor = (settings: Settings, server: string) => {
   return {
     allowed,
     subject,
+    ensureCookie,
     /** It changes with a logout or a withdrawal, in any tab, and what was asked before may not be recorded. */
     visit: () => (allowed() ? `${departures} ${read(ID)}` : ""),
     identify(id: Id | null) {
