@@ -76,12 +76,21 @@ def test_the_demos_shop(page, site, start_server, wait_for):
         return [sum(one[part] for one in metrics[-1]["variants"]) for part in ("subjects", "total")]
 
     source = demo.anyone.get("/shop/").text
+    page.set_viewport_size({"width": 1280, "height": 300})
     page.goto(site.publish(source.replace('src="../', f'data-timeout=15000 src="{demo.url}/')))
+    page.wait_for_selector("#offer:has-text('preview')")
+    page.locator("h1").scroll_into_view_if_needed()
+    wait_for(lambda: totals("shop-headline") == [1, 0])
+    assert totals("shop-offer") == [0, 0]  # it is further down
     page.click("[data-allocator-click]")
+    page.locator(".delivery").first.scroll_into_view_if_needed()
+    wait_for(lambda: totals("shop-offer") == [1, 0])
     page.click("text=Add for €14.50")
     page.click("text=Add for €12.00")
     wait_for(lambda: (totals("shop-headline"), totals("shop-offer")) == ([1, 1], [1, 26.5]))
     page.click("text=Come back as someone new")
+    page.wait_for_url(lambda url: "#" not in url)
+    page.locator(".delivery").first.scroll_into_view_if_needed()
     wait_for(lambda: totals("shop-offer") == [2, 26.5])
 
     page.goto(f"{demo.url}/shop/")
