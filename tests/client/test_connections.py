@@ -1,6 +1,7 @@
 """What proxies and load balancers do to HTTP, from a server that says exactly these bytes."""
 
 import asyncio
+import gzip
 import socketserver
 import threading
 import time
@@ -13,6 +14,7 @@ from allocator_client import AsyncClient, Client, Unavailable
 BODY = b'{"salt": "pepper"}'
 PLAIN = b"HTTP/1.1 200 OK\r\nContent-Length: 18\r\n\r\n" + BODY
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n12\r\n" + BODY + b"\r\n0\r\n\r\n"
+ZIPPED = b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\n\r\n" + gzip.compress(BODY)
 HANG_UP = None
 
 
@@ -37,7 +39,7 @@ class Script(socketserver.BaseRequestHandler):
 def ask(request):
     """Asks twice through one client. It gives the answers, and the server."""
 
-    def ask(*parts):
+    def ask(*parts, call=lambda client: client.salt()):
         server.parts = parts
 
         def pause():
@@ -45,17 +47,17 @@ def ask(request):
 
         async def awaiting():
             async with AsyncClient(url) as client:
-                first = await client.salt()
+                first = await call(client)
                 await asyncio.to_thread(pause)
                 await asyncio.sleep(0.01)
-                return [first, await client.salt()]
+                return [first, await call(client)]
 
         if request.param == "asyncio":
             return asyncio.run(awaiting()), server
         with Client(url) as client:
-            first = client.salt()
+            first = call(client)
             pause()
-            return [first, client.salt()], server
+            return [first, call(client)], server
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Script) as server:
         server.connections, server.requests, server.hung_up = 0, [], threading.Event()
@@ -73,6 +75,7 @@ def ask(request):
         pytest.param([b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n", PLAIN], 1, id="a 1xx first"),
         pytest.param([b"HTTP/1.0 200 OK\r\n\r\n" + BODY, HANG_UP], 2, id="ended by hanging up"),
         pytest.param([PLAIN.replace(b"OK", b"OK\r\nConnection: close")], 2, id="told to close"),
+        pytest.param([ZIPPED[:-15], ZIPPED[-15:], HANG_UP], 2, id="gzipped, in pieces"),
         pytest.param([PLAIN, HANG_UP], 2, id="closed while idle"),
         pytest.param([PLAIN, b"HTTP/1.1 408 Timeout\r\n\r\n", HANG_UP], 2, id="a 408 while idle"),
     ],
@@ -87,3 +90,8 @@ def test_an_answer_is_read_and_a_connection_is_used_for_as_long_as_it_is_good(as
 def test_a_broken_answer_is_an_outage(ask, sent):
     with pytest.raises(Unavailable, match="no answer from"):
         ask(sent, HANG_UP)
+
+
+def test_a_proxys_own_page_does_not_say_that_a_browser_is_somebody_elses(ask):
+    with pytest.raises(Unavailable, match="not that of an Allocator server"):
+        ask(b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\n<html>", call=lambda client: client.link("a", "b"))

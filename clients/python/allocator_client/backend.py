@@ -18,7 +18,7 @@ import msgspec
 from allocator.model.errors import Invalid, Unavailable
 from allocator.model.fields import Scalar
 from allocator.model.flags import FlagType
-from allocator.model.messages import LONGEST_USER_AGENT, Event
+from allocator.model.messages import LONGEST_USER_AGENT, Event, NotLinked
 from allocator.model.subject_ids import is_missing
 from allocator.model.targeting import Attributes
 from allocator_client.cache import AnswerCache
@@ -27,7 +27,7 @@ from allocator_client.outbox import Outbox
 from allocator_client.pools import AsyncConnectionPool, ConnectionPool
 from allocator_client.shared_requests import RequestSharing, post_assignments
 from allocator_client.steps import Blocking, Steps, operation
-from allocator_client.wire import LONG_TIMEOUT, AssignResult, RemoteServer, encode, without_none
+from allocator_client.wire import LONG_TIMEOUT, AssignResult, RemoteServer, encode, read_answer, without_none
 
 log = logging.getLogger("allocator")
 
@@ -264,7 +264,7 @@ class BackendMethods:
         """Makes a login and a browser's id one subject. False if `same_as` is another login's already."""
         pair = {"subject": subject, "same_as": same_as}
         response: Response = yield self._server.request("POST", "/v1/links", pair, self._timeout)
-        return response.status_code == 204
+        return response.status_code == 204 or read_answer(response, NotLinked).linked
 
 
 _clients: weakref.WeakSet[BackendMethods] = weakref.WeakSet()

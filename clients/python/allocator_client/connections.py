@@ -7,6 +7,7 @@ and proxy variables could all take the token elsewhere.
 import asyncio
 import socket
 import ssl
+import zlib
 from collections.abc import Iterator
 from time import monotonic
 from typing import Any, NamedTuple
@@ -73,6 +74,7 @@ class _Reader:
 
     def expect(self) -> Response:
         self.response = Response()
+        self._unzip: Any = None
         self.usable_until = 0.0  # until when the connection may take another request
         return self.response
 
@@ -96,12 +98,14 @@ class _Reader:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self.response.fields.append((name, value))
+        if value == b"gzip" and name.lower() == b"content-encoding":  # some proxies do it unasked
+            self._unzip = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS)
 
     def on_headers_complete(self) -> None:
         self.response.status_code = self._parser.get_status_code()
 
     def on_body(self, chunk: bytes) -> None:
-        self.response.chunks.append(chunk)
+        self.response.chunks.append(self._unzip.decompress(chunk) if self._unzip else chunk)
 
     def on_message_complete(self) -> None:
         self.response.complete = self.response.status_code >= 200  # after a 1xx, the real answer follows
