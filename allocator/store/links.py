@@ -1,7 +1,7 @@
 """Ids that are one subject.
 
 Each keeps the subject's anchor (7 bytes of time, then a handle) and then the other ids' handles, in the
-order in which it met them. A last byte says whether a subject has claimed the id as its `same_as`.
+order in which it met them. A last byte says whether its first link claimed the id as `same_as`.
 """
 
 from typing import Any, NamedTuple

@@ -25,7 +25,8 @@ if ARGV[4] == '1' then
   if claimed and not known[ARGV[5]] then
     return false
   end
-  claimed = true
+  -- An id whose first link had it as the subject is a login, which any number of devices may name.
+  claimed = claimed or others == ''
 end
 for i = 5, #ARGV - 3 do
   if not known[ARGV[i]] then

@@ -118,6 +118,14 @@ def test_two_people_on_one_tablet_stay_two_and_erasing_one_spares_the_other(serv
     assert try_link(server.backend, bob, tablet)
 
 
+def test_a_login_may_be_the_same_as_of_each_later_device(server):
+    trial, (user, laptop, phone, tablet) = Trial(server), people(4)
+    link(server, user, laptop)
+    assert trial.assign(phone, same_as=user)["reason"] == "assigned"
+    assert try_link(server.backend, tablet, user)
+    assert (trial.track(tablet), trial.counts()) == ("counted", (1, 1))
+
+
 def test_of_logins_that_race_for_one_id_one_gets_it(server):
     tablet, *logins = people(13)
     won = at_once(server, 12, lambda client, n: try_link(client, logins[n], tablet), server.server_token)
