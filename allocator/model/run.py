@@ -79,6 +79,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     stopped_at: float | None = None
     archived_at: float | None = None
     winner: str | None = None
+    disabled_at_stop: list[str] = []  # the variants whose figures are mixed with the control's
     announced: list[Verdict] = []  # oldest first
     alarms: list[str] = []  # already announced
     phase: int = 1

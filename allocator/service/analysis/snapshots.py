@@ -105,8 +105,7 @@ class SnapshotReader:
         counts, set_aside = current_trials(run.experiment, counts, run.trials)
         run_state = RunState(
             key=run.key,
-            # No event can come after either, so time stands still.
-            now=run.superseded_at or run.archived_at or now,
+            now=run.frozen_at or now,  # No event can come after that, so time stands still.
             weights=run.weights(),
             state=run.state,
             epoch=run.epoch.number,

@@ -155,11 +155,10 @@ class Lifecycle:
         return await self._change(key, lambda run, now: transitions.disabled(run, variant, now), text)
 
     async def enable(self, key: str, variant: str) -> Run:
-        return await self._change(
-            key,
-            lambda run, now: transitions.enabled(run, variant, now),
-            lambda _, new: f"Enabled {variant}{'' if new.stopped_at else ', and began a new trial of it'}",
-        )
+        def text(old: Run, new: Run) -> str:
+            return f"Enabled {variant}{'' if new.trials == old.trials else ', and began a new trial of it'}"
+
+        return await self._change(key, lambda run, now: transitions.enabled(run, variant, now), text)
 
     async def retire(self, key: str) -> Run:
         return await self._change(key, transitions.retired, "Retired from the bulk answer")

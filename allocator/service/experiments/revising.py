@@ -229,7 +229,9 @@ def _carried_on(run: Run, new: Run, appended: list[str], rewritten: list[str], n
     before, after = run.experiment, new.experiment
     if run.stopped_at is not None:
         return Revision(new, [])
-    notes = ["The ramp has ended, as the traffic was set by hand"] * (run.is_ramping and _has_ended(new))
+    notes = []
+    if run.is_ramping and new.ramp and new.ramp.ended:
+        notes.append("The ramp has ended, as the traffic was set by hand")
     reweighted = before.policy != after.policy or any(
         was.retired != variant.retired for was, variant in zip(before.variants, after.variants, strict=False)
     )
@@ -237,17 +239,15 @@ def _carried_on(run: Run, new: Run, appended: list[str], rewritten: list[str], n
         if reweighted:  # The bandit's own weights follow with its next epoch.
             new = replace(new, epoch=Epoch(run.epoch.number, now, after.starting_weights()))
         new = with_new_trials(new, appended + rewritten, now, appended=appended)
-        notes += [f"Added {_listed(appended)}"] * bool(appended)
-        notes += [f"Began a new trial of {_listed(rewritten)}, as the payload changed"] * bool(rewritten)
+        if appended:
+            notes.append(f"Added {_listed(appended)}")
+        if rewritten:
+            notes.append(f"Began a new trial of {_listed(rewritten)}, as the payload changed")
         return Revision(new, notes)
     weights = run.weights() if after.policy.is_bandit else {EVERYONE: after.starting_weights()}
     if weights != run.weights() or after.policy.by != run.epoch.by or new.since != run.since:
         new = new.next_epoch(weights, now)
     return Revision(new, notes, needs_weights=after.policy.is_bandit and reweighted)
-
-
-def _has_ended(run: Run) -> bool:
-    return run.ramp is not None and run.ramp.ended
 
 
 def _listed(keys: list[str]) -> str:

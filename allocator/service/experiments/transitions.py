@@ -52,6 +52,7 @@ def stopped(run: Run, winner: str | None, now: float, rollout: float | None = No
     if run.stopped_at is not None:
         # A retired flag comes back for that, or sites that fetch all flags would never learn of it.
         return run if winner == run.winner else replace(reinstated(run, now), winner=winner)
+    run = replace(run, disabled_at_stop=run.experiment.disabled)
     return replace(
         without_ramp(run), state="stopped", winner=winner, stopped_at=now, layer_spans=[], sealed_at=None
     )
@@ -100,6 +101,9 @@ def enabled(run: Run, key: str, now: float) -> Run:
     if not _variant(run, key).disabled:
         return run
     run = _marked(run, key, False)
+    if key in run.disabled_at_stop:  # Its trial will stay empty, so its mixed figures make no verdict.
+        others = [one for one in run.disabled_at_stop if one != key]
+        return replace(_with_evidence_set_aside(run, [key]), disabled_at_stop=others)
     if run.stopped_at is not None:
         return run
     if run.started_at is None or run.unserved:  # Nobody has come yet, so it is not late, and loses no alpha.
@@ -115,16 +119,20 @@ def enabled(run: Run, key: str, now: float) -> Run:
 
 def with_new_trials(run: Run, keys: Collection[str], now: float, *, appended: Collection[str] = ()) -> Run:
     """Open an epoch in which these variants start from nothing. `run` has their new definitions."""
-    experiment, epoch = run.experiment, run.epoch.number + 1
-    control = experiment.variants[0].key
+    run, everyone = _with_evidence_set_aside(run, keys, appended), run.experiment.variant_keys
+    if run.ramp and run.is_ramping:  # The step's time vouched for other variants than these.
+        run = at_step(run, run.ramp.step)
+    return run.next_epoch(_shared_out(run, everyone if everyone[0] in keys else keys), now)
+
+
+def _with_evidence_set_aside(run: Run, keys: Collection[str], appended: Collection[str] = ()) -> Run:
+    """These variants' trials begin with the next epoch."""
+    control, epoch = run.experiment.variants[0].key, run.epoch.number + 1
     trials = {key: [epoch] if key in appended else [*run.trials.get(key, [0]), epoch] for key in keys}
     # A verdict to keep the control was about every variant, and one to ship about two of them.
     announced = [one for one in run.announced if not (one.variant in (control, *keys) or control in keys)]
     # With the alarms forgotten, the new trial's harm is announced too.
-    run = replace(run, trials=run.trials | trials, announced=announced, alarms=[])
-    if run.ramp and run.is_ramping:  # The step's time vouched for other variants than these.
-        run = at_step(run, run.ramp.step)
-    return run.next_epoch(_shared_out(run, experiment.variant_keys if control in keys else keys), now)
+    return replace(run, trials=run.trials | trials, announced=announced, alarms=[])
 
 
 def _variant(run: Run, key: str) -> Variant:

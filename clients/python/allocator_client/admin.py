@@ -215,7 +215,7 @@ class AdminMethods(BackendMethods):
 
     @operation
     def set_traffic(self, key: str, share: float) -> Steps[Experiment]:
-        """The share that may enter, which ends a ramp. After the stop, the share that gets the winner."""
+        """The share that may enter, or after the stop that gets the winner. A new one ends a ramp."""
         return self._edit(key, lambda _: {"traffic": share})
 
     @operation

@@ -41,13 +41,13 @@ class Repairing(RuleBasedStateMachine):
         self.servers, self.payloads, self.disabled = list(servers), {"a": 0, "b": 0}, set()
         self.own_server, self.done = servers[1], done
         self.paused = self.archived = self.retired = False
-        self.holdout = 0
+        self.holdout = self.broken = 0
         self.everyone, self.earlier_phases, self.changes = [], [], 1
         self.begin_phase()
 
     def begin_phase(self):
         self.variant, self.bought, self.set_aside = {}, set(), set()
-        self.stopped, self.winner = False, None
+        self.stopped, self.winner, self.disabled_at_stop = False, None, set()
 
     def definition(self):
         return [{"key": key, "payload": payload} for key, payload in self.payloads.items()]
@@ -135,8 +135,9 @@ class Repairing(RuleBasedStateMachine):
     def disable_or_enable(self, place):
         key = self.key_at(place, first=1)
         self.trial.do(f"variants/{key}/{'enable' if key in self.disabled else 'disable'}")
-        if key in self.disabled and not self.stopped:
+        if key in self.disabled and (not self.stopped or key in self.disabled_at_stop):
             self.begin_trial(key)
+            self.disabled_at_stop.discard(key)
         self.disabled ^= {key}
         self.changed()
 
@@ -167,7 +168,7 @@ class Repairing(RuleBasedStateMachine):
         self.changed()
         self.done["ramp"] += 1
 
-    @precondition(lambda self: enrolling(self) and len(self.everyone) < 500)
+    @precondition(lambda self: enrolling(self) and self.broken < 2)  # so that everyone fits in one batch
     @rule(place=PLACES)
     def break_a_variant(self, place):
         """Only under a fixed split, where so many subjects are sure to prove the harm."""
@@ -183,6 +184,7 @@ class Repairing(RuleBasedStateMachine):
         wait_for(lambda: self.trial.status()["variants"][list(self.payloads).index(key)].get("disabled"))
         self.disabled.add(key)
         self.changed()
+        self.broken += 1
         self.done["rollback"] += 1
 
     @rule(share=st.sampled_from([0, 0.2, 0.5]))
@@ -242,6 +244,7 @@ class Repairing(RuleBasedStateMachine):
         if (key := self.key_at(place, first=1)) not in self.disabled:
             self.trial.do("stop", winner=key)
             self.stopped, self.paused, self.winner = True, False, key
+            self.disabled_at_stop = set(self.disabled)
             self.changed()
 
     @precondition(not_archived)

@@ -72,6 +72,22 @@ def test_enabling_gives_the_variant_back_and_starts_its_evidence_again(server):
     assert not status["health"]["sample_ratio"]["alarm"]
 
 
+def test_enabling_after_the_stop_makes_no_verdict_of_mixed_figures(server):
+    trial = Trial(server, variants=ABC[:2], metrics=[{"key": "buy", "window": "PT2S"}])
+    subjects = given(trial, people(400), "b")
+    trial.do("variants/b/disable")
+    assert trial.track_all(subjects)["counted"] == len(subjects)  # They buy while they see the control.
+    wait_for(lambda: trial.metric()["comparisons"][0]["matured"])
+    trial.do("stop")
+    trial.do("variants/b/enable")
+    status = trial.status()
+    assert (status["decision"]["action"], status["variants"][1]["set_aside"]) == ("wait", len(subjects))
+    for page in ("report", "page", "history"):
+        assert server.admin.get(f"{trial.path}/{page}").is_success
+    trial.do("stop", winner="b")
+    assert trial.assign("ann")["variant"] == "b"
+
+
 @pytest.mark.parametrize("policy", ["fixed", "thompson"])
 def test_the_control_the_last_challenger_and_the_winner(server, policy):
     trial = Trial(server, variants=[{"key": "a", "weight": 0}, {"key": "24/7"}], policy={"type": policy})
@@ -188,3 +204,4 @@ def test_a_planned_test_takes_no_new_trials(server):
         trial.do(step)
     assert set(trial.variants(people(60))) == {"a", "b"}
     assert by_key(trial.status()["variants"], "first_epoch") == {"a": None, "b": None}  # so it is not late
+    assert "Enabled b" in log(trial)
