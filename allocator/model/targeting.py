@@ -20,7 +20,7 @@ Attributes = Mapping[str, Scalar | Sequence[Scalar | None] | None]
 Version = tuple[Any, ...]
 
 _VERSION = re.compile(r"[vV]?(\d{1,20}(?:\.\d{1,20}){0,3})(?:-([\w.-]{1,200}))?(?:\+[\w.-]+)?", re.ASCII)
-_NAMES_A_VERSION = re.compile(r"(?<!con)version|release", re.IGNORECASE)
+_NAMES_A_VERSION = re.compile(r"(?<!con)version$", re.IGNORECASE)
 
 
 def as_text(value: Scalar) -> str:
@@ -115,9 +115,16 @@ class Rule(Document, dict=True):
         given = ((operator.ge, self.version_gte), (operator.lt, self.version_lt))
         return [(compare, version_of(bound)) for compare, bound in given if bound is not None]
 
-    @cached_property
-    def _tests_a_version(self) -> bool:
-        return bool(_NAMES_A_VERSION.search(self.attribute or ""))
+    def refuse_versions_as_numbers(self) -> None:
+        """Under `gte: 2.9`, "2.10" is 2.1. A whole bound, such as 3, orders numbers and versions alike."""
+        for rule in self._inner():
+            rule.refuse_versions_as_numbers()
+        fractions = [bound for _, bound in self._bounds if bound % 1]
+        if fractions and _NAMES_A_VERSION.search(self.attribute or ""):
+            raise Invalid(
+                f"{self.attribute!r} is compared with the number {fractions[0]}, but as a number 2.10 is "
+                "below 2.9: use `version_gte` or `version_lt`, with the version in quotes"
+            )
 
     def admits(self, attributes: Attributes) -> bool:
         """A missing attribute fails every test, and a list passes if any of its elements does."""
@@ -146,12 +153,11 @@ class Rule(Document, dict=True):
             return False
         if self._version_bounds and not _within(version_of(text), self._version_bounds):
             return False
-        return not self._bounds or self._within_bounds(text, isinstance(value, str))
+        return not self._bounds or self._within_bounds(text)
 
-    def _within_bounds(self, text: str, was_text: bool) -> bool:
-        """Under `gte: 2.9`, "3.0.0" can only be a version. "2.10" is one if the attribute's name says so."""
-        is_version = text.count(".") > 1 or (was_text and self._tests_a_version)
-        if is_version and (version := version_of(text)):
+    def _within_bounds(self, text: str) -> bool:
+        """Whatever can be a number is one. "3.0.0" can only be a version."""
+        if text.count(".") > 1 and (version := version_of(text)):
             return _within(
                 version, [(compare, version_of(as_text(bound))) for compare, bound in self._bounds]
             )

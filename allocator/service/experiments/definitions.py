@@ -14,6 +14,7 @@ from allocator.model.fields import require_distinct
 from allocator.model.revisions import changed_fields, describe
 from allocator.model.run import Epoch, Run
 from allocator.model.sources import needs_journal
+from allocator.model.targeting import Rule
 from allocator.service.analysis import jobs
 from allocator.service.analysis.pool import Analyst
 from allocator.service.experiments.cache import ExperimentCache
@@ -37,6 +38,11 @@ def _check_tags(old: PreparedRun | None, if_match: str | None, if_none_match: st
         raise Outdated("`If-None-Match` matches: an experiment with this `key` exists")
 
 
+def _rules_of(experiment: Experiment) -> list[Rule]:
+    filters = [metric.where for metric in experiment.metrics] + [one.where for one in experiment.exclusions]
+    return [rule for rule in (experiment.targeting, *filters) if rule]
+
+
 class Definitions:
     def __init__(self, cache: ExperimentCache, lifecycle: Lifecycle, analyst: Analyst) -> None:
         self._cache, self._lifecycle, self._analyst = cache, lifecycle, analyst
@@ -52,6 +58,11 @@ class Definitions:
             raise Conflict(f"{part} needs a journal: {NO_JOURNAL}")
         hashed = [one.hashed(self._cache.installation.salt) for one in document.exclusions]
         old = self._cache.experiments.get(key)
+        # A rule that is in force stays as it is, so that its file can still be applied.
+        in_force = _rules_of(old.run.experiment) if old else []
+        for rule in _rules_of(document):
+            if rule not in in_force:
+                rule.refuse_versions_as_numbers()
         before = old.run.experiment.exclusions if old else []
         return replace(document, exclude=after_write(before, hashed, was_read=was_read) or UNSET)
 

@@ -156,3 +156,10 @@ def test_variants_may_be_replaced_after_the_only_subjects_were_erased(server):
     ok(trial.put(variants=TWO, segments=[]))
     trial.assign_all(people(9))
     assert trial.counts() == (9, 0)
+
+
+def test_a_version_is_not_compared_with_a_fraction(server):
+    trial = Trial(server, targeting={"attribute": "app_version", "gte": 3})
+    refused(trial.put(targeting={"not": {"attribute": "appVersion", "lt": 2.9}}), 400, "version_gte")
+    for name in ("conversion", "days_since_release"):
+        ok(trial.put(targeting={"attribute": name, "gte": 0.5}))
