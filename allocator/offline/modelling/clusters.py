@@ -11,8 +11,10 @@ from msgspec import structs
 
 from allocator.counts.events import Events
 from allocator.counts.tally import SubjectRows, outcomes, tally
+from allocator.metrics.outliers import without_outliers
 from allocator.model.errors import Invalid
-from allocator.model.metric import Metric
+from allocator.model.experiment import Experiment
+from allocator.model.metric import Metric, MetricType
 from allocator.offline.modelling.subjects import Subjects
 from allocator.offline.study import Study
 from allocator.stats.arrays import Ints
@@ -46,31 +48,37 @@ def of_clusters(study: Study, subjects: Subjects, column: str) -> Study:
     np.maximum.at(epoch, cluster, rows.row)
     np.maximum.at(enrolled, cluster, rows.enrolled)
 
-    events, sums = {}, {}
-    for key, totals in rows.totals.items():
-        own = rows.events.get(key) or Events(
-            np.arange(len(cluster)), outcomes(experiment.metric(key), totals)
+    events = {}
+    for metric in experiment.metrics:
+        part = experiment.parts(metric)[0]
+        own = rows.events.get(part.key) or Events(
+            np.arange(len(cluster)), outcomes(part, rows.totals[part.key])
         )
-        order = np.argsort(cluster[own.subject], kind="stable")
-        events[key] = Events(cluster[own.subject][order], own.value[order])
-        sums[key] = np.bincount(events[key].subject, events[key].value, len(first))
-    sizes_of = {key: np.bincount(one.subject, minlength=len(first)) for key, one in events.items()}
-    totals_of = {key: np.where(one > 0, one, np.nan) for key, one in sizes_of.items()}
-    clusters = SubjectRows(epoch, variant, totals_of, {}, segments, enrolled, events)
+        events[metric.key] = Events(cluster[own.subject], own.value)
+    members = {
+        key: one._replace(value=np.ones(len(one.value))).totals(len(first)) for key, one in events.items()
+    }
+    clusters = SubjectRows(epoch, variant, members, {}, segments, enrolled, events)
 
-    def counted(kind: str, these: SubjectRows) -> Study:
-        changed = structs.replace(experiment, metrics=[_as(one, kind) for one in experiment.metrics])
+    def counted(metrics: list[Metric], these: SubjectRows) -> Study:
+        changed = structs.replace(experiment, metrics=metrics)
         counts = tally(changed, study.counts.epochs, these, study.counts.segments, None, study.segment_metric)
         return replace(study, experiment=changed, counts=counts, subjects=these)
 
-    found = counted("mean", clusters)
-    if ratios := [
-        one.key for one in experiment.metrics if one.kind.has_parts
-    ]:  # these take the clusters' sums
-        summed = {key: np.where(one != 0, one, np.nan) for key, one in sums.items()}
-        of_sums = counted("value", replace(clusters, totals=totals_of | summed)).counts
-        for cells, right in ((found.counts, of_sums), (found.counts.by_segment, of_sums.by_segment)):
-            cells.metrics.update({key: right.metrics[key] for key in ratios if key in right.metrics})
+    found = counted([_as_mean(experiment, one) for one in experiment.metrics], clusters)
+    if ratios := [one for one in experiment.metrics if one.kind.has_parts]:
+        # A mean is one sum over another, so a ratio's own sums can take the place of its.
+        sums = {key: one.only(one.value != 0).totals(len(first)) for key, one in events.items()}
+        metrics = [_as("value", one) if one.kind.per_subject else one for one in experiment.metrics]
+        summed = counted(metrics, replace(clusters, totals=sums))
+        for one in ratios:
+            cells, tamed = (
+                summed.counts.metrics[one.key],
+                without_outliers(summed.experiment, summed.counts, one),
+            )
+            found.counts.metrics[one.key] = replace(cells, tamed=None if tamed is cells else tamed)
+            if one.key in (by_segment := summed.counts.by_segment.metrics):
+                found.counts.by_segment.metrics[one.key] = by_segment[one.key]
     study.source.notes.append(
         f"The {len(cluster):,} subjects are in {len(first):,} clusters by {column}. In the tests and the "
         "verdict each cluster counts as one subject, and a metric is the mean over all the clusters' members."
@@ -78,9 +86,15 @@ def of_clusters(study: Study, subjects: Subjects, column: str) -> Study:
     return found
 
 
-def _as(metric: Metric, kind: str) -> Metric:
-    if not metric.kind.per_subject:
-        return metric
+def _as_mean(experiment: Experiment, metric: Metric) -> Metric:
+    if metric.kind.has_parts:
+        window = max(experiment.parts(metric), key=experiment.window).window
+        return structs.replace(metric, type="mean", numerator=None, denominator=None, window=window)
+    return _as("mean", metric) if metric.kind.per_subject else metric
+
+
+def _as(kind: MetricType, metric: Metric) -> Metric:
     if metric.prior or metric.kind.keeps_logs:
         raise Invalid(f"--cluster cannot go with a prior or a log-normal model, as {metric.key!r} has")
-    return structs.replace(metric, type=kind, cap=None)  # each subject's value has had its cap
+    # Each subject's value has had its cap.
+    return structs.replace(metric, type=kind, cap=None, server_only=None)

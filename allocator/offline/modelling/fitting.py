@@ -64,7 +64,9 @@ def with_models(study: Study, request: Request, method: Method, progress: OnProg
             analyzed.health.warnings += [_moved(one)] * (one.left_out == "moved")
         else:  # CUPED has decided for itself
             dropped = (request.covariates.get(found.metric) for found in analyzed.health.imbalances)
-            one.left_out = "moved" if (one.name,) in dropped else None
+            one.left_out = (
+                "moved" if (one.name,) in dropped else "constant" if one.left_out == "constant" else None
+            )
     if request.assumptions or regressed or request.explains:
         _check_assumptions(tested, analyzed, models, asked=request.assumptions)
     if study.run_state.state != "stopped" or experiment.auto_stop:

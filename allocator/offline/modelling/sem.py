@@ -70,7 +70,7 @@ class Structure:
                 for i, j in self.covariances
             ]
             named = ", ".join(dict.fromkeys(name for name, free in zip(every, loose, strict=True) if free))
-            raise Invalid(f"--graph is not identified: {cause} {named}")
+            raise Invalid(f"--graph is not identified: {cause.format(named)}")
 
 
 class Fit(NamedTuple):
@@ -102,7 +102,7 @@ def fit(structure: Structure, covariance: Floats, moments_error: Floats) -> Fit:
     """`moments_error` is the covariance of the sample's distinct covariances, which makes errors robust."""
     generic = np.random.default_rng(0).uniform(0.3, 0.7, structure.size)
     structure.require_identified(
-        generic, "give each latent variable three indicators, or remove an arrow. No data could tell apart"
+        generic, "no data could settle {}. Remove an arrow, or give each latent variable three indicators"
     )
 
     def discrepancy(parameters: Floats) -> float:
@@ -134,7 +134,7 @@ def fit(structure: Structure, covariance: Floats, moments_error: Floats) -> Fit:
         hess=information,
         options={"gtol": 1e-9, "maxiter": 300},
     ).x
-    structure.require_identified(found, "its indicators or causes are too weakly related here to tell apart")
+    structure.require_identified(found, "its nodes are too weakly related in these data to settle {}")
     if np.abs(gradient(found)).max() > CONVERGED:
         raise Invalid(
             "--graph has no best fit to these data; a latent variable's indicators may share too little"
