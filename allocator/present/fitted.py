@@ -287,7 +287,7 @@ def _bases(fitted: FittedGraph) -> list[str]:
         return "; ".join(dict.fromkeys(f"{one.source} -> {one.target}" for one in own))
 
     proven, assumed = named("randomised"), named("assumed")
-    found = [f"Randomisation makes these arrows causal, like the plain differences: {proven}."]
+    found = [f"Randomisation proves that these measure cause and effect, as plain differences do: {proven}."]
     return found * bool(proven) + [
         f"These are assumed: {assumed}. Their sizes, and the split into direct and indirect, are wrong if "
         "something outside the graph causes both ends of an arrow, and no test can rule that out."

@@ -23,7 +23,7 @@ from allocator.model.fitted import (
 from allocator.model.status import Interval
 from allocator.offline.files.table import Labels
 from allocator.offline.modelling import sem
-from allocator.offline.modelling.assumptions import too_skewed
+from allocator.offline.modelling.assumptions import FAILS_BELOW, too_skewed
 from allocator.offline.modelling.covariates import Term, terms_of
 from allocator.offline.modelling.graph import VARIANT, Graph
 from allocator.offline.modelling.regression import REDUNDANT, UNITS_PER_TERM
@@ -70,7 +70,7 @@ def fitted_graph(subjects: Subjects, graph: Graph, variables: dict[str, Variable
         independences,
         fit,
         notes,
-        uneven + model.impossible_variances() + too_skewed(subjects, caused),
+        uneven + model.impossible_variances() + model.unlike_slopes() + too_skewed(subjects, caused),
     )
 
 
@@ -224,9 +224,11 @@ class _Model:
             )
             if kind == "effect" and target in graph.indicators.get(source, ()):
                 kind = "loading"
-            proven = (
-                source == VARIANT and target not in graph.indicators and not unsafe & {*graph.parents(target)}
+            # The estimate of an arrow into a latent or correlated node leans on the rest of the graph.
+            borrows = target in graph.indicators or (
+                self.fit.df and any(target in x for x in graph.correlated)
             )
+            proven = source == VARIANT and not borrows and not unsafe & {*graph.parents(target)}
             level = self.terms[j].level if j < len(self.terms) else None
             basis: Literal["randomised", "assumed"] = "randomised" if proven else "assumed"
             found.append(Arrow(source, target, level, kind, basis, self.estimate(*figures)))
@@ -313,13 +315,36 @@ class _Model:
         return found
 
     def _unrelated(self, first: str, second: str, given: list[str]) -> ModelTest:
-        """Whether `first` adds to a regression of `second`, or by Bonferroni of any of its categories."""
         tested = self.places(first)
-        x = np.column_stack([self.z[:, tested + self.places(*given)], np.ones(len(self.z))])
-        fits = (self.subjects.least_squares(self.z[:, at], x) for at in self.places(second))
-        each = [one.f_test(np.eye(x.shape[1])[: len(tested)]).fvalue for one in fits]
-        p_value = min(special.fdtrc(len(tested), self.df, max(each)) * len(each), 1)
-        return ModelTest("Robust F", number(max(each)), [len(tested), self.df], number(p_value))
+        return self._f_test(self.places(second), self.z[:, tested + self.places(*given)], len(tested))
+
+    def _f_test(self, targets: list[int], x: Floats, tested: int) -> ModelTest:
+        """Whether the first columns of `x` add to a regression of any of the targets, by Bonferroni."""
+        x = np.column_stack([x, np.ones(len(x))])
+        if np.linalg.eigvalsh(x.T @ x / len(x))[0] < REDUNDANT:  # as where only one variant has the mediator
+            return ModelTest("Robust F", None, [], None)
+        fits = (self.subjects.least_squares(self.z[:, at], x) for at in targets)
+        each = [one.f_test(np.eye(x.shape[1])[:tested]).fvalue for one in fits]
+        p_value = min(special.fdtrc(tested, self.df, max(each)) * len(each), 1)
+        return ModelTest("Robust F", number(max(each)), [tested, self.df], number(p_value))
+
+    def unlike_slopes(self) -> list[str]:
+        """The split into direct and indirect takes a mediator to be worth the same in every variant."""
+        graph, variants, p_values = self.graph, self.places(VARIANT), {}
+        for mediator, target in graph.arrows:
+            parents = graph.parents(target)
+            if mediator in self.downstream and not {target, *parents} & {*graph.indicators}:
+                products = self.z[:, variants] * self.z[:, self.places(mediator)]
+                x = np.column_stack([products, self.z[:, self.places(VARIANT, *parents)]])
+                p_values[mediator, target] = self._f_test(self.places(target), x, len(variants)).p_value
+        return [
+            f"The arrow {mediator} -> {target} is not equally steep in all variants, as the graph "
+            f"takes it to be. What comes through {mediator} is an average, and differs by variant."
+            for (mediator, target), p_value in zip(
+                p_values, self.subjects.corrected([*p_values.values()]), strict=True
+            )
+            if p_value is not None and p_value < FAILS_BELOW
+        ]
 
     def overall_fit(self) -> GraphFit | None:
         fit, n = self.fit, len(self.z)

@@ -97,7 +97,8 @@ def regression(subjects: Subjects, plan: Design, metric: Metric, y: Floats) -> R
     for a, b in subjects.pairs:
         difference = subjects.difference(adjusted[a], adjusted[b])
         unadjusted = subjects.difference(subjects.mean(y, a), subjects.mean(y, b))
-        lift = float(difference.value / adjusted[a].value) if adjusted[a].value > 0 else None
+        ends = subjects.estimate(*adjusted[a]).interval  # a lift from what may be zero means nothing
+        lift = float(difference.value / adjusted[a].value) if ends and ends[0] > 0 else None
         comparisons.append(
             AdjustedComparison(subjects.keys[b], subjects.keys[a], difference, unadjusted, lift)
         )

@@ -89,6 +89,8 @@ def _heading(evidence: Evidence, status: Status) -> Html:
         facts = [POLICIES[status.policy], *facts, f"As of {_day(evidence.run_state.now, ', %H:%M')} UTC"]
     if isinstance(status, Findings):
         facts.append(f"{status.source.rows:,} rows of {status.source.shape}")
+        if status.models and status.models.cluster:
+            facts.append(f"Each {status.models.cluster} counts as one subject")
     return h(
         "header.masthead",
         h("p.kicker", "Experiment report"),

@@ -92,6 +92,11 @@ def test_correlated_errors_make_the_variant_an_instrument():
     assert (found.fit, found.independences) == (None, [])
 
 
+def test_a_mediator_that_is_worth_more_in_one_variant_is_warned_of():
+    frame = shoppers().assign(spend=lambda x: x.spend + 2 * x.visits * (x.group == "c"))
+    assert "visits -> spend is not equally steep" in fitted("variant -> visits -> spend", frame).warnings[0]
+
+
 def test_no_share_is_given_of_an_effect_that_may_be_zero():
     effect = fitted("variant -> visits -> history; variant -> history").effects[-1]
     assert effect.total.p_value > 0.05

@@ -13,6 +13,7 @@ from allocator.cli.commands.analyze import analyze as command
 from tests.support.exported import varied, visit
 from tests.support.shoppers import shoppers
 from tests.support.trial import ok
+from tests.support.waiting import wait_for
 
 HOSTILE = "<b>[red]x"
 TITLES = [
@@ -53,6 +54,7 @@ def test_a_plain_analysis_loads_no_model(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "a.csv"], text=True) == "[]\n"
 
 
+@pytest.mark.extra
 def test_an_export_takes_models_and_keeps_its_verdict_until_its_weights_change(server, tmp_path):
     trial = varied(
         server, keys=["control", "b"], metrics=[{"key": "revenue", "type": "value"}, {"key": "buy"}]
@@ -78,6 +80,6 @@ def test_an_export_takes_models_and_keeps_its_verdict_until_its_weights_change(s
     assert result.metrics == exported().metrics
 
     ok(trial.put(variants=[{"key": "control", "weight": 1}, {"key": "b", "weight": 4}]))
-    visit(trial, 100)
+    wait_for(lambda: visit(trial, 30) and not exported().study.had_one_split)
     with pytest.raises(ValueError, match="a split that never changed"):
         exported(joint=True)
