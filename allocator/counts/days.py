@@ -1,16 +1,17 @@
 """Subjects and their events to cells by day: by the day of enrolment, and by the days since."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil, nan
+from typing import Any
 
 import numpy as np
 
 from allocator.counts.counts import DayCells, Epochs, Periods, stratify
 from allocator.counts.events import Events, cells_of
 from allocator.counts.moments import Moments, sum_by
-from allocator.counts.tally import SubjectRows, one_cell_each, outcomes
+from allocator.counts.tally import SubjectRows, one_cell_each, outcomes, pages
 from allocator.counts.trials import in_current_trial
 from allocator.model.experiment import Experiment
 from allocator.model.metric import Metric
@@ -58,13 +59,34 @@ class DayTally:
     def _current(self) -> Bools:
         """Whether each subject came in its variant's latest trial."""
         current = in_current_trial(self.experiment.variant_keys, self.epochs.number, self.trials)
+        if current.all():
+            return np.ones(len(self.subjects.row), dtype=bool)
         return current[self.subjects.row, self.subjects.variant]
 
     @cached_property
-    def _cell(self) -> Ints:
-        """Each subject's stratum and variant, as one number."""
-        stratum = stratify(self.epochs).labels[self.subjects.row]
-        return stratum * len(self.experiment.variants) + self.subjects.variant
+    def _strata(self) -> Ints:
+        return stratify(self.epochs).labels
+
+    def _cell(self, subjects: Ints | slice) -> Ints:
+        """Their strata and variants, as one number each."""
+        stratum = self._strata[self.subjects.row[subjects]]
+        return stratum * len(self.experiment.variants) + self.subjects.variant[subjects]
+
+    @cached_property
+    def _size(self) -> int:
+        return (int(self._strata.max()) + 1) * len(self.experiment.variants)
+
+    def _subjects_by(self, label: Ints, labels: int) -> Iterator[Floats]:
+        """For each label in range(labels), how many of its subjects each cell has."""
+        keys, sizes = [], []
+        for page in pages(len(label)):
+            key = label[page].astype(np.intp) * self._size + self._cell(page)
+            found, size = np.unique(key, return_counts=True)
+            keys.append(found)
+            sizes.append(size)
+        of, cell = np.divmod(np.concatenate(keys), self._size)
+        for one in Events(cell, np.concatenate(sizes).astype(np.float64)).split(of, labels + 1)[:labels]:
+            yield sum_by(one.value, one.subject, self._size)
 
     def _whole(self, part: Metric) -> Events:
         """All of each subject's events, as one where only their total matters."""
@@ -76,23 +98,23 @@ class DayTally:
     def _by_enrolment(
         self, metric: Metric, events: list[Events], covered: Bools
     ) -> tuple[Ints, Floats, list[Moments]]:
-        date = (self._enrolled // DAY).astype(np.intp)
-        days = np.unique(date[covered])[-MOST_DAYS:]
+        day: Any = np.empty(len(covered), np.int32)  # half the memory of Ints
+        for page in pages(len(day)):
+            day[page] = np.floor(self._enrolled[page] / DAY)
+        seen = [np.unique(day[page][covered[page]], return_counts=True)[0] for page in pages(len(day))]
+        days = np.unique(np.concatenate(seen))[-MOST_DAYS:].astype(np.intp)
         if not len(days):
             return days, np.zeros(0), []
         # Those who are left out get a day after the last.
-        day = np.where(covered & (date >= days[0]), days.searchsorted(date), len(days))
-        members = [
-            one.subject for one in Events(np.arange(len(day)), self._enrolled).split(day, len(days) + 1)
-        ]
-        place = np.empty(len(day), np.intp)  # among the subjects of its day
-        for own in members:
-            place[own] = np.arange(len(own))
-        split = [
-            Events(place[one.subject], one.value).split(day[one.subject], len(days) + 1) for one in events
-        ]
-        cells = [self._pooled(metric, parts, own) for own, *parts in zip(members[:-1], *split, strict=False)]
-        return days, np.array([self._enrolled[own].max() for own in members[:-1]]), cells
+        place, last = np.zeros(days[-1] - days[0] + 1, np.int32), np.full(len(days) + 1, -np.inf)
+        place[days - days[0]] = np.arange(len(days))
+        for page in pages(len(day)):
+            counted = covered[page] & (day[page] >= days[0])
+            day[page] = np.where(counted, place.take(day[page] - days[0], mode="clip"), len(days))
+            np.maximum.at(last, day[page], self._enrolled[page])
+        split = [one.split(day[one.subject], len(days) + 1) for one in events]
+        each_day = zip(self._subjects_by(day, len(days)), *split, strict=False)
+        return days, last[:-1], [self._pooled(metric, parts, subjects) for subjects, *parts in each_day]
 
     def _by_age(
         self, metric: Metric, window: float, events: list[Events], covered: Bools
@@ -100,8 +122,13 @@ class DayTally:
         """A day has only the subjects who have lived through all of it, or through their window."""
         first = int(min(part.opens_after for part in self.experiment.parts(metric)) // DAY)
         ages = ceil(min(window / DAY - first, MOST_AGES))
-        followed = self.until - self._enrolled
-        lived = np.where(followed >= window, ages, followed // DAY - first) * covered
+        lived: Any = np.empty(len(covered), np.int16)
+        for page in pages(len(lived)):
+            followed = self.until - self._enrolled[page]
+            whole_days = (np.floor(followed / DAY) - first).clip(0, ages)
+            lived[page] = np.where(followed >= window, ages, whole_days) * covered[page]
+        # How many subjects of each cell have lived so many days or more.
+        at_least = np.cumsum([*self._subjects_by(lived, ages + 1)][::-1], axis=0)[::-1]
 
         def age_of(one: Events) -> Ints:
             """An event at either end of the window is on its first or last day. `ages` is any later day."""
@@ -111,47 +138,46 @@ class DayTally:
 
         by_day = [one.split(age_of(one), ages + 1) for one in events]
 
-        def between(start: int, end: int, chosen: Bools) -> list[Events]:
-            return [Events.joined(days[start:end]).of(chosen) for days in by_day]
+        def between(start: int, end: int, least_lived: int) -> list[Events]:
+            joined = (Events.joined(days[start:end]) for days in by_day)
+            return [one.only(lived[one.subject] >= least_lived) for one in joined]
 
         by_age = {}
         for age in range(min(ages, int(lived.max()))):
-            chosen = lived > age
-            by_age[first + age] = self._pooled(metric, between(age, age + 1, chosen), chosen)
+            by_age[first + age] = self._pooled(metric, between(age, age + 1, age + 1), at_least[age + 1])
         periods = []
         # Whoever converts early cannot convert later, so a conversion's later days always look poorer.
         repeats = not any(part.kind.once for part in self.experiment.parts(metric))
         planned = [(turn, min(end, ages)) for turn, end in PERIODS if turn < ages and repeats]
         for turn, end in planned:
             if (chosen := lived >= end).any():
-                early, late = between(0, turn, chosen), between(turn, end, chosen)
-                before, after = (self._pooled(metric, one, chosen) for one in (early, late))
-                alike = _correlation(metric, early[0], late[0], int(chosen.sum()))
+                early, late = between(0, turn, end), between(turn, end, end)
+                before, after = (self._pooled(metric, one, at_least[end]) for one in (early, late))
+                alike = _correlation(metric, early[0].of(chosen), late[0].of(chosen), int(chosen.sum()))
                 periods.append(Periods(first + turn, first + end, before, after, alike, len(planned)))
         return by_age, periods
 
-    def _pooled(self, metric: Metric, events: list[Events], chosen: Bools | Ints) -> Moments:
-        """[stratum, variant], from each part's `events`, which number their subjects among the `chosen`."""
-        width, cell, variant = (
-            len(self.experiment.variants),
-            self._cell[chosen],
-            self.subjects.variant[chosen],
-        )
-        size = (int(cell.max()) // width + 1) * width
-        subjects = np.bincount(cell, minlength=size).astype(np.float64)
+    def _pooled(self, metric: Metric, events: list[Events], subjects: Floats) -> Moments:
+        """[stratum, variant], from each part's `events` and the number of `subjects` in each cell.
+
+        The work is in the subjects who have an event, which on one day are few.
+        """
+        width, size = len(self.experiment.variants), self._size
+        active, among = np.unique(np.concatenate([one.subject for one in events]), return_inverse=True)
+        places = np.split(among, np.cumsum([len(one.subject) for one in events])[:-1])
+        events = [Events(place, one.value) for place, one in zip(places, events, strict=True)]
+        cell = self._cell(active)
         if metric.kind.per_event:
-            pooled = cells_of(metric, events[0], cell, variant, subjects)
+            pooled = cells_of(metric, events[0], cell, self.subjects.variant[active], subjects)
         else:
-            totals = [one.totals(len(cell)) for one in events]
-            active = np.flatnonzero(~np.isnan(totals).all(axis=0))
             # One more row for each cell stands for all its subjects without an event.
-            labels, none = np.append(cell[active], np.arange(size)), np.full(size, np.nan)
-            n = np.append(np.ones(len(active)), subjects - sum_by(np.ones(len(active)), cell[active], size))
-            parts = zip(self.experiment.parts(metric), totals, strict=True)
-            rows = SubjectRows(
-                labels, labels, {part.key: np.append(one[active], none) for part, one in parts}
+            labels, none = np.append(cell, np.arange(size)), np.full(size, np.nan)
+            n = np.append(np.ones(len(active)), subjects - np.bincount(cell, minlength=size))
+            parts = zip(self.experiment.parts(metric), events, strict=True)
+            totals = {part.key: np.append(one.totals(len(active)), none) for part, one in parts}
+            pooled = one_cell_each(self.experiment, metric, SubjectRows(labels, labels, totals), n).pool(
+                labels, size
             )
-            pooled = one_cell_each(self.experiment, metric, rows, n).pool(labels, size)
         filled = subjects.reshape(-1, width).any(axis=1)
         return pooled.map(lambda array: array.reshape(-1, width)[filled])
 

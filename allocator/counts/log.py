@@ -136,13 +136,16 @@ class EventLog:
             np.add.at(sums, slots, amounts)
             np.add.at(sizes, slots[amounts < 0], -amounts[amounts < 0])
         # 0.1 + 0.2 − 0.3 in a table's column is nothing, not a purchase of 5e-17.
-        sums[np.abs(sums) < REFUND_TOLERANCE * sizes] = 0
+        owing = np.flatnonzero(sizes)
+        sums[owing[np.abs(sums[owing]) < REFUND_TOLERANCE * sizes[owing]]] = 0
         if net:
             sums[FIRST_SUBJECT + net["subject"]] += net["total"]
-        totals = 1.0 if metric.kind.once else events if metric.kind.per_event else sums
+        if metric.kind.once or metric.kind.per_event:
+            sums[:] = 1 if metric.kind.once else events
+        sums[events == 0] = np.nan
         tallied = (why for why in Reason if events[why] and why != Reason.DUPLICATE)
         return Totals(
-            np.where(events > 0, totals, np.nan)[FIRST_SUBJECT:],
+            sums[FIRST_SUBJECT:],
             {why.name.lower(): int(events[why]) for why in tallied},
             self.events(metric) if metric.kind.per_event else None,
         )

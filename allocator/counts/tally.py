@@ -14,6 +14,12 @@ from allocator.model.run_state import Trials
 from allocator.model.segments import EVERYONE, SegmentValue, segment_metrics
 from allocator.stats.arrays import Floats, Ints
 
+PAGE = 250_000  # subjects that are worked on at once, so that what is made on the way stays small
+
+
+def pages(subjects: int) -> list[slice]:
+    return [slice(first, first + PAGE) for first in range(0, max(subjects, 1), PAGE)]
+
 
 @dataclass(frozen=True, slots=True)
 class SubjectRows:
@@ -53,7 +59,8 @@ def tally(
     """
     segments = segments or [EVERYONE]
     shape = (len(epochs.number), len(experiment.variants))
-    size, cells = shape[0] * shape[1], subjects.row * shape[1] + subjects.variant
+    size, cells = shape[0] * shape[1], subjects.row * shape[1]
+    cells += subjects.variant
     # Each subject once for each attribute, and the number of its cell among those that have anyone.
     places = np.array([cells * len(segments) + segment for segment in subjects.segments], np.intp).ravel()
     filled, places = np.unique(places, return_inverse=True)
@@ -61,8 +68,9 @@ def tally(
 
     metrics, by_segment = {}, {}
     for metric in experiment.metrics:
-        covered = (epochs.number >= (since or {}).get(metric.key, 0)).astype(np.float64)[subjects.row]
+        covers = (epochs.number >= (since or {}).get(metric.key, 0)).astype(np.float64)
         if metric.kind.per_event:
+            covered = covers[subjects.row]
             events = subjects.events[metric.key]
             current = in_current_trial(experiment.variant_keys, epochs.number, trials or {})
             if not (counted := current[subjects.row, subjects.variant] & (covered > 0)).all():
@@ -74,11 +82,18 @@ def tally(
                     metric, events, subjects, covered, places, filled % len(segments), len(segments)
                 )
             continue
-        each = one_cell_each(experiment, metric, subjects, covered)
-        metrics[metric.key] = each.pool(cells, size).map(lambda array: array.reshape(shape))
-        if metric.key in wanted:
-            repeated = each.map(lambda column: np.tile(column, len(subjects.segments)))
-            by_segment[metric.key] = repeated.pool(places, len(filled))
+        overall: list[Moments] = []
+        segmented: list[Moments] = []
+        for page in pages(len(cells)):
+            each = one_cell_each(experiment, metric, subjects, covers[subjects.row[page]], page)
+            overall = [_added([*overall, each.pool(cells[page], size)])]
+            if metric.key in wanted:
+                repeated = each.map(lambda column: np.tile(column, len(subjects.segments)))
+                own = places.reshape(len(subjects.segments), len(cells))[:, page].ravel()
+                segmented = [_added([*segmented, repeated.pool(own, len(filled))])]
+        metrics[metric.key] = overall[0].map(lambda array: array.reshape(shape))
+        if segmented:
+            by_segment[metric.key] = segmented[0]
 
     if subjects.enrolled is not None:
         last = np.full(shape[0], -np.inf)
@@ -88,6 +103,12 @@ def tally(
     row, variant, segment = np.unravel_index(filled, (*shape, len(segments)))
     segment_cells = SegmentCells(row, segment, variant, np.bincount(places).astype(np.float64), by_segment)
     return Counts(epochs, enrolled, metrics, segments, segment_cells)
+
+
+def _added(parts: list[Moments]) -> Moments:
+    """Of the same cells."""
+    size = len(parts[0].conversions)
+    return joined(parts).pool(np.tile(np.arange(size), len(parts)), size) if parts[1:] else parts[0]
 
 
 def _events_by_segment(
@@ -113,14 +134,16 @@ def _events_by_segment(
     return joined(groups)[np.argsort(segment_of_cell, kind="stable").argsort()]
 
 
-def one_cell_each(experiment: Experiment, metric: Metric, subjects: SubjectRows, covered: Floats) -> Moments:
+def one_cell_each(
+    experiment: Experiment, metric: Metric, subjects: SubjectRows, covered: Floats, page: slice = slice(None)
+) -> Moments:
     """For a metric with one observation a subject. `covered` is how many subjects each row stands for."""
     source = experiment.metric(metric.numerator or metric.key)
-    totals = subjects.totals[source.key]
+    totals = subjects.totals[source.key][page]
     y = outcomes(source, totals)
-    x = subjects.covariates.get(metric.key)
+    x = subjects.covariates[metric.key][page] if metric.key in subjects.covariates else None
     if metric.denominator:
-        x = outcomes(experiment.metric(metric.denominator), subjects.totals[metric.denominator])
+        x = outcomes(experiment.metric(metric.denominator), subjects.totals[metric.denominator][page])
 
     logs = pair = None
     if metric.kind.keeps_logs:

@@ -24,20 +24,12 @@ def analyze_each(
     parts, alpha = list(each(table, spec.each)), spec.analysis.alpha
     if method.correction != "none":
         spec = replace(spec, analysis=msgspec.structs.replace(spec.analysis, alpha=alpha / len(parts)))
-    groups, guessed = [], 0
+    groups = []
     for at, (values, part) in enumerate(parts):
         title = ", ".join(values.values())
         progress(f"Analysing {title}", at / len(parts))
         try:
-            try:
-                findings = analyse(part, spec, title)
-            except Question as question:
-                if spec.control or "control" not in question.likeliest:
-                    raise
-                # Each experiment may have variants of its own, which no one --control could name.
-                findings = analyse(part, replace(spec, control=question.likeliest["control"]), title)
-                guessed += 1
-            groups.append(Group(values, findings))
+            groups.append(Group(values, analyse(part, spec, title)))
         except Invalid as error:
             # How the file is to be read is not one group's trouble.
             if isinstance(error, Question) and "control" not in error.likeliest:
@@ -50,9 +42,7 @@ def analyze_each(
 
     metrics = [metric for group in groups if group.findings for metric in group.findings.metrics]
     leads = correct(metrics, method.correction, alpha)
-    note = (
-        f"Groups with no variant called control, whose baseline is the likeliest or the first: {guessed:,}."
-    )
-    notes = [*table.notes, *[note] * bool(guessed)]
     significant = sum(lead.significant for lead in leads)
-    return EachFindings(name, spec.each, alpha, method.correction, len(leads), significant, notes, groups)
+    return EachFindings(
+        name, spec.each, alpha, method.correction, len(leads), significant, table.notes, groups
+    )

@@ -34,6 +34,8 @@ class Study:
     subjects: SubjectRows | None = None  # a table of totals has none
     pairs: Ints | None = None  # each subject's pair, numbered from 0
     factor: str | None = None
+    # One of the analyses of --each. Resamples are too few for its small alpha, so it has no bootstrap.
+    one_of_many: bool = False
     by_factor: dict[str, Moments] = field(default_factory=dict)  # by metric: cells [variant, level]
     segment_metric: str | None = None
     variables: "Variables | None" = None  # the columns of the models, if any was asked for

@@ -9,7 +9,6 @@ from typing import Any
 import click
 
 from allocator.cli.output import json_option, print_json, printable, progress_bar
-from allocator.model.each import EachFindings
 
 CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
 
@@ -101,13 +100,24 @@ CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
 @click.option("--html", metavar="OUT", type=click.Path(dir_okay=False), help="Also save a report, to share.")
 @json_option
 def analyze(files: tuple[Path, ...], as_json: bool, days: bool, **options: Any) -> None:
-    """Analyse an experiment in files: CSV, Parquet, JSON or xlsx."""
+    """Analyse an experiment in files: CSV, Parquet, JSON or xlsx.
+
+    With no options, show the columns and propose the likeliest command.
+    """
+    given = {
+        name: value
+        for name, value in options.items()
+        if value not in (None, ()) and (value is not False or name == "cumulative")
+    }
+    if given.keys() <= {"sheet", "encoding"} and not days:
+        _preview(files, given, as_json)
+        return
     if days and options["each"]:
         raise click.UsageError("--days does not go with --each. --json has the days of every group.")
     with _step_reporter() as progress:
+        from allocator.model.each import EachFindings
         from allocator.offline import analysis
 
-        given = {name: value for name, value in options.items() if value is not None}
         findings = analysis.analyze(files, progress=progress, **given)
     if days and not isinstance(findings, EachFindings) and not findings.days:
         raise click.UsageError(
@@ -116,7 +126,9 @@ def analyze(files: tuple[Path, ...], as_json: bool, days: bool, **options: Any) 
     if as_json:
         print_json(findings)
     elif isinstance(findings, EachFindings):
-        _show_each(findings)
+        from allocator.cli.views.each import show_each
+
+        show_each(findings)
     else:
         from allocator.cli.views.analysis import analysis_view
         from allocator.cli.views.days import days_view
@@ -127,11 +139,11 @@ def analyze(files: tuple[Path, ...], as_json: bool, days: bool, **options: Any) 
             console().print("", days_view(one))
 
 
-def _show_each(findings: EachFindings) -> None:
-    from allocator.cli.views.each import each_view
-    from allocator.cli.views.screen import console
+def _preview(files: tuple[Path, ...], reading: dict[str, Any], as_json: bool) -> None:
+    from allocator.cli.views.preview import show_preview
+    from allocator.offline.preview.proposal import preview
 
-    console().print(each_view(findings))
+    (print_json if as_json else show_preview)(preview(files, **reading))
 
 
 @contextmanager

@@ -2,14 +2,14 @@
 
 from rich.console import Group, RenderableType
 
-from allocator.cli.views.screen import TONE_STYLES, plain, table
+from allocator.cli.views.screen import TONE_STYLES, console, plain, table
 from allocator.model.each import EachFindings
 from allocator.present import each, numbers
 
 MOST_ROWS, MOST_FAILURES = 50, 10
 
 
-def each_view(found: EachFindings) -> RenderableType:
+def show_each(found: EachFindings) -> None:
     every = each.rows(found)
     rows = table(plain(", ".join(found.each)), *each.HEADINGS, left=(0, 1, 7, 8))
     for *cells, result, verdict in every[:MOST_ROWS]:
@@ -24,4 +24,4 @@ def each_view(found: EachFindings) -> RenderableType:
                 "dim",
             ),
         ]
-    return Group(*parts, *map(plain, each.failures(found)[:MOST_FAILURES]))
+    console().print(Group(*parts, *map(plain, each.failures(found)[:MOST_FAILURES])))

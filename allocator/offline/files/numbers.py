@@ -37,7 +37,9 @@ def numbers(table: Table, column: str, decimal: str | None = None, *, whole: boo
         table.array(table.fields[column]) if column in table.typed else _parsed(table, column, decimal, whole)
     )
     table.require(np.isinf(values), column, "is not a number, or is not written like the rest of the column")
-    table.require(np.abs(values) > LARGEST_VALUE, column, f"is beyond ±{LARGEST_VALUE:g}")
+    table.require(
+        (values > LARGEST_VALUE) | (values < -LARGEST_VALUE), column, f"is beyond ±{LARGEST_VALUE:g}"
+    )
     return values
 
 

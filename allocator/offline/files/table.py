@@ -91,6 +91,11 @@ class Table:
             known[method, *arguments] = method(self.whole, *arguments)
         return known[method, *arguments]
 
+    def release(self) -> None:
+        """Give back the memory of the cells, unless other parts need them. No column can be read after it."""
+        if self.shared is None:
+            self.query("DROP TABLE cells")
+
     def query(self, sql: str, *parameters: Any) -> list[tuple[Any, ...]]:
         return self.database.execute(sql, parameters).fetchall()
 
@@ -130,34 +135,46 @@ class Table:
             of_whole = self._of_whole(Table.first_alike, column)[self.picked]
             _, earliest, which = np.unique(of_whole, return_index=True, return_inverse=True)
             return np.where(of_whole < 0, -1, earliest[which])
+        first = np.arange(self.rows)
+        rows, earliest = self._repeats(column)
+        first[rows] = earliest
+        return first
+
+    def _repeats(self, column: str) -> tuple[Ints, Ints]:
+        """The rows whose text is empty or in an earlier row, and their `first_alike`."""
+        if self.whole:
+            first = self.first_alike(column)
+            rows = np.flatnonzero(first != np.arange(self.rows))
+            return rows, first[rows]
         # Most ids occur once, and sorting their hashes shows that sooner than grouping them would.
         text = self.text(column)
-        hashes = self.array(f"hash({text})")
-        hashes.sort()
-        twice = hashes[1:] == hashes[:-1]
+        code = f"(hash({text}) >> 32)::UINTEGER"
+        codes = self.array(code)
+        codes.sort()
+        twice = codes[1:] == codes[:-1]
         twice[1:] &= ~twice[:-1]
-        self.database.register("repeated", {"code": hashes[1:][twice]})
-        del hashes
+        self.database.register("repeated", {"code": codes[1:][twice]})
         found = self.database.execute(
             f"WITH suspects AS (SELECT rowid AS own, {text} AS text FROM cells "
-            f"WHERE hash({text}) IN (FROM repeated)) SELECT own, earliest FROM suspects JOIN "
+            f"WHERE {code} IN (FROM repeated)) SELECT own, earliest FROM suspects JOIN "
             "(SELECT text, min(own) AS earliest FROM suspects GROUP BY text) USING (text) "
-            f"UNION ALL SELECT rowid, -1 FROM cells WHERE {text} IS NULL"
+            f"WHERE own > earliest UNION ALL SELECT rowid, -1 FROM cells WHERE {text} IS NULL"
         ).fetchnumpy()
-        first = np.arange(self.rows)
-        first[found["own"]] = found["earliest"]
-        return first
+        return found["own"], found["earliest"]
 
     def ids(self, column: str) -> Ints:
         """Numbered from 0 as they appear. Ids are text: 007 is not 7, and neither is ab AB."""
-        first, text = self.first_alike(column), self.text(column)
-        self.require(first < 0, column, "is no id")
-        suspect = f"contains({text}, '+') OR (strlen({text}) < 10 AND ascii({text}) > ascii('9'))"
+        (rows, earliest), text = self._repeats(column), self.text(column)
+        if (earliest < 0).any():
+            self.require(self.first_alike(column) < 0, column, "is no id")
+        suspect = f"contains({text}, '+') OR (strlen({text}) < 10 AND {text} >= 'A')"
         lost = self.array(f"CASE WHEN {suspect} THEN regexp_full_match({text}, ?) ELSE false END", LOST_ID)
         self.require(lost, column, "is what remains of an id that was lost or rounded; export ids as text")
-        numbers: Ints = (first == np.arange(self.rows)).cumsum()
-        numbers -= 1
-        return numbers[first]
+        numbers = np.ones(self.rows, np.intp)
+        numbers[rows] = numbers[0] = 0
+        numbers.cumsum(out=numbers)
+        numbers[rows] = numbers[earliest]
+        return numbers
 
     def spellings(self, column: str) -> Labels:
         """Each text exactly as it stands, with "" for an empty cell."""

@@ -20,7 +20,10 @@ def iso_time(text: str) -> str:
     """SQL for the Unix time of a text that starts with its year, and NULL for any other."""
     # Unchecked, the cast would take 01/02/03 for the year 1.
     year_first = f"{text} LIKE '____-%' OR {text} LIKE '____/%'"
-    return f"CASE WHEN {year_first} THEN epoch_us(try_cast({text} AS TIMESTAMPTZ)) / 1e6 END"
+    # The cast that knows zones takes three times as long.
+    zoned = f"contains({text}, '+') OR {text} LIKE '%:%-%' OR {text}[-1] > '9'"
+    time = f"if({zoned}, epoch_us(try_cast({text} AS TIMESTAMPTZ)), epoch_us(try_cast({text} AS TIMESTAMP)))"
+    return f"CASE WHEN {year_first} THEN {time} / 1e6 END"
 
 
 def has_date(table: Table, column: str) -> Bools:

@@ -60,12 +60,13 @@ def _omnibus(samples: Samples) -> Omnibus:
         return found
     cells = study.counts.metrics[key].merged().outcome
     found.anova = outcome(fixed.one_way_anova(cells.n, cells.mean, cells.spread))
+    permuted = len(served) > 2 and not study.one_of_many
     if samples.rates:
         rates = [samples.rates[at] for at in served]
         found.chi_square = outcome(fixed.chi_square(rates))
-        if len(served) > 2:
+        if permuted:
             found.permutation = outcome(samples.resampler.of_rates(rates, 0))
-    elif len(served) > 2 and samples.values:
+    elif permuted and samples.values:
         found.permutation = outcome(samples.resampler.of_values([samples.values[at] for at in served], 0))
     if study.factor:
         cells = study.by_factor[key].outcome

@@ -108,7 +108,7 @@ class Samples:
     def resampled(self) -> list[Floats | None]:
         """Each variant's bootstrap means."""
         found: list[Floats | None] = [None] * len(self.seen)
-        for at in np.flatnonzero(self.sizes > 1).tolist():
+        for at in () if self.study.one_of_many else np.flatnonzero(self.sizes > 1).tolist():
             if self.rates:
                 found[at] = self.resampler.bootstrap(Urn.of_rate(*self.rates[at]), at)
             elif self.values:

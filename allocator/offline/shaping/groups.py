@@ -55,6 +55,9 @@ def variants(table: Table, spec: TableSpec, trials: Floats | None = None) -> Var
         control = alike[0] if len(alike) == 1 else None
     if control is None and spec.variant_columns and not spec.control:
         control = labels.find(spec.variant_columns[0])
+    if control is None and spec.each and not spec.control:  # each experiment may have names of its own
+        control = labels.find(_likeliest_control(labels))
+        notes.append("No variant is called control, so the baseline is the likeliest by name, or the first.")
     if control is None:
         problem = f"there is no variant {spec.control!r}" if spec.control else "give --control"
         among = "" if column == SOURCE else f" in column {column!r}"

@@ -107,7 +107,7 @@ class Measurer(Source):
         }
         if times is not None:
             columns["time"] = time = times[rows]
-            columns["age"] = age = time - times[self.enrolment.first][sender]
+            columns["age"] = age = time - times[self.enrolment.first[sender]]
             if ((age < -CLOCK_SKEW) & (sender >= 0)).any():
                 self._has_past.add(metric.key)
         if self.spec.id:

@@ -14,7 +14,7 @@ from allocator.offline.files.table import Table, listed
 from allocator.offline.files.times import times
 from allocator.offline.shaping.dimensions import crossed
 from allocator.offline.shaping.table_spec import TableSpec
-from allocator.stats.arrays import Bools
+from allocator.stats.arrays import Bools, Ints
 
 ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 QUOTED = r""""[^"]*"|'[^']*'"""
@@ -111,29 +111,31 @@ def _time(text: str) -> float:
 def without_strays(table: Table, spec: TableSpec) -> Table:
     """Spreadsheets leave rows that are no data: formulas filled down too far, a remark, a sum at the end."""
     variant, others = table.text(spec.variant), [one for one in spec.wanted.columns if one != spec.variant]
-    filled = table.array(" + ".join(f"({table.filled(one)})::SMALLINT" for one in others or [spec.variant]))
-    unnamed = table.array(f"{variant} IS NULL")
-    stray = unnamed & (filled == 0)
-    # With --subject, a row without a variant is an event, unless it lacks the subject too.
-    anonymous = (
-        table.array(f"{table.text(spec.subject)} IS NULL") | (len(others) > 1) if spec.subject else True
-    )
-    last = np.flatnonzero(unnamed & (filled <= 1) & anonymous & (not spec.trials))
-    stray[last[last == np.arange(table.rows - len(last), table.rows)][-LAST_ROWS:]] = True
-    if (filled[-1] == 0) and not unnamed[-1]:
-        alone = np.bincount(table.first_alike(spec.variant) + 1, minlength=table.rows + 1)[1:] == 1
-        stray |= np.logical_and.accumulate((stray | (alone & (filled == 0)))[::-1])[::-1]
-    table = table.only(~stray, "as they have no variant, or nothing else")
+    filled = " + ".join(f"({table.filled(one)})::SMALLINT" for one in others or [spec.variant])
+    if table.array(f"{variant} IS NULL OR {filled} = 0").any():
+        stray = _strays(table, spec, table.array(filled))
+        table = table.only(~stray, "as they have no variant, or nothing else")
     return table if spec.trials or spec.event or table.rows > SPREADSHEET_ROWS else _without_sums(table, spec)
+
+
+def _strays(table: Table, spec: TableSpec, filled: Ints) -> Bools:
+    """`filled` is how many cells each row has, besides its variant."""
+    unnamed = table.array(f"{table.text(spec.variant)} IS NULL")
+    stray: Bools = unnamed & (filled == 0)
+    # At the end, a lone cell is a remark or a sum, unless it is the name of a variant.
+    last = unnamed & (filled == 1) & (not spec.trials)
+    if not filled[-1]:
+        alike = table.first_alike(spec.variant) + 1
+        last |= (filled == 0) & (np.bincount(alike)[alike] == 1)
+    stray[-LAST_ROWS:] |= np.logical_and.accumulate((stray | last)[::-1][:LAST_ROWS])[::-1]
+    return stray
 
 
 def _without_sums(table: Table, spec: TableSpec) -> Table:
     """Among subjects: a first or last row that sums all the others, or all those of its variant."""
-    column = spec.measured[0].source
-    if spec.keep_subtotals or (
-        column not in table.typed and spec.measured[0].metric.kind.once and spec.measured[0].typed
-    ):
+    if spec.keep_subtotals or not spec.measured:
         return table
+    column = spec.measured[0].source
     try:
         values = np.nan_to_num(numbers(table, column, spec.decimal))
     except Invalid:  # which is raised in its turn

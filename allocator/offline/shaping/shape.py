@@ -32,7 +32,7 @@ NO_METRIC = Metric("none", window=NO_WINDOW)
 
 def shape(table: Table, spec: TableSpec, name: str, progress: OnProgress) -> Study:
     progress("Finding the variants", 0.3)
-    table = without_strays(table, spec) if spec.metrics else table
+    table = without_strays(table, spec)
     if spec.trials:
         return _of_totals(table, spec, name)
     variant, variants, merges = groups.variants(table, spec)
@@ -42,13 +42,14 @@ def shape(table: Table, spec: TableSpec, name: str, progress: OnProgress) -> Stu
     order_only = not any(one.windowed for one in spec.metrics)
     row_times = times(table, spec.time, spec.time_format, order_only=order_only) if spec.time else None
     enrolment = enrol(ids, variant, row_times)
+    in_two_variants = enrolment.in_two_variants(variant)
 
     progress("Adding up the metrics", 0.5)
     measurer = Measurer(table, spec, enrolment, variant)
     measures = measurer.measure()
     metrics = [measures.get(one.metric.key, one).metric for one in spec.metrics]
     experiment = _experiment(spec, variants, metrics or [NO_METRIC])
-    kept = ~measurer.dropped
+    kept = ~measurer.dropped if measurer.dropped.any() else slice(None)  # which copies nothing
     rows = enrolment.first[kept]
     if not len(rows):
         raise Invalid("every subject has an empty cell, so --empty drop leaves nobody")
@@ -62,16 +63,19 @@ def shape(table: Table, spec: TableSpec, name: str, progress: OnProgress) -> Stu
     pasts = {key: measure.past[kept] for key, measure in measures.items() if measure.past is not None}
     totals = {key: measure.totals[kept] for key, measure in measures.items()}
     totals = totals or {NO_METRIC.key: np.full(len(rows), np.nan)}
-    events = {key: measure.events.of(kept) for key, measure in measures.items() if measure.events}
+    events = {
+        key: measure.events.of(~measurer.dropped) for key, measure in measures.items() if measure.events
+    }
+    if not spec.pair and not spec.factor:
+        table.release()
     subjects = SubjectRows(epoch, variant[rows], totals, covariates | pasts, places, enrolled, events)
     epochs = _epochs(experiment, int(epoch.max()) + 1, enrolled.min())
     counts = tally(experiment, epochs, subjects, axis, segment_metric=spec.segment_metric)
-    if (
-        metrics and row_times is not None and row_times.min() > 0
-    ):  # numbers that only give an order begin at 0
+    # Numbers that only give an order begin at 0.
+    if metrics and row_times is not None and row_times.min() > 0:
         counts = replace(counts, days=_days(DayTally(experiment, epochs, subjects, now, {}, {}), measurer))
 
-    repeats = 0 if spec.event else np.count_nonzero(np.bincount(enrolment.subject + 1)[1:] > 1)
+    repeats = 0 if spec.event else enrolment.with_several_rows()
     tallies = {
         "Subjects with several rows, which are added up": repeats,
         "Rows left out because their subject has no variant": (enrolment.subject < 0).sum(),
@@ -91,14 +95,16 @@ def shape(table: Table, spec: TableSpec, name: str, progress: OnProgress) -> Stu
         "events" if spec.event else "subjects",
         table.rows,
         spec.weights is None,
-        enrolment.in_two_variants(variant),
+        in_two_variants,
         list(dict.fromkeys(notes)),
     )
     run_state = _run_state(experiment, name, now)
     run_state.uncounted = {key: measure.uncounted for key, measure in measures.items()}
     pairs = groups.pairs(table, spec.pair, rows, subjects.variant) if spec.pair else None
     study = Study(experiment, counts, run_state, source, subjects, pairs)
-    study = replace(study, segment_metric=spec.segment_metric, variables=variables)
+    study = replace(
+        study, segment_metric=spec.segment_metric, variables=variables, one_of_many=bool(spec.each)
+    )
     if not spec.factor:
         return study
     ones = np.ones(len(rows))
@@ -114,11 +120,13 @@ def _days(by_day: DayTally, measurer: Measurer) -> dict[str, DayCells]:
     """Where no row is later than its subject's first, outcomes are final and have no time of their own."""
     experiment, (subject, first, row_times) = by_day.experiment, measurer.enrolment
     assert row_times is not None
-    if not ((subject >= 0) & (row_times > row_times[first][subject])).any():
+    later = measurer.enrolment.later()
+    if not (row_times[later] > row_times[first[subject[later]]]).any():
         return {one.key: by_day.cells(one, experiment.window(one), None) for one in experiment.metrics}
 
     def events(part: Metric) -> Events:
-        return measurer.log.events(part).of(~measurer.dropped)
+        counted = measurer.log.events(part)
+        return counted.of(~measurer.dropped) if measurer.dropped.any() else counted
 
     return {
         one.key: by_day.cells(one, max(map(measurer.window, experiment.parts(one))), events)
@@ -147,7 +155,7 @@ def _of_totals(table: Table, spec: TableSpec, name: str) -> Study:
     source = Source("totals", table.rows, spec.weights is None, notes=[*table.notes, *notes])
     if spec.time and not spec.cumulative:
         source.notes.append(f"A variant's rows are added up, whatever their {spec.time}.")
-    study = Study(experiment, counts, _run_state(experiment, name, 1.0), source)
+    study = Study(experiment, counts, _run_state(experiment, name, 1.0), source, one_of_many=bool(spec.each))
     return _with_factor(study, table, spec.factor, rows, variant, each) if spec.factor else study
 
 
@@ -158,7 +166,9 @@ def _experiment(spec: TableSpec, variants: list[Variant], metrics: list[Metric])
 def _cohorts(experiment: Experiment, enrolled: Floats, now: float) -> Ints:
     """Subjects share an epoch if the same windows had closed for them when the table ends."""
     windows = set(map(experiment.window, experiment.metrics))
-    still_open: Ints = np.sum([enrolled + window >= now for window in windows], axis=0, dtype=np.intp)
+    still_open = np.zeros(len(enrolled), np.intp)
+    for window in windows:
+        still_open[enrolled >= now - window] += 1
     return still_open
 
 

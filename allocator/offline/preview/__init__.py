@@ -1,0 +1,1 @@
+"""`allocator analyze FILE` alone: what its columns hold, and the likeliest command."""
