@@ -123,12 +123,14 @@ def _of_totals(
     if mean and spread and (trials := trials or next((one for one in counts if one.called(TRIALS)), None)):
         metric = f"outcome,mean={mean.name},{spread[0]}={spread[1].name}"
         yield {"trials": trials.name, "metric": [metric]} | _reading([mean], "drop")
-    flags = any(one.kind == "yes or no" for one in figures)
+    flags = any(one.kind == "yes or no" and one.distinct > 1 for one in figures)
     if subject or not trials or not (trials.called(TRIALS) or (rows <= MOST_TOTALS and not flags)):
         return
     within = [one for one in counts if one is not trials and not (one.values > trials.values).any()]
     if metrics := _ranked([one for one in within if not one.called(AMOUNT)]):
-        yield {"trials": trials.name, "metric": [one.name for one in metrics]} | _reading(metrics, "drop")
+        yield {"trials": trials.name, "metric": [one.name for one in metrics]} | _reading(
+            [trials, *metrics], "drop"
+        )
     for one in columns:  # a table of frequencies
         if one.kind in ("text", "yes or no") and one.distinct < rows and len(counts) == 1:
             ranked = sorted(

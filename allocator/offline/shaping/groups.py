@@ -83,13 +83,17 @@ def _by_spelling(table: Table, spec: TableSpec, trials: Floats | None) -> tuple[
     together = merged(spellings, missing, folded)
     alike = [name for name in apart.names if sum(folded(name) == folded(one) for one in apart.names) > 1]
 
-    def unevenness(labels: Labels) -> float:
-        sizes = np.bincount(labels.codes + 1, trials)[1:]
-        return float(sizes.max() / max(sizes.min(), 1)) if len(sizes) > 1 else np.inf
+    sizes, wholes = (np.bincount(one.codes + 1, trials)[1:].clip(1) for one in (apart, together))
+
+    def is_several(at: int) -> bool:
+        """Whether this name's second spelling is nearer the size of another variant than the two together."""
+        own = sorted(sizes[[folded(name) == folded(together.names[at]) for name in apart.names]])
+        usual = np.median(np.delete(wholes, at))
+        return len(own) > 1 and bool(abs(np.log(own[-2] / usual)) <= abs(np.log(wholes[at] / usual)))
 
     a_row_each = trials is not None and len(apart.names) == table.rows
-    settled = spec.spellings == "merge" or len(spec.weights or ()) == len(together.names)
-    if not settled and (a_row_each or unevenness(together) >= unevenness(apart)):
+    settled = spec.spellings == "merge" or len(spec.weights or ()) == len(wholes)
+    if not settled and (a_row_each or len(wholes) == 1 or any(map(is_several, range(len(wholes))))):
         raise Question(
             f"column {spec.variant!r} has names that differ only in letter case, spaces or a period: "
             f"{listed(sorted(alike, key=folded))}. Give --spellings keep if they are different variants, "
