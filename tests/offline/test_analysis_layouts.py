@@ -137,7 +137,8 @@ def test_cells_that_are_unclear(cells, message):
 
 
 PAGES = (
-    "g,page,age,day,y | control,old,30,2026-03-01,1 | control,new,17,2026-03-02,1 | control,old,50,2026-03-03,0 | "
+    "g,page,age,day,y | control,old,30,2026-03-01,1 | control,new,17,2026-03-02,1 | "
+    "control,old,50,2026-03-03,0 | "
     "b,new,41,2026-03-01,1 | b,old,18,2026-03-02,0 | b,salt and pepper (x),,2026-03-03,junk"
 )
 

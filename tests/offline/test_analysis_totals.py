@@ -114,9 +114,11 @@ SUBTOTALS = {
     "of no variant": f"d,g,n,y | {PARTS} | 合計,,10000,1060",
     "both margins": f"d,g,n,y | {PARTS} | *,control,5000,500 | *,new,5000,560 | phone,*,6010,635 | "
     "desk,*,3990,425 | *,*,10000,1060",
-    "a pivot table": "g,d,n,y | control,phone,3000,300 | control,desk,2000,200 | control Ergebnis,,5000,500 | "
+    "a pivot table": "g,d,n,y | control,phone,3000,300 | control,desk,2000,200 | "
+    "control Ergebnis,,5000,500 | "
     "new,phone,3010,335 | new,desk,1990,225 | new Ergebnis,,5000,560 | Gesamtergebnis,,10000,1060",
-    "among dates": "d,g,n,y | 2026-03-01,control,2000,200 | 2026-03-02,control,3000,300 | Toplam,control,5000,500"
+    "among dates": "d,g,n,y | 2026-03-01,control,2000,200 | 2026-03-02,control,3000,300 | "
+    "Toplam,control,5000,500"
     " | 2026-03-01,new,1990,225 | 2026-03-02,new,3010,335 | Toplam,new,5000,560",
     "of each day": "d,g,n,y | 1,control,3000,300 | 1,new,3010,335 | 1,tutti,6010,635 | 2,control,2000,200 | "
     "2,new,1990,225 | 2,tutti,3990,425",
