@@ -49,8 +49,9 @@ def balance(strata: Moments, covariates: int) -> Balance:
     values = means.contrast(*pairs(Moments(x, x.n)))
     known = ConversionEstimator().contrast(*pairs(Moments.of_rates(strata.outcome.n, x.n)))
     design = Design(1, NOTABLE_GAP, comparisons=2 * covariates * shape[-1])
+    # The spread counts the gap too, or a covariate that the variant all but decides would seem to have none.
     values_p, known_p = (
-        design.p_value(replace(one, scale=np.sqrt(one.plain_variance * one.weight)))
+        design.p_value(replace(one, scale=np.sqrt(one.plain_variance * one.weight + one.difference**2 / 4)))
         for one in (values, known)
     )
     return Balance(values, known, values_p, known_p)

@@ -30,7 +30,7 @@ class CovariateBalance(Struct):
     empty: list[int]  # by variant
     standardised_gap: float | None  # the largest from the control, in standard deviations
     p_value: float
-    left_out: Literal["moved", "outcome", "constant"] | None
+    left_out: Literal["moved", "outcome", "redundant"] | None
 
 
 class AdjustedComparison(Struct):

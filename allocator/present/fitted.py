@@ -24,7 +24,7 @@ LEFT_OUT = {
     None: "yes",
     "moved": "no: it differs by variant",
     "outcome": "no: it is a metric",
-    "constant": "no: it hardly varies",
+    "redundant": "no: it adds nothing",
 }
 ASSUMPTIONS = {"normality": "Normality (Shapiro-Wilk)", "equal_variance": "Equal variance (Brown-Forsythe)"}
 

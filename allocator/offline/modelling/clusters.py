@@ -43,10 +43,15 @@ def of_clusters(study: Study, subjects: Subjects, column: str) -> Study:
             f"--cluster needs {FEWEST_CLUSTERS} clusters in each variant, "
             f"and {subjects.keys[sizes.argmin()]!r} has {sizes.min()}"
         )
-    # A cluster's windows close with those of its last subject.
-    epoch, enrolled = rows.row[first], rows.enrolled[first]
-    np.maximum.at(epoch, cluster, rows.row)
-    np.maximum.at(enrolled, cluster, rows.enrolled)
+    # A cluster cannot be both matured and not. One that keeps growing would never get a verdict, so
+    # the subjects whose windows are still open are left out, unless that is all of them.
+    earliest = rows.row == rows.row.min()
+    epoch, enrolled = np.full(len(first), rows.row.min()), np.full(len(first), rows.enrolled.min())
+    np.maximum.at(enrolled, cluster[earliest], rows.enrolled[earliest])
+    if late := np.count_nonzero(~earliest):
+        study.source.notes.append(
+            f"Subjects left out of the tests and the verdict for an open window: {late:,}."
+        )
 
     events = {}
     for metric in experiment.metrics:
@@ -54,6 +59,7 @@ def of_clusters(study: Study, subjects: Subjects, column: str) -> Study:
         own = rows.events.get(part.key) or Events(
             np.arange(len(cluster)), outcomes(part, rows.totals[part.key])
         )
+        own = own.only(earliest[own.subject])
         events[metric.key] = Events(cluster[own.subject], own.value)
     members = {
         key: one._replace(value=np.ones(len(one.value))).totals(len(first)) for key, one in events.items()

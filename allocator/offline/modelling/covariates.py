@@ -81,13 +81,13 @@ def _balance(
     found = [subjects.balance(column(at), among) for at in range(len(levels) or 1)]
     gaps = [means_and_gap(column(at)) for at in range(len(found))]
     worst = min(range(len(found)), key=lambda at: (found[at].p_value.min(), -np.nan_to_num(abs(gaps[at][1]))))
-    left_out: Literal["moved", "outcome", "constant"] | None = None
+    left_out: Literal["moved", "outcome", "redundant"] | None = None
     if found[worst].moved:
         left_out = "moved"
     elif request.metric(name.removesuffix(CATEGORY)):
         left_out = "outcome"
     elif next(terms_of(subjects, name, variable), None) is None:
-        left_out = "constant"
+        left_out = "redundant"
     empty = np.isnan(column(0))
     return CovariateBalance(
         name,

@@ -62,17 +62,22 @@ def with_models(study: Study, request: Request, method: Method, progress: OnProg
     for one in models.covariates:
         if any(one.name in names for names in regressed.values()):
             analyzed.health.warnings += [_moved(one)] * (one.left_out == "moved")
+            if not any(one.name in fitted.covariates for fitted in models.regressions):
+                one.left_out = one.left_out or "redundant"
         else:  # CUPED has decided for itself
             dropped = (request.covariates.get(found.metric) for found in analyzed.health.imbalances)
-            one.left_out = (
-                "moved" if (one.name,) in dropped else "constant" if one.left_out == "constant" else None
-            )
+            unused = one.left_out if one.left_out == "redundant" else None
+            one.left_out = "moved" if (one.name,) in dropped else unused
     if request.assumptions or regressed or request.explains:
         _check_assumptions(tested, analyzed, models, asked=request.assumptions)
     if study.run_state.state != "stopped" or experiment.auto_stop:
         models.notes.append(
             "The experiment is still running, or could stop by itself. The models allow for no repeated "
             "looks, so only the verdict can decide."
+        )
+    if analyzed.health.sample_ratio.alarm and (regressed or request.explains):
+        models.notes.append(
+            "The variants' sizes do not fit the split, so randomisation may prove nothing here."
         )
     if not request.metrics:
         analyzed.metrics = []

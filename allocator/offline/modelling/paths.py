@@ -85,9 +85,9 @@ def _terms(subjects: Subjects, graph: Graph, variables: dict[str, Variable], kep
             own = list(terms_of(subjects, node, Labels(variable.codes[kept], variable.names)))
         else:
             own = [Term(node, None, variable[kept])]
-        if not own or not np.ptp(own[0].values):
+        if not own or subjects.units_with(own[0].values != np.median(own[0].values)).sum() < UNITS_PER_TERM:
             raise Invalid(
-                f"--graph cannot use {node!r}: it is the same for everyone, or has only rare categories"
+                f"--graph cannot use {node!r}: it is the same for nearly everyone, or its categories are rare"
             )
         terms += own
         if len(terms) > MOST_COLUMNS:
@@ -323,8 +323,11 @@ class _Model:
         x = np.column_stack([x, np.ones(len(x))])
         if np.linalg.eigvalsh(x.T @ x / len(x))[0] < REDUNDANT:  # as where only one variant has the mediator
             return ModelTest("Robust F", None, [], None)
-        fits = (self.subjects.least_squares(self.z[:, at], x) for at in targets)
-        each = [one.f_test(np.eye(x.shape[1])[:tested]).fvalue for one in fits]
+        each = []
+        for fit in (self.subjects.least_squares(self.z[:, at], x) for at in targets):
+            if np.linalg.matrix_rank(fit.cov_params()[:tested, :tested]) < tested:  # variants without events
+                return ModelTest("Robust F", None, [], None)
+            each.append(fit.f_test(np.eye(x.shape[1])[:tested]).fvalue)
         p_value = min(special.fdtrc(tested, self.df, max(each)) * len(each), 1)
         return ModelTest("Robust F", number(max(each)), [tested, self.df], number(p_value))
 

@@ -17,7 +17,7 @@ from allocator.offline.modelling.assumptions import too_skewed
 from allocator.offline.modelling.covariates import OTHER, Term, levels_of, terms_of
 from allocator.offline.modelling.subjects import Mean, Subjects
 from allocator.offline.modelling.variables import Variable
-from allocator.stats.arrays import Floats
+from allocator.stats.arrays import Floats, rounding_error
 
 MOST_TERMS = 100
 UNITS_PER_TERM = 10  # the usual rule of thumb, applied to each variant
@@ -51,7 +51,7 @@ def design(subjects: Subjects, variables: dict[str, Variable]) -> Design:
     kept = _independent([x[own].T @ x[own] / len(own) for own in subjects.members])
     if len(kept) < x.shape[1]:
         repeated = dict.fromkeys(term.variable for at, term in enumerate(terms, 1) if at not in kept)
-        notes.append(f"Terms that only repeat earlier ones are left out, of {', '.join(repeated)}.")
+        notes.append(f"Left out, as repeats or as constant in a variant: terms of {', '.join(repeated)}.")
         x = x[:, kept]
     between = 0
     if subjects.cluster is not None:
@@ -92,7 +92,9 @@ def regression(subjects: Subjects, plan: Design, metric: Metric, y: Floats) -> R
     for at, own in enumerate(subjects.members):
         fit = subjects.least_squares(y[own] - y[own].mean(), plan.x[own], own)
         df = subjects.effective_units[at] - (plan.between_clusters or plan.x.shape[1])
-        adjusted.append(Mean(y[own].mean() + fit.params[0], fit.cov_params()[0, 0], max(df, 1)))
+        # A perfect fit leaves only rounding, which must not pass for an effect.
+        variance = fit.cov_params()[0, 0] + rounding_error(np.abs(y).max(), len(y)) ** 2
+        adjusted.append(Mean(y[own].mean() + fit.params[0], variance, max(df, 1)))
     predicted, comparisons, warnings = prediction(plan, y), [], too_skewed(subjects, {metric.key: y})
     for a, b in subjects.pairs:
         difference = subjects.difference(adjusted[a], adjusted[b])

@@ -144,7 +144,7 @@ def test_an_arrow_is_not_proven_beside_a_cause_that_the_variant_moved():
         ("trust =~ q1, q2", "not identified.*the variance of trust"),
         ("variant -> twice -> spend", "not identified: 'spend' follows exactly"),
         ("variant -> plan", "'plan', which holds categories"),
-        ("variant -> one", "'one': it is the same for everyone"),
+        ("variant -> one", "'one': it is the same for nearly everyone"),
         ("spend =~ q1, q2, q3", "'spend' is a metric"),
         ("variant -> spend; visits ->", "cannot be read at 'visits ->'"),
         ('variant -> "spend', "cannot be read"),

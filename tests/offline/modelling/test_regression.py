@@ -51,11 +51,12 @@ def test_empty_cells_are_kept_with_a_term_of_their_own():
     assert "215" in result.models.regressions[0].notes[0]
 
 
-@pytest.mark.parametrize("moved", ["visits", "plan", "known", "only_in_c"])
+@pytest.mark.parametrize("moved", ["visits", "plan", "known", "only_in_c", "mailed"])
 def test_a_covariate_that_the_variant_moved_adjusts_nothing(moved):
     frame = shoppers()
     frame["known"] = frame.history.where((frame.group != "c") | (frame.index % 2 == 0))
     frame["only_in_c"] = np.where((frame.group == "c") & (frame.spend > 40), "coupon", "nothing")
+    frame["mailed"] = frame.group != "control"
     result, without = modelled(frame, covariate=[*BOTH, moved]), modelled(frame, covariate=BOTH)
     assert [one.left_out for one in result.models.covariates] == [None, None, "moved"]
     assert (result.metrics, result.models.regressions) == (without.metrics, without.models.regressions)
@@ -113,6 +114,15 @@ def test_copying_each_subject_within_its_cluster_adds_no_evidence():
         assert b.classical.welch_t.p_value == pytest.approx(unclustered.classical.welch_t.p_value, rel=0.1)
         assert (b.bootstrap, b.classical.permutation, b.classical.z) == (None, None, None)
     assert not copied.correlations
+
+
+def test_accounts_that_keep_growing_get_a_verdict_from_their_closed_windows():
+    frame = shoppers(accounts=150).assign(at=lambda x: 1_800_000_000 + 600 * x.index)
+    result = modelled(frame, cluster="account", time="at", window="P2D")
+    closed = frame[frame["at"] <= frame["at"].max() - 2 * 86_400].groupby("group").spend.mean()
+    assert result.decision.action == "ship"
+    assert result.metrics[0].comparisons[0].matured.difference == pytest.approx(closed.b - closed.control)
+    assert "for an open window: 288" in " ".join(result.source.notes)
 
 
 @pytest.mark.parametrize(
