@@ -113,8 +113,8 @@ class EventLog:
     ) -> None:
         self.queries, self._source, self._metrics, self._lookback = queries, source, metrics, lookback
         self._earliest = -(lookback or CLOCK_SKEW)
-        self._slotted: dict[tuple[str, str], str] = {}
-        self._judged: dict[tuple[str, str], _Judged] = {}
+        self._slotted: dict[tuple[str, ...], str] = {}
+        self._judged: dict[tuple[str, ...], _Judged] = {}
 
     def judged(self, metric: Metric) -> str:
         """A relation of the metric's events: the source's columns, and `reason`, NULL where it counted."""
@@ -183,7 +183,7 @@ class EventLog:
         An event's `slot` is the reason why it did not count, or else its subject's, which come after those.
         `in_net` marks the orders whose amounts are in the totals that refunds left.
         """
-        name = metric.key, metric.event_name
+        name = _identity(metric)
         if name not in self._slotted:
             valued = metric.kind.adds_values or metric.kind.per_event
             columns = (
@@ -208,7 +208,7 @@ class EventLog:
         return self._slotted[name]
 
     def _judge(self, metric: Metric) -> _Judged:
-        name = metric.key, metric.event_name
+        name = _identity(metric)
         if name not in self._judged:
             self._judged[name] = self._untangle(metric)
         return self._judged[name]
@@ -342,6 +342,11 @@ def covariate(
     with queries.briefly():
         values = outcomes(metric, EventLog(queries, source, metrics, lookback).totals(metric).totals)
     return values if values.any() else None
+
+
+def _identity(metric: Metric) -> tuple[str, ...]:
+    """A key is not enough: a step that names an event has the window of each funnel that it is in."""
+    return metric.key, metric.event_name, metric.window
 
 
 def _first_of(rules: Mapping[Any, object]) -> str:

@@ -299,3 +299,11 @@ def test_an_attribute_that_was_kept_late_is_a_gap_only_if_the_run_had_enrolled_a
     assert (found.first_epochs, found.excluded) == (covered, [1])
     assert found.counts.subjects.sum() == (1 if covered else 2)
     assert found.segments_since == ({"staff": (START + 20) / 1000} if covered else {})
+
+
+def test_two_funnels_with_one_step_each_give_it_their_own_window(tmp_path):
+    events = [event(1, START + 3 * DAY, "cart"), event(1, START + 4 * DAY)]
+    location = write_journal(tmp_path, enrolments=[enrolment(1)], events=events)
+    paid = {"event": "paid", "after": "cart"}
+    _, rows = recounted(location, metrics=[paid | {"key": "soon", "window": "P1D"}, paid | {"key": "paid"}])
+    assert (totals(rows, "soon"), totals(rows)) == ([0], [1])
