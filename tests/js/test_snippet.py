@@ -1,9 +1,12 @@
-"""The dashboard's snippet for browsers, pasted into a page."""
+"""The dashboard's snippets, pasted into a page or a program."""
 
 # ruff: noqa: F401
 
+import sys
+
 import pytest
 
+import allocator_client  # here, while it can still import the server's definitions from the checkout
 from tests.support.browser import browser, new_page, page
 from tests.support.green import trial
 from tests.support.server import Server
@@ -32,13 +35,17 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 def snippet(new_page, site, trial):
-    def copy(timeout=15_000):
+    def copy(timeout=15_000, language="Browser"):
         server, dashboard = site.server, new_page()
         proof = {"token": server.admin_token}
         dashboard.request.post(f"{server.url}/session", data=proof, headers={"x-allocator-dashboard": "1"})
         dashboard.goto(f"{server.url}/#/experiments/{trial.key}")
+        dashboard.get_by_text(language, exact=True).click()
+        dashboard.wait_for_selector(".snippet pre:has-text('import os')" if language == "Python" else "pre")
         text = dashboard.inner_text(".snippet pre").replace(server.url, site.allocator)
         dashboard.close()
+        if language == "Python":
+            return text
         return "<!doctype html>" + text.replace("<script async", f"<script data-timeout={timeout} async")
 
     return copy
@@ -112,3 +119,13 @@ def test_its_event_carries_what_the_metric_needs(page, site, trial, snippet):
     page.click("#goal")
     expected = {"event": "it's paid", "value": 49.9, "experiment": trial.key, "properties": {"kind": None}}
     assert wait_for(site.events)[0].items() >= expected.items()
+
+
+def test_the_python_snippet_needs_only_the_client(site, trial, snippet, monkeypatch):
+    code, names = snippet(language="Python"), {}
+    monkeypatch.setenv("ALLOCATOR_SERVER_TOKEN", site.server.server_token)
+    with monkeypatch.context() as without_the_server:
+        without_the_server.setitem(sys.modules, "allocator", None)
+        exec(code.replace('TOKEN"])', 'TOKEN"], timeout=15)'), names)
+    names["client"].close()
+    trial.reaches(1, 1)

@@ -29,9 +29,9 @@ function snippets({ key, experiment }) {
   return {
     ...(experiment.server_only ? {} : { Browser: browser }),
     Python: `import os
-import allocator
+from allocator_client import Client
 
-client = allocator.Client(${quoted(server)}, os.environ["ALLOCATOR_SERVER_TOKEN"])
+client = Client(${quoted(server)}, os.environ["ALLOCATOR_SERVER_TOKEN"])
 ${filled}variant = client.assign(${quoted(key)}, "user-17", default=${control}${attributes ? ", attributes=attributes" : ""}).variant
 
 # Later, when the user does it:
