@@ -82,3 +82,13 @@ def test_the_weeks_of_faulty_randomisation_fail_the_split():
         sizes, week = frame.impressions.to_numpy(float)[rows], frame.test_week[rows[0]]
         flagged[201325 <= week <= 201401].append(goodness_of_fit(sizes, sizes**0).p_value < 0.001)
     assert [(sum(flags), len(flags)) for flags in flagged.values()] == [(735, 1058), (18, 3815)]
+
+
+def test_visits_that_a_mail_caused_adjust_nothing_but_explain_most_of_its_gain():
+    graph = "variant -> visit -> spend; history -> spend"
+    found = analyze(
+        DATA / "hillstrom.csv", metric="spend", covariate=["history", "visit"], graph=graph, **EMAILS
+    )
+    assert [one.left_out for one in found.models.covariates] == [None, "moved"]
+    assert found.metrics[0].comparisons[0].lead.p_value == pytest.approx(1.1638e-7, rel=0.1)
+    assert found.models.graph.effects[2].through[0].share == pytest.approx(0.71, abs=0.005)

@@ -34,11 +34,8 @@ def with_models(study: Study, request: Request, method: Method, progress: OnProg
     subjects = Subjects(
         experiment.variant_keys, rows.variant, variables.cluster, experiment.analysis.alpha, method
     )
-    each = {
-        one.key: outcomes(one, rows.totals[one.key])
-        for one in experiment.metrics
-        if one.kind.per_subject and request.metrics
-    }
+    metrics = map(experiment.metric, request.metrics)
+    each = {one.key: outcomes(one, rows.totals[one.key]) for one in metrics if one.kind.per_subject}
     is_file = experiment.key is None
     # One column of numbers is CUPED, which the study has already.
     cuped = variables.for_cuped if is_file else {}
@@ -59,15 +56,7 @@ def with_models(study: Study, request: Request, method: Method, progress: OnProg
     _explain(study, subjects, request, each, models)
 
     analyzed = conclude(tested, method, progress)
-    for one in models.covariates:
-        if any(one.name in names for names in regressed.values()):
-            analyzed.health.warnings += [_moved(one)] * (one.left_out == "moved")
-            if not any(one.name in fitted.covariates for fitted in models.regressions):
-                one.left_out = one.left_out or "redundant"
-        else:  # CUPED has decided for itself
-            dropped = (request.covariates.get(found.metric) for found in analyzed.health.imbalances)
-            unused = one.left_out if one.left_out == "redundant" else None
-            one.left_out = "moved" if (one.name,) in dropped else unused
+    _say_which_were_used(request, regressed, analyzed, models)
     if request.assumptions or regressed or request.explains:
         _check_assumptions(tested, analyzed, models, asked=request.assumptions)
     if study.run_state.state != "stopped" or experiment.auto_stop:
@@ -128,6 +117,20 @@ def _regress(
     ):
         one.corrected_p_value = p_value
     return predicted
+
+
+def _say_which_were_used(
+    request: Request, regressed: dict[str, tuple[str, ...]], analyzed: Analyzed, models: Models
+) -> None:
+    for one in models.covariates:
+        if any(one.name in names for names in regressed.values()):
+            analyzed.health.warnings += [_moved(one)] * (one.left_out == "moved")
+            if not any(one.name in fitted.covariates for fitted in models.regressions):
+                one.left_out = one.left_out or "redundant"
+        else:  # CUPED has decided for itself
+            dropped = (request.covariates.get(found.metric) for found in analyzed.health.imbalances)
+            unused = one.left_out if one.left_out == "redundant" else None
+            one.left_out = "moved" if (one.name,) in dropped else unused
 
 
 def _with_covariates(study: Study, covariates: dict[str, Floats]) -> Study:

@@ -33,6 +33,7 @@ from allocator.results.json_numbers import interval, number
 from allocator.stats.arrays import Floats, quietly
 
 MOST_COLUMNS = 40  # the errors take memory that grows with the fourth power of this
+FEWEST_PER_COLUMN = 3  # units. A judgement: with fewer, the covariances are mostly noise
 CELLS_AT_ONCE = 4_000_000
 
 
@@ -61,6 +62,11 @@ def fitted_graph(subjects: Subjects, graph: Graph, variables: dict[str, Variable
     moved = {one.between[1] for one in independences if one.contradicted and one.between[0] == VARIANT}
     arrows = model.arrows(unsafe=set(graph.nodes) if uneven else model.downstream | moved)
     caused = {one.variable: one.values for one in model.terms if graph.parents(one.variable)}
+    warnings = uneven + model.impossible_variances() + model.unlike_slopes() + too_skewed(subjects, caused)
+    if len(subjects.unit_variant) < UNITS_PER_TERM * len(model.terms):
+        warnings.append(
+            f"There are few {subjects.unit} for so large a graph, so its intervals may be too narrow."
+        )
     return FittedGraph(
         len(subjects.variant),
         graph.nodes,
@@ -70,7 +76,7 @@ def fitted_graph(subjects: Subjects, graph: Graph, variables: dict[str, Variable
         independences,
         fit,
         notes,
-        uneven + model.impossible_variances() + model.unlike_slopes() + too_skewed(subjects, caused),
+        warnings,
     )
 
 
@@ -94,11 +100,8 @@ def _terms(subjects: Subjects, graph: Graph, variables: dict[str, Variable], kep
             raise Invalid(
                 f"--graph takes {MOST_COLUMNS} columns at most, counting one for each variant or category"
             )
-    if len(subjects.unit_variant) < UNITS_PER_TERM * len(terms):
-        raise Invalid(
-            f"this --graph needs {UNITS_PER_TERM * len(terms):,} {subjects.unit}, "
-            f"and has {len(subjects.unit_variant):,}"
-        )
+    if (units := len(subjects.unit_variant)) < FEWEST_PER_COLUMN * len(terms):
+        raise Invalid(f"this --graph needs {FEWEST_PER_COLUMN * len(terms)} {subjects.unit}, and has {units}")
     return terms
 
 

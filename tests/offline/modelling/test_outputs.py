@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -54,6 +55,20 @@ def test_a_plain_analysis_loads_no_model(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "a.csv"], text=True) == "[]\n"
 
 
+def analyze_export(trial, folder, **options):
+    (folder / "a.csv").write_bytes(trial.server.admin.get(f"{trial.path}/export").content)
+    sidecar = ok(trial.server.admin.get(f"{trial.path}/export/sidecar"))
+    return analyze(folder / "a.csv", experiment=sidecar, resamples=99, **options)
+
+
+@pytest.mark.extra
+def test_a_bandits_export_is_refused(server, tmp_path):
+    trial = varied(server, keys=["control", "b"], policy={"type": "thompson"})
+    visit(trial, 60)
+    with pytest.raises(ValueError, match="a split that never changed"):
+        analyze_export(trial, tmp_path, graph="variant -> buy -> revenue")
+
+
 @pytest.mark.extra
 def test_an_export_takes_models_and_keeps_its_verdict_until_its_weights_change(server, tmp_path):
     trial = varied(
@@ -61,11 +76,7 @@ def test_an_export_takes_models_and_keeps_its_verdict_until_its_weights_change(s
     )
     visit(trial, 400)
 
-    def exported(**options):
-        (tmp_path / "a.csv").write_bytes(server.admin.get(f"{trial.path}/export").content)
-        sidecar = ok(server.admin.get(f"{trial.path}/export/sidecar"))
-        return analyze(tmp_path / "a.csv", experiment=sidecar, resamples=99, **options)
-
+    exported = partial(analyze_export, trial, tmp_path)
     result = exported(
         covariate=["segment_device", "covariate_revenue"],
         joint=True,
