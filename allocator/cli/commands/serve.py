@@ -165,7 +165,7 @@ OPTIONS = [
         type=_days,
         metavar="DAYS",
         default=JOURNAL_DAYS,
-        help="Keep the journal's events this long.",
+        help="Keep the journal's events this long, or while a live experiment needs them.",
     ),
     _option(
         "--journal-size",
