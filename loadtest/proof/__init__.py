@@ -21,6 +21,7 @@ def main(argv: list[str]) -> int:
         repairs,
         sources,
         speed,
+        totals,
         verdicts,
     )
     from loadtest.proof.study import Settings
@@ -47,6 +48,7 @@ def main(argv: list[str]) -> int:
         "balance": balance.alarms,
         "event-values": event_values.errors,
         "fading": fading.alarms,
+        "totals": totals.doubts,
         "plans": speed.plans,
         "gbstats": race.by_default,
         "gbstats-planned": race.against_gbstats,

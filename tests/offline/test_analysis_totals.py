@@ -156,6 +156,18 @@ def test_a_segment_with_half_of_the_subjects_is_no_subtotal(read):
     assert counts(read(text)) == [(1000, 10000), (1121, 10000)]
 
 
+def test_a_control_as_large_as_the_others_together_stays(read):
+    assert len(counts(read("g,n,y | control,1000,100 | a,500,48 | b,500,52"))) == 3
+
+
+def test_an_average_among_days_is_asked_about(read):
+    with pytest.raises(Invalid, match="--where 'd!=Snitt'"):
+        read(
+            "d,g,n,y | 1,control,300,30 | 2,control,201,20 | Snitt,control,251,25 | "
+            "1,b,310,32 | 2,b,190,22 | Snitt,b,250,27"
+        )
+
+
 def test_the_same_subjects_once_for_each_goal_are_not_added_up(read):
     text = (
         "goal,g,n,y | cart,control,5013,900 | cart,new,4987,950 | paid,control,5013,200 | paid,new,4987,230"
@@ -196,6 +208,8 @@ def test_a_table_of_frequencies(read):
     assert counts(read(text, event="y", metric="1")) == [(20, 1000), (45, 1000)]
     with pytest.raises(Invalid, match="give --event 'y'"):
         read(text)
+    sums = " | 1000,both,control | 1000,both,new"
+    assert counts(read(text + sums, event="y", metric="1")) == [(20, 1000), (45, 1000)]
     with pytest.raises(Invalid, match="give it as --trials"):
         read(text, event="y", metric="1", trials=None, value="n")
 

@@ -1,5 +1,6 @@
 """`allocator analyze`."""
 
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -104,6 +105,7 @@ def analyze(files: tuple[Path, ...], as_json: bool, days: bool, **options: Any) 
 
     With no options, show the columns and propose the likeliest command.
     """
+    gc.set_threshold(100_000)  # loading the libraries makes many objects, and no garbage
     given = {
         name: value
         for name, value in options.items()

@@ -11,7 +11,7 @@ YES = """true t yes y ✓ ✔ oui vrai ja wahr waar sant sand sí si sì sim ver
     ano igen evet kyllä da да истина так はい 是 예"""
 NO = """false f no n ✗ ✘ non faux nein falsch nee onwaar nej nei falskt falsk não nao falso nie fałsz
     ne nem hayır ei nu нет ложь ні いいえ 否 아니요"""
-MISSING = "na n/a nan nat null none"
+MISSING = "na n/a nan nat null none - – —"
 WORDS = {"1": YES.split(), "0": NO.split(), "NaN": MISSING.split()}
 CURRENCY = (
     r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|JPY|CHF|CAD|AUD|INR|BRL|SEK|NOK|DKK|PLN|RUB|CNY|kr\.?|zł|Kč|円|元)"

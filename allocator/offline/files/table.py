@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from duckdb import DuckDBPyConnection
 
+from allocator.counts.tally import pages
 from allocator.model.errors import Invalid
 from allocator.stats.arrays import Bools, Ints
 
@@ -190,7 +191,7 @@ class Table:
             raise Invalid(
                 f"column {column!r} has over {MOST_LABELS:,} different values, so it names no groups"
             )
-        return Labels(self.array(f"enum_code({text}::spelling)").astype(np.intp), names)
+        return Labels(self.array(f"enum_code({text}::spelling)"), names)  # in as few bytes as will do
 
     def labels(self, column: str, empty: Collection[str] = ()) -> Labels:
         """The commonest first. The folded names in `empty` stand for an empty cell."""
@@ -200,7 +201,7 @@ class Table:
 def merged(spellings: Labels, empty: Collection[str], key: Callable[[str], str]) -> Labels:
     """Spellings with the same `key` become one label."""
     codes, texts = spellings
-    sizes = np.bincount(codes).tolist()
+    sizes = np.sum([np.bincount(codes[page], minlength=len(texts)) for page in pages(len(codes))], axis=0)
     known: dict[str, tuple[int, str]] = {}
     label = np.full(len(texts), -1, dtype=np.intp)
     for at in sorted(range(len(texts)), key=lambda at: (-sizes[at], texts[at])):

@@ -22,6 +22,7 @@ OUTCOME = (
     "conversion converted convert purchase order signup bought paid success retention click clicked open"
 )
 AMOUNT = "revenue spend amount value price sale"
+TEST = "test experiment"
 SUBJECT, EVENT = "id uid userid user visitor subject customer uuid", "event action"
 ORDINAL = "id uid userid index day week month year hour date time timestamp rank column unnamed"
 MEAN, SPREADS = (
@@ -41,12 +42,13 @@ def guesses(columns: list[Column], rows: int, sources: int) -> Iterator[Options]
     ]
     groups.sort(key=_likeness_to_variant, reverse=True)
     likely = [one for one in groups if _likeness_to_variant(one) > 1.5]
+    yield from _side_by_side(columns, rows)
     for one in likely[:3]:
         yield from _with_variant(one, columns, rows)
     if sources > 1:
         yield from _shapes(columns, rows)
     else:
-        yield from _side_by_side(columns, rows)
+        yield from _one_column_each(columns)
     for one in groups[len(likely) :][:3]:
         yield from _with_variant(one, columns, rows)
 
@@ -68,7 +70,7 @@ def _with_variant(variant: Column, columns: list[Column], rows: int) -> Iterator
 
 
 def _side_by_side(columns: list[Column], rows: int) -> Iterator[Options]:
-    """Each variant has its own columns: orders_A and orders_B, or just A and B."""
+    """Each variant has its own columns, such as orders_A and orders_B."""
     figures = _figures(columns)
     for end in (-1, 0):
         groups: dict[str, list[Column]] = {}
@@ -78,10 +80,14 @@ def _side_by_side(columns: list[Column], rows: int) -> Iterator[Options]:
                 groups.setdefault(group, []).append(replace(one, name="_".join(parts)))
         stems = [sorted(one.name for one in own) for own in groups.values()]
         names = [name for name, own in zip(groups, stems, strict=True) if stems.count(own) > 1]
-        if names and any(name in ARMS.split() or len(name) == 1 for name in names):
-            shared = [one for one in columns if one.called("test experiment")]
-            shapes = _shapes([*groups[names[0]], *(one for one in shared if one.called("id"))], rows)
-            yield from ({"variant_columns": ",".join(names)} | shape for shape in shapes)
+        if any(name in (*ARMS.split(), "c") for name in names):
+            apart = [one.name for one in columns if one.called(f"{TEST} variant metric") and one.called("id")]
+            options = {"variant_columns": ",".join(names), "each": apart}
+            yield from (options | shape for shape in _shapes(groups[names[0]], rows))
+
+
+def _one_column_each(columns: list[Column]) -> Iterator[Options]:
+    figures = _figures(columns)
     if len(figures) > 1 and all(one.kind != "text" or one.distinct > COMMONEST for one in columns):
         arms = [one for one in figures if one.called(ARMS)]
         alike = len(figures) == len(columns) and len({one.kind == "yes or no" for one in figures}) == 1
@@ -100,7 +106,7 @@ def _is_ordinal(column: Column) -> bool:
 
 
 def _shapes(columns: list[Column], rows: int) -> Iterator[Options]:
-    tests = (one for one in columns if one.called("test experiment") and 1 < one.distinct <= rows / 2)
+    tests = (one for one in columns if one.called(TEST) and 1 < one.distinct <= rows / 2)
     each = next(({"each": [one.name]} for one in tests if one.kind == "text" or one.called("id")), {})
     ids = (one for one in columns if one.called(SUBJECT) and one.name not in each.get("each", ()))
     subject = next((one for one in ids if one.kind == "text" or one.called("id uid userid")), None)

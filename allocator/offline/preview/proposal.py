@@ -88,7 +88,7 @@ def _try(paths: Sequence[Path], options: Options) -> None:
     groups = count()
 
     def progress(step: str, done: float) -> None:
-        if step.startswith("Testing") or ("each" in options and next(groups) > GROUPS_TRIED):
+        if step.startswith("Testing") or (options.get("each") and next(groups) > GROUPS_TRIED):
             raise _ReadWell
 
     with suppress(_ReadWell):

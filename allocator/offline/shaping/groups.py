@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from allocator.counts.tally import pages
 from allocator.model.errors import Invalid
 from allocator.model.experiment import MOST_SEGMENT_VALUES, Variant
 from allocator.model.segments import EVERYONE, SegmentValue
@@ -29,9 +30,7 @@ def variants(table: Table, spec: TableSpec, trials: Floats | None = None) -> Var
     column = spec.variant
     labels, notes = _by_spelling(table, spec, trials)
     if not spec.subject:
-        table.require(
-            labels.codes < 0, column, f"names no variant; --where '{column}!=' leaves such rows out"
-        )
+        table.require(labels.codes < 0, column, f"names no variant; fill it in, or give --where '{column}!='")
     if column == SOURCE and len(labels.names) < 2:
         raise Invalid("give --variant, or else a file, a sheet or --variant-columns for each variant")
     if not 2 <= len(labels.names) <= MOST_VARIANTS:
@@ -65,7 +64,9 @@ def variants(table: Table, spec: TableSpec, trials: Floats | None = None) -> Var
         raise Question(message, control=_likeliest_control(labels))
     order = sorted(range(len(labels.names)), key=lambda at: (at != control, folded(labels.names[at])))
     weights = _weights(labels, spec.weights)
-    codes = np.append(np.argsort(order), -1)[labels.codes]
+    codes, place = labels.codes, np.append(np.argsort(order), -1)
+    for page in pages(len(codes)):
+        codes[page] = place[codes[page]]
     return Variants(codes, [Variant(labels.names[at], weights[at]) for at in order], notes)
 
 

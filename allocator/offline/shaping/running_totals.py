@@ -1,7 +1,7 @@
 """Rows that each hold everything so far. Added up, they would count every subject many times.
 
 They are known by their numbers: in time's order, a variant's subjects and conversions never fall, and grow
-more than a day's own would. "Files" in docs/evidence.md has the rates of misses and of false alarms.
+more than a day's own would. "Tables of totals" in docs/evidence.md says how often that errs.
 """
 
 from collections.abc import Iterator

@@ -30,11 +30,10 @@ def without_subtotals(table: Table, spec: TableSpec, figures: Floats) -> tuple[T
     meant = [folded(name) in spec.named_variants for name in ("", *names)]
     numbered = np.array([False, *(bool(re.search(r"\d", name)) for name in names)])[by_variant]
     variants = Dimension(spec.variant, by_variant, numbered | np.array(meant)[by_variant], None, False)
-    # A total of the variants is the odd one among them, and a date among dates is never a total.
-    possible = np.zeros(table.rows, dtype=bool) | (len(found) == 0)
-    for one in (variants, *found):
-        possible |= ~one.numbered & (one is not variants or np.bincount(by_variant)[by_variant] == 1)
-        possible |= by_variant == 0
+    # A sum has a word, or nothing, for a label: a date among dates is never one, nor is the control.
+    alone = np.bincount(by_variant)[by_variant] == 1
+    labelled = np.any([~one.numbered for one in found], axis=0) if found else True
+    possible = (by_variant == 0) | np.where(alone, ~variants.numbered, labelled)
     while True:
         rows = np.flatnonzero(kept)
         levels = (
@@ -54,7 +53,8 @@ def without_subtotals(table: Table, spec: TableSpec, figures: Floats) -> tuple[T
     for one in (*found, variants) if not kept.all() else ():
         codes, texts = table.labels(one.column)
         labels += [texts[at] for at in np.setdiff1d(codes[~kept], codes[kept]) if at >= 0]
-    return table.only(kept, "as sums of other rows" + f" ({listed(labels)})" * bool(labels)), kept
+    called = f" ({listed([*dict.fromkeys(labels)])})" * bool(labels)
+    return table.only(kept, f"as sums of other rows{called}"), kept
 
 
 def _equal(one: Floats, other: Floats) -> Bools:
@@ -121,32 +121,36 @@ def _closing(figures: Floats) -> Bools:
 
 
 def _refuse_near_total(table: Table, dimension: Dimension, rows: Ints, variant: Ints, trials: Floats) -> None:
-    """A value that is called a total, or is the one word among dates, and is larger than any other."""
-    codes = dimension.codes[rows]
-    sizes = np.bincount(codes, trials[rows])
-    row = int(rows[(codes == sizes.argmax()).argmax()])
-    others = dimension.numbered[rows[codes != sizes.argmax()]]
-    if dimension.numbered[row] or not len(others):
-        return
-    spelt, names = table.spellings(dimension.column)
-    name = names[spelt[row]]
-    among_dates = (
-        len(others) and others.all() and 0.8 <= sizes.max() / (sizes.sum() - sizes.max() or 1) <= 1.05
-    )
-    if NAMED_TOTAL.search(folded(name)) or among_dates:
-        where = f"{dimension.column}!={name}"
-        raise Question(
-            f"{table.cell(row, dimension.column)} looks like a total, but is not exactly the sum of the "
-            f"other rows; leave it out with --where {where!r}, {KEEP}",
-            where=where,
-        )
+    """A word whose rows seem to sum up the others, though not exactly in every figure."""
+    codes, numbered = dimension.codes[rows], dimension.numbered[rows]
+    sizes = _by_level(codes, variant[rows], trials[rows, None])[..., 0]
+    of_numbered = sizes[np.unique(codes[numbered])]
+    for code in np.unique(codes[~numbered])[:MOST_SUMS]:
+        own, others = sizes[code], sizes.sum(axis=0) - sizes[code]
+        row = int(rows[(codes == code).argmax()])
+        spelt, names = table.spellings(dimension.column)
+        name, largest = names[spelt[row]], own.sum() == sizes.sum(axis=1).max()
+        doubtful = [
+            largest and others.any() and NAMED_TOTAL.search(folded(name)),
+            (own == others).all() and (own % 10).any() and len(sizes) > 2,  # round numbers may be by design
+            len(of_numbered) > 1 and 0.8 <= own.sum() / (of_numbered.sum() or 1) <= 1.05,  # a sum of dates
+            len(of_numbered) > 1 and (abs(own - of_numbered.mean(axis=0)) <= 0.5).all(),  # their average
+        ]
+        if any(doubtful):
+            where = f"{dimension.column}!={name}"
+            raise Question(
+                f"{table.cell(row, dimension.column)} looks like a total or an average, but is not exactly "
+                f"the sum of the other rows; leave it out with --where {where!r}, {KEEP}",
+                where=where,
+            )
 
 
 def refuse_repeats(table: Table, spec: TableSpec, variant: Ints, figures: Floats) -> None:
     """Refuse the same subjects under each value of a column, such as once for each metric."""
     for one in () if spec.keep_subtotals else dimensions(table, spec, variant):
         sums = _by_level(one.codes, variant, figures)
-        alike = _equal(sums, sums[:1]).all() and not one.numbered.all() and not spec.event
+        repeated = len(sums) == 2 or table.rows > sums[..., 0].size  # a part and its total, or breakdowns
+        alike = repeated and _equal(sums, sums[:1]).all() and not one.numbered.all() and not spec.event
         # Round numbers may be equal by design.
         as_many = (
             (sums[..., 0] == sums[0, :, 0]).all()

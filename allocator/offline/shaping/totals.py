@@ -29,7 +29,9 @@ def totals_by_row(table: Table, spec: TableSpec) -> Totals:
     assert spec.trials
     trials = _counted(table, spec, spec.trials)
     figures = np.column_stack([trials, *(_total(table, spec, one, trials) for one in spec.metrics)])
-    table, kept = without_subtotals(table, spec, np.nan_to_num(figures))
+    # A rounded mean or rate gives no exact sum, and in a table of frequencies only the subjects add up.
+    exact = [True, *(not (spec.event or one.summary.keys() & {"mean", "rate"}) for one in spec.metrics)]
+    table, kept = without_subtotals(table, spec, np.nan_to_num(figures[:, exact]))
     figures = figures[kept]
     for column, empty in zip(
         [spec.trials, *(one.column for one in spec.metrics)], np.isnan(figures.T), strict=True
