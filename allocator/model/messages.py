@@ -131,7 +131,7 @@ class Link(Document):
 
 
 class NotLinked(Struct):
-    linked: Literal[False] = False
+    linked: bool = False
     detail: str = "`same_as` is linked to another subject already: give this browser or device a new id"
 
 
