@@ -28,6 +28,7 @@ ROWS: dict[str, Callable[[int, np.random.Generator], Floats]] = {
     "Daily, growing 5% a day": lambda rows, rng: 1.05 ** np.arange(rows),
     "Countries, sorted by size": lambda rows, rng: np.sort(rng.lognormal(0, 1, rows))[::-1],
     "Running totals": lambda rows, rng: WEEK[(np.arange(rows) + rng.integers(7)) % 7],
+    "Running totals, named by words": lambda rows, rng: WEEK[np.arange(rows) % 7],
     "Running totals of unique visitors": lambda rows, rng: np.diff(np.arange(rows + 1) ** 0.6),
 }
 
@@ -38,7 +39,8 @@ def drawn(name: str, rows: int, rng: np.random.Generator) -> pd.DataFrame:
     orders = rng.binomial(visitors, RATE)
     if name.startswith("Running"):
         visitors, orders = visitors.cumsum(axis=0), orders.cumsum(axis=0)
-    labels = [chr(ord("A") + at) * 2 if "Countries" in name else f"2026-03-{at + 1:02}" for at in range(rows)]
+    in_words = "Countries" in name or "words" in name
+    labels = [chr(ord("A") + at) * 2 if in_words else f"2026-03-{at + 1:02}" for at in range(rows)]
     columns = {"label": np.repeat(labels, 2), "variant": ["control", "new"] * rows}
     return pd.DataFrame(columns | {"visitors": visitors.ravel(), "orders": orders.ravel()})
 

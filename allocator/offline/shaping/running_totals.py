@@ -17,6 +17,7 @@ from allocator.stats.arrays import Bools, Floats, Ints
 
 # So many rows are in rising order by chance once in 5,040 tables. Fewer must also have grown by enough.
 CONVINCING = 7
+LEAST_GROWTH = 1.55  # from the first of two or three rows to the last: more than from a Sunday to a Tuesday
 # A running total may be corrected, as when bots are removed: by a little, or at a few of its steps.
 SMALL_FALL, FEW_FALLS = 0.03, 0.1
 
@@ -103,13 +104,14 @@ def _accumulates(series: Series, counts: Floats) -> bool:
     fell = falls[:, lead] if length >= 5 and growth >= length / 2 and not lead else falls.any(axis=1)
     if fell.sum() > FEW_FALLS * (fell | rises).sum() or 2 * len(before) < len(counts):
         return False
-    if growth < 2 - min(length, CONVINCING) / CONVINCING or length < (5 if lead else 2):
+    if growth < np.interp(length, [3, CONVINCING], [LEAST_GROWTH, 1]) or length < (5 if lead else 2):
         return False
     if series.clock and series.clock.numbered.all():
         return True
     # Words may be weekdays, or countries that are sorted by size. Only the former grow in even steps.
     steps = (after - before)[:, lead]
-    even = steps.max() <= 0.75 * (length - 1) * np.quantile(steps, 0.25)
+    low, high = np.quantile(steps, [0.15, 0.85])
+    even = high <= (2 if series.backwards else 2.5) * low
     return (
         bool(even and length >= (5 if series.backwards else 3))
         or (length >= 4 and not series.clock)
