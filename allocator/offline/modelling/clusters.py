@@ -20,6 +20,7 @@ from allocator.offline.study import Study
 from allocator.stats.arrays import Ints
 
 FEWEST_CLUSTERS = 5  # in a variant. A judgement: with fewer, their spread says too little for any test
+ENOUGH_CLUSTERS = 30  # of equal size. A round number; docs/models.md has the error rates at 20 unequal ones
 
 
 def of_clusters(study: Study, subjects: Subjects, column: str) -> Study:
@@ -89,6 +90,10 @@ def of_clusters(study: Study, subjects: Subjects, column: str) -> Study:
         f"The {len(cluster):,} subjects are in {len(first):,} clusters by {column}. In the tests and the "
         "verdict each cluster counts as one subject, and a metric is the mean over all the clusters' members."
     )
+    if subjects.effective_units.min() < ENOUGH_CLUSTERS:
+        study.source.notes.append(
+            "A variant has few clusters, or few large ones, so fixed-horizon p-values are somewhat too small."
+        )
     return found
 
 

@@ -95,6 +95,8 @@ def test_clusters_give_the_regression_and_the_leading_test_clustered_errors():
     t = [one.classical.welch_t.statistic for one in found.comparisons]
     assert t == pytest.approx(plain.tvalues.iloc[1:].tolist(), rel=0.01)
     assert result.subjects == 150
+    assert "few clusters" not in " ".join(result.source.notes)
+    assert "few clusters" in modelled(shoppers(accounts=60), cluster="account").source.notes[-1]
 
 
 def test_copying_each_subject_within_its_cluster_adds_no_evidence():
