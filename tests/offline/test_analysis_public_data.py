@@ -92,3 +92,11 @@ def test_visits_that_a_mail_caused_adjust_nothing_but_explain_most_of_its_gain()
     assert [one.left_out for one in found.models.covariates] == [None, "moved"]
     assert found.metrics[0].comparisons[0].lead.p_value == pytest.approx(1.1638e-7, rel=0.1)
     assert found.models.graph.effects[2].through[0].share == pytest.approx(0.71, abs=0.005)
+
+
+def test_rows_with_the_wrong_page_can_be_left_out():
+    right = "group=control and landing_page=old_page or group=treatment and landing_page=new_page"
+    found = analyze(
+        DATA / "ab_data.csv.gz", variant="group", subject="user_id", metric="converted", where=right
+    )
+    assert (found.source.rows, found.source.in_two_variants) == (294_478 - 3893, 0)

@@ -1,5 +1,6 @@
 """`allocator analyze`."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Callable, Iterator
@@ -105,7 +106,10 @@ def analyze(files: tuple[Path, ...], as_json: bool, days: bool, **options: Any) 
 
     With no options, show the columns and propose the likeliest command.
     """
-    gc.set_threshold(100_000)  # loading the libraries makes many objects, and no garbage
+    # The libraries make many objects and no garbage. Searching them for it, and again at the end, takes
+    # a fifth of a small file's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     given = {
         name: value
         for name, value in options.items()
