@@ -234,6 +234,11 @@ def test_pages_of_subjects_add_up_to_the_whole(log, monkeypatch):
     assert figures() == whole
 
 
+def test_a_columns_name_is_never_taken_for_sql():
+    frame = pd.DataFrame({"g": ["control", "b"], '$name "x': [1, 0]})
+    assert counts(analyze(frame, **ROWS | {"metric": '$name "x'})) == [("control", 1, 1), ("b", 0, 1)]
+
+
 def test_long_event_ids_stay_apart():
     ids = [f"{at // 1000:08}{at % 1000:08}" for at in range(20_000)]
     frame = pd.DataFrame({"id": ids, "user": [1] * 19_999 + [2], "event": "buy"})

@@ -64,9 +64,8 @@ class _Piece(NamedTuple):
 
     def run(self, database: DuckDBPyConnection, sql: str) -> list[tuple[Any, ...]]:
         known = self.sheet.layout.parameters | {"spaces": SPACES, "name": self.name}
-        return database.execute(
-            sql, {key: known[key] for key in re.findall(r"\$([a-z]\w*)", sql) if key in known}
-        ).fetchall()
+        used = database.extract_statements(sql)[-1].named_parameters  # DuckDB refuses any others
+        return database.execute(sql, {name: known[name] for name in used}).fetchall()
 
 
 def load(database: DuckDBPyConnection, sheets: list[Sheet], wanted: Wanted) -> Table:
