@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from allocator.model.days import Days
 from allocator.model.fitted import Models
+from allocator.model.metric import ClusteredRate, Kind
 from allocator.model.status import Comparison, GuardrailCheck, Interval, MetricResult, Status, VariantResult
 
 Correction = Literal["holm", "bonferroni", "benjamini_hochberg", "none"]
@@ -85,6 +86,11 @@ class TestedMetric(MetricResult, omit_defaults=True):
     variants: list[TestedVariant]  # type: ignore[assignment]
     comparisons: list[TestedComparison]  # type: ignore[assignment]
     omnibus: Omnibus | None = None
+    is_rate: bool = False  # though its type is a mean: a conversion, where clusters were randomised
+
+    @property
+    def kind(self) -> Kind:
+        return ClusteredRate() if self.is_rate else super().kind
 
 
 class Correlation(Struct):

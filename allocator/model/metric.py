@@ -234,6 +234,14 @@ class Mean(Kind):
     title = "Mean of values"
 
 
+class ClusteredRate(Mean):
+    """How `analyze --cluster` shows a conversion, which it tests as the mean over each cluster's members."""
+
+    is_rate = True
+    mean_label = "Rate"
+    total_label = "Converted"
+
+
 class Quantile(Kind):
     """A quantile of the events' values, such as the load time that 95% of page views do not exceed."""
 

@@ -1,5 +1,7 @@
 """A study's findings, with the models that were asked for."""
 
+import shlex
+import sys
 from dataclasses import replace
 from importlib.util import find_spec
 
@@ -56,6 +58,8 @@ def with_models(study: Study, request: Request, method: Method, progress: OnProg
     _explain(study, subjects, request, each, models)
 
     analyzed = conclude(tested, method, progress)
+    for result in analyzed.metrics if request.cluster else ():
+        result.is_rate = experiment.metric(result.key).kind.is_rate
     _say_which_were_used(request, regressed, analyzed, models)
     if request.assumptions or regressed or request.explains:
         _check_assumptions(tested, analyzed, models, asked=request.assumptions)
@@ -93,7 +97,9 @@ def _require_one_population(study: Study) -> None:
 
 def _require_extra() -> None:
     if missing := [name for name in ("statsmodels", "networkx") if not find_spec(name)]:
-        raise Invalid(f"the models need {' and '.join(missing)}: pip install 'ab-allocator[models]'")
+        # A bare pip may be another Python's.
+        install = shlex.join([sys.executable, "-m", "pip", "install", "ab-allocator[models]"])
+        raise Invalid(f"the models need {' and '.join(missing)}: {install}")
 
 
 def _regress(

@@ -5,6 +5,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 from allocator.offline.modelling import fitting
+from allocator.present import numbers
 from tests.support.shoppers import modelled, shoppers
 
 BOTH = ["history", "region"]
@@ -97,6 +98,14 @@ def test_clusters_give_the_regression_and_the_leading_test_clustered_errors():
     assert result.subjects == 150
     assert "few clusters" not in " ".join(result.source.notes)
     assert "few clusters" in modelled(shoppers(accounts=60), cluster="account").source.notes[-1]
+
+
+def test_a_rate_among_clusters_is_shown_as_a_rate():
+    frame = shoppers(accounts=150).assign(bought=lambda x: x.q3 > 0)
+    bought, spend = modelled(frame, metric=["bought", "spend"], cluster="account").metrics
+    rate = frame[frame.group == "control"].bought.mean()
+    assert numbers.mean(bought.kind, bought.variants[0].mean) == f"{rate:.2%}"
+    assert "%" not in numbers.mean(spend.kind, spend.variants[0].mean)
 
 
 def test_copying_each_subject_within_its_cluster_adds_no_evidence():
