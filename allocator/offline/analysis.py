@@ -106,6 +106,8 @@ def analyze(
         raise Invalid(f"--html takes a name that ends in .html, not {str(html)!r}")
     asked = {"cluster": cluster, "joint": joint, "outcome": _several(outcome), "graph": graph}
     asked |= {"assumptions": assumptions}
+    if blank := [name for name, given in (roles | asked).items() if given == ""]:  # as from an unset variable
+        raise Invalid(f"--{blank[0].replace('_', '-')} is empty")
     progress("Reading", 0)
 
     if experiment is not None:

@@ -107,12 +107,19 @@ def test_a_sum_below_each_variants_subjects(saved):
     assert counts(analyze(saved(" | ".join(["g,y", *rows])), **ROWS)) == [("control", 20, 5), ("new", 20, 5)]
 
 
+def test_a_sum_and_a_mean_below_each_variants_subjects(saved):
+    rows = [f"{g},{y}" for g in ("control", "new") for y in (4, 9, 2, 5, 1, 3, 8, 0, 32, 4)]
+    assert counts(analyze(saved(" | ".join(["g,y", *rows])), **ROWS)) == [("control", 32, 8), ("new", 32, 8)]
+
+
 @pytest.mark.parametrize(
     ("cells", "totals"),
     [
         (["nein", "Ja", "ja", "JA"], [1, 2]),
         (["FAUX", "VRAI", "VRAI", "VRAI"], [1, 2]),
         (["", "01.03.2026 09:15", "2.3.2026", "Mar 3 2026"], [1, 2]),
+        (["0000-00-00 00:00:00", "2026-03-01 09:15", "2026-03-02", "1970-01-01"], [1, 1]),
+        ([" $-   ", " $12.50 ", " $1,200.00 ", " $(8.00)"], [12.5, 1192]),
         (["0,00 €", "12,50 €", "1.200,00 €", "8,00 €"], [12.5, 1208]),
         (["(£2.50)", "£15", "£1,200.00", "8"], [12.5, 1208]),
         (["CHF 0", "CHF 12.50", "CHF 1'200", "CHF 8"], [12.5, 1208]),
@@ -174,6 +181,26 @@ def test_where(saved, where, expected):
 def test_a_wrong_where(saved, where, message):
     with pytest.raises(Invalid, match=message):
         analyze(saved(PAGES), where=where, **ROWS)
+
+
+def test_where_passes_over_empty_dates_and_knows_a_padded_number(saved):
+    path = saved(
+        "g,y,p,d | control,1,0.00,2026-03-01 | control,0,5.00, | b,1,0,2026-03-02 | b,0,5.00,2026-03-09"
+    )
+    assert counts(analyze(path, where="p!=0", **ROWS)) == [("control", 0, 1), ("b", 0, 1)]
+    assert counts(analyze(path, where="d<2026-03-05", **ROWS)) == [("control", 1, 1), ("b", 1, 1)]
+
+
+@pytest.mark.parametrize("option", ["graph", "cluster", "subject"])
+def test_an_empty_option_is_refused(saved, option):
+    with pytest.raises(Invalid, match=f"--{option} is empty"):
+        analyze(saved(PAGES), **ROWS, **{option: ""})
+
+
+def test_each_keeps_ids_apart_that_differ_in_case(saved):
+    path = saved("t,g,n,y | aB,control,90,9 | aB,b,90,12 | Ab,control,70,9 | Ab,b,70,5")
+    groups = analyze(path, variant="g", each="t", **TOTALS).groups
+    assert [(one.values["t"], one.findings.subjects) for one in groups] == [("aB", 180), ("Ab", 140)]
 
 
 def test_each_is_corrected_as_statsmodels_does(saved, tmp_path):
@@ -256,6 +283,10 @@ PROPOSED = {
     "--variant-columns c,t --trials count --metric outcome,mean=mean,variance=variance": (
         "count_c,count_t,mean_c,mean_t,variance_c,variance_t | 900,910,1.5,1.7,4.1,4.4"
     ),
+    "--variant arm --trials users --metric outcome,rate=CR": "arm,users,CR | control,900,10.0% | b,900,11.2%",
+    "--variant arm --trials users --metric orders --each goal": (
+        "goal,arm,users,orders | cart,control,513,90 | cart,b,487,95 | paid,control,513,20 | paid,b,487,23"
+    ),
     "--variant-columns A,B --metric outcome": "A,B | 1.5,2 | 2.5,3 | 4,7.5",
     "--variant version --subject userid --metric retention_1": "userid,version,rounds,retention_1 | "
     + " | ".join(f"{at},{('control', 'gate')[at % 2]},{at * 7},{at % 3 == 0}" for at in range(30)),
@@ -269,3 +300,15 @@ def test_the_proposed_command_runs_as_printed(saved, options, text):
     [line] = [line for line in shown.splitlines() if line.startswith("  allocator analyze")]
     assert shlex.split(line)[2:] == [str(path), *shlex.split(options)]
     assert CliRunner().invoke(command, shlex.split(line)[2:], catch_exceptions=False).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "group,converted,not_converted | control,20,980 | new,45,955",
+        "group,step,users | control,view,1000 | control,buy,20 | new,view,1000 | new,buy,45",
+    ],
+)
+def test_no_command_is_proposed_that_would_misread_the_table(saved, text):
+    shown = CliRunner().invoke(command, [str(saved(text)), "--json"], catch_exceptions=False).output
+    assert json.loads(shown)["command"] is None

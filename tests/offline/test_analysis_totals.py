@@ -69,6 +69,22 @@ def test_running_totals_are_asked_about(read, rows):
     assert counts(read(text, cumulative=True)) == SUMS
 
 
+def test_the_last_days_of_a_long_series_are_running_totals(read):
+    text = "d,g,n,y | 26,control,7872,745 | 27,control,8190,779 | 28,control,8472,803 | "
+    text += "26,new,7901,897 | 27,new,8201,935 | 28,new,8484,966"
+    with pytest.raises(Invalid, match="running totals"):
+        read(text)
+    assert counts(read(text, cumulative=True)) == [(803, 8472), (966, 8484)]
+    # Days that grow as much, but whose rates vary as those of different subjects do.
+    daily = text.replace(",779", ",746").replace(",897", ",840").replace(",935", ",960")
+    assert counts(read(daily)) == [(745 + 746 + 803, 24534), (840 + 960 + 966, 24586)]
+
+
+def test_the_latest_total_counts_where_days_are_sorted_as_text(read):
+    rows = sorted(f"Day {day},{g},{200 * day},{20 * day}" for day in range(1, 15) for g in DAILY)
+    assert counts(read(" | ".join(["d,g,n,y", *rows]), cumulative=True)) == [(280, 2800)] * 2
+
+
 def test_each_segment_runs_by_itself_and_so_does_their_total(read):
     rows = running(ISO, segment="phone")
     cells = [row.split(",") for row in rows]
@@ -120,6 +136,8 @@ SUBTOTALS = {
     "among dates": "d,g,n,y | 2026-03-01,control,2000,200 | 2026-03-02,control,3000,300 | "
     "Toplam,control,5000,500"
     " | 2026-03-01,new,1990,225 | 2026-03-02,new,3010,335 | Toplam,new,5000,560",
+    "named with a number": "d,g,n,y | Last 2 days,control,5000,500 | Last 2 days,new,5000,560 | "
+    + PARTS.replace("phone", "2026-03-01").replace("desk", "2026-03-02"),
     "of each day": "d,g,n,y | 1,control,3000,300 | 1,new,3010,335 | 1,tutti,6010,635 | 2,control,2000,200 | "
     "2,new,1990,225 | 2,tutti,3990,425",
     "nested": "d,g,n,y | "
@@ -149,6 +167,46 @@ def test_a_total_that_is_not_exact_is_asked_about(read):
         read(text)
     assert counts(read(text, where="d!=Total")) == [(500, 5000), (560, 5000)]
     assert counts(read(SUBTOTALS["last"], keep_subtotals=True)) == [(1000, 10000), (1120, 10000)]
+
+
+NEARLY = f"d,g,n,y | {PARTS} | Összesen,control,4900,498 | Összesen,new,4890,555"
+BY_DAY = "d,g,n,y | " + PARTS.replace("phone", "2026-03-01").replace("desk", "2026-03-02")
+TWICE = {
+    "--where 'd!=Összesen'": NEARLY,
+    "--where 'column 1!=Összesen'": NEARLY.removeprefix("d"),
+    "--where 'd!=All users'": f"d,g,n,y | {PARTS} | All users,control,4100,470 | All users,new,4090,525",
+    "broken down in another way": f"d,g,n,y | {PARTS} | US,control,4000,410 | US,new,3900,440 | "
+    "EU,control,1000,90 | EU,new,1100,120",
+    "row 6, column 'd': '2026-03-02' is in an earlier row": f"{BY_DAY} | "
+    "2026-03-02,control,2000,200 | 2026-03-02,new,1990,225",
+    "take --each 'goal'": "goal,g,n,y | cart,control,500,90 | cart,new,500,95 | paid,control,500,20 | "
+    "paid,new,500,23",
+    "in each of its rows": "g,n,y | control,513,90 | new,487,95 |  | g,n,y | control,513,20 | new,487,23",
+}
+
+
+@pytest.mark.parametrize(("message", "text"), TWICE.items(), ids=range(len(TWICE)))
+def test_subjects_that_may_be_in_two_rows_are_asked_about(read, message, text):
+    with pytest.raises(Invalid, match=message):
+        read(text)
+
+
+def test_a_column_without_a_name_goes_by_its_place(read):
+    assert counts(read(NEARLY.removeprefix("d"), where="column 1!=Összesen")) == [(500, 5000), (560, 5000)]
+
+
+def test_a_total_is_still_one_when_where_takes_a_part_away(read):
+    with pytest.raises(Invalid, match="row 6, column 'n': '5000' is a sum of other rows"):
+        read(SUBTOTALS["last"], where="d!=desk")
+    assert counts(read(SUBTOTALS["last"], where="d=phone")) == [(300, 3000), (335, 3010)]
+    assert counts(read(SUBTOTALS["last"], where="d=Összesen")) == [(500, 5000), (560, 5000)]
+
+
+def test_a_funnel_is_no_table_of_frequencies(read):
+    text = "g,e,n | control,Views,1000 | control,buy,20 | new,Views,1000 | new,buy,45"
+    with pytest.raises(Invalid, match="funnel's first step"):
+        read(text, event="e", metric="buy")
+    assert counts(read(text, event="e", metric="buy", keep_subtotals=True)) == [(20, 1020), (45, 1045)]
 
 
 def test_a_segment_with_half_of_the_subjects_is_no_subtotal(read):
@@ -222,6 +280,20 @@ def test_means_and_their_spread_agree_with_scipy(read, spread, a, b):
     assert comparison.lead.p_value == pytest.approx(expected)
     with pytest.raises(Invalid, match="add ,mean=avg"):
         read(text, metric=f"avg,{spread}=s")
+
+
+def test_a_mean_under_any_name_is_not_taken_for_a_total(read):
+    text = "g,n,keskiarvo,s | control,100,10.5,4 | new,64,12,5"
+    with pytest.raises(Invalid, match="add ,mean=keskiarvo"):
+        read(text, metric="keskiarvo,sd=s")
+    assert counts(read(text, metric="gain,total=keskiarvo,sd=s")) == [(10.5, 100), (12, 64)]
+
+
+def test_a_rate_whose_rounding_could_decide_is_refused(read):
+    text = "g,n,r | control,500000,10% | new,500000,11%"
+    with pytest.raises(Invalid, match="too few digits"):
+        read(text, metric="paid,rate=r")
+    assert counts(read(text.replace("%", ".00%"), metric="paid,rate=r"))[1] == (55_000, 500_000)
 
 
 def test_a_rate_gives_its_conversions(read):

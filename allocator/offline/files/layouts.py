@@ -35,7 +35,8 @@ class Layout(NamedTuple):
     separator: str | None = None
 
     def matches(self, column: str) -> list[int]:
-        return [at for at, name in enumerate(self.header) if folded(name) == folded(column)]
+        names = (name or unnamed(at) for at, name in enumerate(self.header))
+        return [at for at, name in enumerate(names) if folded(name) == folded(column)]
 
     def position(self, column: str) -> int:
         if not (found := self.matches(column)):
@@ -45,6 +46,11 @@ class Layout(NamedTuple):
         if len(found) > 1:
             raise Invalid(f"columns {found[0] + 1} and {found[1] + 1} are both called {column!r}")
         return found[0]
+
+
+def unnamed(position: int) -> str:
+    """What to call a column that has no name of its own."""
+    return f"column {position + 1}"
 
 
 def typed(database: DuckDBPyConnection, relation: str, where: dict[str, Any]) -> Layout:

@@ -14,7 +14,7 @@ import duckdb
 from duckdb import DuckDBPyConnection
 
 from allocator.model.errors import Invalid
-from allocator.offline.files.layouts import SPACES, Layout, trimmed
+from allocator.offline.files.layouts import SPACES, Layout, trimmed, unnamed
 from allocator.offline.files.table import Table, folded, listed
 
 # A column that no file has: the name of the file, the sheet or the group's columns that a row came from.
@@ -88,7 +88,7 @@ def _piece(sheet: Sheet, group: str, wanted: Wanted) -> _Piece:
     groups = {word for one in wanted.groups for word in words(one)}
     for at, name in enumerate(layout.header if wanted.others else ()):
         if at not in places.values() and not groups.intersection(words(name)):
-            places[name if name and name not in places else f"column {at + 1}"] = at
+            places[name if name and name not in places else unnamed(at)] = at
     cells = {column: layout.cells[at] for column, at in places.items()} | {SOURCE: "$name"}
     if SOURCE not in wanted.columns and not (wanted.others and sheet.place):
         del cells[SOURCE]
@@ -109,6 +109,11 @@ def _columns_of(group: str, columns: list[str], layout: Layout) -> dict[str, int
     lacking = {column for column in columns if column not in found and not layout.matches(column)}
     if len(lacking) == 1 and layout.matches(group):
         found[lacking.pop()] = layout.position(group)
+    if not found and layout.matches(group):
+        raise Invalid(
+            f"column {group!r} can stand for only one of {listed(sorted(lacking))}; "
+            "if those are rows, transpose the table, so that each variant is a row"
+        )
     if not found:
         raise Invalid(f"no column is that of the variant {group!r}; the columns are {listed(layout.header)}")
     return found

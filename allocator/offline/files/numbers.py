@@ -80,7 +80,8 @@ def _without_unit(table: Table, column: str) -> tuple[str, int]:
         bare = ~marked & table.array(f"coalesce(regexp_matches({field}, '[1-9]'), false)")
         table.require(bare, column, "lacks the percent sign of the rest of the column")
     number = rf"regexp_replace({field}, '\pZ*({CURRENCY}|%)\pZ*', '')"
-    # Accountants put a loss in brackets.
+    # Accountants write zero as a currency and a dash, and put a loss in brackets.
+    number = f"if({number} IN ('-', '–') AND {unit} != '', '0', {number})"
     return rf"regexp_replace({number}, '^\((.*)\)$', '-\1')", 100 if percent.any() else 1
 
 

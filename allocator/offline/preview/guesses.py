@@ -26,9 +26,11 @@ TEST = "test experiment"
 SUBJECT, EVENT = "id uid userid user visitor subject customer uuid", "event action"
 ORDINAL = "id uid userid index day week month year hour date time timestamp rank column unnamed"
 MEAN, SPREADS = (
-    "mean avg average",
-    {"variance": "variance var", "sd": "sd std stdev stddev deviation", "se": "se sem"},
+    "mean avg average mittelwert moyenne media",
+    {"variance": "variance var varianz varianza", "sd": "sd std stdev stddev deviation", "se": "se sem"},
 )
+RATE = "rate cr cvr ctr"
+FAILURES = "not no non didn failure failed lost unconverted"  # a table of yes and no has no column of trials
 MOST_METRICS = 3
 # A column that a table of totals might count its subjects in has rows of at least so many, as a rule.
 LEAST_TRIALS = 20
@@ -66,7 +68,8 @@ def _likeness_to_variant(column: Column) -> float:
 
 def _with_variant(variant: Column, columns: list[Column], rows: int) -> Iterator[Options]:
     others = [one for one in columns if one is not variant]
-    return ({"variant": variant.name} | shape for shape in _shapes(others, rows))
+    shapes = (shape for shape in _shapes(others, rows) if "trials" in shape or variant.distinct < rows)
+    return ({"variant": variant.name} | shape for shape in shapes)
 
 
 def _side_by_side(columns: list[Column], rows: int) -> Iterator[Options]:
@@ -132,11 +135,16 @@ def _of_totals(
     flags = any(one.kind == "yes or no" and one.distinct > 1 for one in figures)
     if subject or not trials or not (trials.called(TRIALS) or (rows <= MOST_TOTALS and not flags)):
         return
+    if trials.called(FAILURES) and not trials.called(TRIALS):
+        return
     within = [one for one in counts if one is not trials and not (one.values > trials.values).any()]
     if metrics := _ranked([one for one in within if not one.called(AMOUNT)]):
         yield {"trials": trials.name, "metric": [one.name for one in metrics]} | _reading(
             [trials, *metrics], "drop"
         )
+    for one in figures:
+        if one.kind == "numbers" and (one.called(RATE) or "%" in next(iter(one.commonest))):
+            yield {"trials": trials.name, "metric": [f"outcome,rate={one.name}"]} | _reading([one], "drop")
     for one in columns:  # a table of frequencies
         if one.kind in ("text", "yes or no") and one.distinct < rows and len(counts) == 1:
             ranked = sorted(

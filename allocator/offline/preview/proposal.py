@@ -20,6 +20,8 @@ ALONE = "If this file is of one variant, give the other variants' files with it.
 EXAMPLES = 4
 MOST_GUESSES, MOST_QUESTIONS = 8, 5
 GROUPS_TRIED = 100  # of --each
+REPEATED = ("where", "each")
+FEW_ROWS = 20  # if so few look like totals, any other reading of them that runs is nonsense
 
 
 class Described(Struct):
@@ -62,6 +64,8 @@ def preview(paths: Sequence[Path], sheet: Sequence[str] = (), encoding: str = "u
             options, notes = _answered(paths, guess | reading)
         except Invalid as error:
             failures.append(f"The likeliest is `{_command(paths, guess | reading)}`, but {error}.")
+            if {"variant", "trials"} <= guess.keys() and table.rows <= FEW_ROWS:
+                break
         else:
             return Preview(table.rows, described, _command(paths, options), notes)
     return Preview(table.rows, described, None, failures[:1] or [ALONE] * (len(chosen) == 1))
@@ -77,7 +81,7 @@ def _answered(paths: Sequence[Path], options: Options) -> tuple[Options, list[st
             if not question.likeliest or len(notes) == MOST_QUESTIONS:
                 raise
             for name, answer in question.likeliest.items():
-                options = options | {name: [*options.get(name, ()), answer] if name == "where" else answer}
+                options = options | {name: [*options.get(name, ()), answer] if name in REPEATED else answer}
             notes.append(f"Check {shlex.join(_arguments(question.likeliest))}. Without it: {question}.")
         else:
             return options, notes

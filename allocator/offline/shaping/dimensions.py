@@ -18,7 +18,7 @@ SHARED = 0.8
 class Dimension(NamedTuple):
     column: str
     codes: Ints  # of each row, from 0 in order of appearance; an empty cell is a value too
-    numbered: Bools  # whether the cell has a digit, as dates and "Week 3" do
+    numbered: Bools  # whether the cell is one of a series, as dates and "Week 3" are
     order: Floats | None  # if every cell is a time or a number
     dated: bool
 
@@ -43,12 +43,22 @@ def dimensions(table: Table, spec: TableSpec, variant: Ints) -> list[Dimension]:
                 order = times(
                     table, column, spec.time_format if column == spec.time else None, order_only=True
                 )
+        if order is None and numbered.any():
+            numbered = numbered & _like_most(table, text, numbered)
         dated = column == spec.time or (order is not None and order.min() > 0)
         variants_with = np.bincount(codes[np.unique(crossed(codes, variant + 1), return_index=True)[1]])
         shared = (variants_with[codes] > 1).mean() >= SHARED
         if codes.any() and (shared or not figure or column == spec.time):
             found.append(Dimension(column, codes, numbered, order, dated))
     return sorted(found, key=lambda one: one.codes.max())
+
+
+def _like_most(table: Table, text: str, among: Bools) -> Bools:
+    """Whether a cell has as many numbers as most, and starts as they do. "Week 1" among dates does not."""
+    shape = table.array(
+        rf"coalesce(2 * len(regexp_extract_all({text}, '\d+')) + regexp_matches({text}, '^\d')::INT, 0)"
+    )
+    return np.asarray(shape == np.bincount(shape[among]).argmax())
 
 
 def crossed(first: Ints, second: Ints) -> Ints:

@@ -21,6 +21,7 @@ from allocator.offline.shaping.event_ids import EventIds, event_ids
 from allocator.offline.shaping.table_spec import TableSpec, WantedMetric
 from allocator.stats.arrays import Bools, Floats, Ints
 
+NEVER = "^(0000|0001|9999|1900|1970)-|^1899-12-3"  # the dates that databases write for none
 FEW_WORDS = 3  # in a column, which may then be a yes and a no that we do not know
 UNCLEAR = "may mean zero or unknown; give --empty zero, or --empty drop to leave such subjects out"
 
@@ -157,7 +158,8 @@ class Measurer(Source):
             dated, empty = has_date(table, column), table.array(is_missing(table.fields[column]))
             if dated.any() and (dated | empty).all():
                 self.notes.append(f"{column} has times, so each counts as a conversion, whenever it was.")
-                return dated.astype(np.float64)
+                never = table.array(f"coalesce(regexp_matches({table.fields[column]}, ?), false)", NEVER)
+                return np.asarray(dated & ~never, np.float64)
             if len(np.unique(table.first_alike(column))) <= FEW_WORDS:
                 raise Invalid(
                     f"{error}; for the rows with one word, give --event {column!r} --metric WORD"

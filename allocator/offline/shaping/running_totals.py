@@ -20,6 +20,7 @@ CONVINCING = 7
 LEAST_GROWTH = 1.55  # from the first of two or three rows to the last: more than from a Sunday to a Tuesday
 # A running total may be corrected, as when bots are removed: by a little, or at a few of its steps.
 SMALL_FALL, FEW_FALLS = 0.03, 0.1
+STEADY = 0.25  # of the variance that a rate has from row to row, if each row has subjects of its own
 
 
 class Series(NamedTuple):
@@ -67,7 +68,10 @@ def latest(table: Table, spec: TableSpec, variant: Ints, counts: Floats) -> Bool
             f"--cumulative says that rows are running totals, but {spec.trials!r} often falls within a "
             "variant; give --time to order the rows, or --where or --each if they are of several series"
         )
-    kept[best.rows[~best.last]] = False
+    rows = best.rows
+    if not best.clock or best.clock.order is None:  # sorted as text, "Day 9" comes last
+        rows = rows[np.lexsort((counts[rows, 0], best.last.cumsum() - best.last))]
+    kept[rows[~best.last]] = False
     return kept
 
 
@@ -104,10 +108,11 @@ def _accumulates(series: Series, counts: Floats) -> bool:
     fell = falls[:, lead] if length >= 5 and growth >= length / 2 and not lead else falls.any(axis=1)
     if fell.sum() > FEW_FALLS * (fell | rises).sum() or 2 * len(before) < len(counts):
         return False
-    if growth < np.interp(length, [3, CONVINCING], [LEAST_GROWTH, 1]) or length < (5 if lead else 2):
-        return False
+    grew = growth >= np.interp(length, [3, CONVINCING], [LEAST_GROWTH, 1]) and length >= (5 if lead else 2)
     if series.clock and series.clock.numbered.all():
-        return True
+        return bool(grew or (length >= 3 and not lead and _keeps_its_rate(before, after)))
+    if not grew:
+        return False
     # Words may be weekdays, or countries that are sorted by size. Only the former grow in even steps.
     steps = (after - before)[:, lead]
     low, high = np.quantile(steps, [0.15, 0.85])
@@ -117,3 +122,13 @@ def _accumulates(series: Series, counts: Floats) -> bool:
         or (length >= 4 and not series.clock)
         or (length >= CONVINCING and not series.backwards)
     )
+
+
+def _keeps_its_rate(before: Floats, after: Floats) -> bool:
+    """The last days of a long series grow little, but share so many subjects that their rate barely moves."""
+    if before.shape[1] < 2 or (after < before).any() or not before[:, :2].all():
+        return False
+    (n, y), (later_n, later_y) = before.T[:2], after.T[:2]
+    rate = (y + later_y) / (n + later_n)
+    by_chance = rate * (1 - rate) * (1 / n + 1 / later_n)
+    return bool(((later_y / later_n - y / n) ** 2).sum() < STEADY * by_chance.sum())

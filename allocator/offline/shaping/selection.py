@@ -4,17 +4,18 @@ import operator
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from allocator.model.errors import Invalid
 from allocator.offline.files.numbers import numbers
-from allocator.offline.files.table import Table, listed
+from allocator.offline.files.table import Table, listed, merged
 from allocator.offline.files.times import times
 from allocator.offline.shaping.dimensions import crossed
 from allocator.offline.shaping.table_spec import TableSpec
-from allocator.stats.arrays import Bools, Ints
+from allocator.stats.arrays import Bools, Floats, Ints
 
 ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 QUOTED = r""""[^"]*"|'[^']*'"""
@@ -24,6 +25,7 @@ TEST = re.compile(
     re.IGNORECASE,
 )
 LAST_ROWS = 20  # among which remarks and sums are looked for
+MOST_SUMMARIES = 6  # rows at the end of a variant's subjects: their sum, their mean and the like
 MOST_GROUPS = 10_000
 SPREADSHEET_ROWS = 2**20
 
@@ -81,15 +83,15 @@ def _passes(table: Table, spec: TableSpec, test: Test) -> Bools:
             limit, is_time = float(value), False
         except ValueError:
             limit, is_time = _time(value), True
-        cells = times(table, column, spec.time_format) if is_time else numbers(table, column, spec.decimal)
-        return np.asarray(ORDERS[sign](cells, limit))
+        if not is_time:
+            return np.asarray(ORDERS[sign](numbers(table, column, spec.decimal), limit))
+        passes: Bools = table.array(table.filled(column)).copy()
+        dated = table.only(passes, f"for an empty {column}")
+        passes[passes] = ORDERS[sign](times(dated, column, spec.time_format), limit)
+        return passes
     text = f"coalesce({table.text(column)}, '')"
     # A spreadsheet's 40.0 is 40.
-    equal: Bools = table.array(
-        f"lower({text}) = lower($1) "
-        f"OR CASE WHEN ends_with({text}, '.0') THEN {text} = $1 || '.0' ELSE false END",
-        value,
-    )
+    equal: Bools = table.array(f"lower({text}) IN (lower($1), $1 || '.0', $1 || '.00', $1 || ',00')", value)
     # A test that changes nothing is likely to be misspelt. One for empty cells is not.
     if value and not equal.any():
         found = table.query(f"SELECT DISTINCT {text} FROM cells ORDER BY 1 LIMIT 21")
@@ -150,21 +152,31 @@ def _without_sums(table: Table, spec: TableSpec) -> Table:
         sums[end] = any(
             values[end] and np.isclose(share * values[end], values.sum(), rtol=1e-9) for share in shares
         )
-    own = np.bincount(variant, values * ~sums)[variant]
-    halves = ~sums & (values > 0) & np.isclose(2 * values, own, rtol=1e-9)
-    # In a small table a subject may well have half of its variant's total.
-    several = np.bincount(variant, values != 0)[variant] > 4
-    edge = np.zeros(table.rows, dtype=bool)
+    with_values = np.flatnonzero(np.bincount(variant, values * ~sums) > 0)
     for step in (1, -1):
-        edge[np.arange(table.rows)[::step][np.unique(variant[::step], return_index=True)[1]]] = True
-    if set(variant[halves & edge]) == set(variant[~sums & (own > 0)]) and several[halves & edge].any():
-        sums |= halves & edge
+        members = (np.flatnonzero((variant == at) & ~sums)[::step] for at in with_values)
+        ends = list(takewhile(len, (rows[_summary_start(values[rows]) :] for rows in members)))
+        # In a small table a subject may well have half of its variant's total.
+        if ends and len(ends) == len(with_values) and np.bincount(variant, values != 0).max() > 4:
+            sums[np.concatenate(ends)] = True
+            break
     return table.only(~sums, "as sums of other rows")
+
+
+def _summary_start(values: Floats) -> int:
+    """Where the last few rows begin, if one of them is the sum of all before. Otherwise the end."""
+    for start in range(len(values) - 1, max(len(values) - MOST_SUMMARIES, 1) - 1, -1):
+        total = values[:start].sum()
+        of_several = start == len(values) - 1 or np.count_nonzero(values[:start]) > MOST_SUMMARIES
+        if total > 0 and of_several and np.isclose(values[start:], total, rtol=1e-6).any():
+            return start
+    return len(values)
 
 
 def each(table: Table, columns: list[str]) -> Iterator[tuple[dict[str, str], Table]]:
     """The rows that share their values in these columns, in order of appearance."""
-    labels, group = [table.labels(column) for column in columns], np.zeros(table.rows, np.intp)
+    labels = [merged(table.spellings(column), (), str) for column in columns]  # as ids, aB is not Ab
+    group = np.zeros(table.rows, np.intp)
     for column, (codes, _) in zip(columns, labels, strict=True):
         table.require(
             codes < 0, column, f"names no group for --each; --where '{column}!=' leaves such rows out"

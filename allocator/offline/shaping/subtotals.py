@@ -6,15 +6,23 @@ import numpy as np
 
 from allocator.counts.moments import sum_by
 from allocator.model.errors import Invalid
+from allocator.offline.files.loading import SOURCE, words
 from allocator.offline.files.table import Question, Table, folded, listed
 from allocator.offline.shaping.dimensions import Dimension, dimensions
 from allocator.offline.shaping.table_spec import TableSpec
 from allocator.stats.arrays import Bools, Floats, Ints
 
-# A total of unique visitors is less than the sum of its rows, so there the name is all that shows it.
+# A total of unique visitors is less than the sum of its rows: as a rule by a little, which its numbers show.
+NEAR = 0.9, 1.05
+# Where it is far less, its name is all that shows it.
 NAMED_TOTAL = re.compile(
-    r"\b((grand |sub-?)?totals?|totale|totaal|gesamt|summe|sum|итого|合計)\b|^(all|overall)$"
+    r"\b((grand |sub-?)?totals?|totale|totaal|(ins)?gesamt|summe|sum|итого|合計)\b"
+    r"|^(all|overall|alle|tous|todos|tutti)\b(?! others?\b)"
 )
+# Round numbers of subjects may be equal by design, but not under a column with such a name.
+GOALS = {"metric", "goal", "kpi", "event", "step"}
+MOST_BREAKDOWNS = 6
+MANY_SUBJECTS = 20  # in a row, which then is no copy of another by chance
 MOST_SUMS = 60  # that a higher sum adds up, unless it is of everything
 KEEP = "or give --keep-subtotals if its subjects are in no other row"
 
@@ -48,7 +56,7 @@ def without_subtotals(table: Table, spec: TableSpec, figures: Floats) -> tuple[T
         kept[rows[sums]] = False
 
     for one in found:
-        _refuse_near_total(table, one, np.flatnonzero(kept), by_variant, figures[:, 0])
+        _refuse_near_total(table, one, np.flatnonzero(kept), by_variant, figures)
     labels: list[str] = []
     for one in (*found, variants) if not kept.all() else ():
         codes, texts = table.labels(one.column)
@@ -72,17 +80,17 @@ def _by_level(codes: Ints, group: Ints, figures: Floats) -> Floats:
 def _level(dimension: Dimension, rows: Ints, group: Ints, figures: Floats) -> Bools:
     """The rows of the one value, such as "Total", that is the sum of two or more others in every group."""
     codes = dimension.codes[rows]
-    words = np.unique(codes[~dimension.numbered[rows]])
-    if not len(words) or len(np.unique(codes)) < 3:
+    named = np.unique(codes[~dimension.numbered[rows]])
+    if not len(named) or len(np.unique(codes)) < 3:
         return np.zeros(len(rows), dtype=bool)
     sums = _by_level(codes, group, figures[rows])
-    own, others = sums[words], sums.sum(axis=0) - sums[words]
+    own, others = sums[named], sums.sum(axis=0) - sums[named]
     absent = ~own.any(axis=-1)
     several = (sums[..., 0] > 0).sum(axis=0) > 2
     is_sum = np.asarray((_equal(own, others) | absent).all(axis=1) & (~absent & several).any(axis=1))
     # One variant's segment may match by chance, so a value that others lack must be no variant's own.
     is_sum &= ~np.logical_and(absent, sums.any(axis=(0, 2)))[:, 1:].any(axis=1)
-    return np.isin(codes, words[is_sum][-1:])
+    return np.isin(codes, named[is_sum][-1:])
 
 
 def _in_runs(figures: Floats, variant: Ints) -> Bools:
@@ -120,17 +128,23 @@ def _closing(figures: Floats) -> Bools:
     return sums & (sums[-1] and of_several)
 
 
-def _refuse_near_total(table: Table, dimension: Dimension, rows: Ints, variant: Ints, trials: Floats) -> None:
+def _refuse_near_total(
+    table: Table, dimension: Dimension, rows: Ints, variant: Ints, figures: Floats
+) -> None:
     """A word whose rows seem to sum up the others, though not exactly in every figure."""
     codes, numbered = dimension.codes[rows], dimension.numbered[rows]
-    sizes = _by_level(codes, variant[rows], trials[rows, None])[..., 0]
+    sums = _by_level(codes, variant[rows], figures[rows])
+    sizes = sums[..., 0]
     of_numbered = sizes[np.unique(codes[numbered])]
     for code in np.unique(codes[~numbered])[:MOST_SUMS]:
         own, others = sizes[code], sizes.sum(axis=0) - sizes[code]
         row = int(rows[(codes == code).argmax()])
         spelt, names = table.spellings(dimension.column)
         name, largest = names[spelt[row]], own.sum() == sizes.sum(axis=1).max()
+        rest = sums.sum(axis=0) - sums[code]
+        near = ((NEAR[0] * rest <= sums[code]) & (sums[code] <= NEAR[1] * rest)).all()
         doubtful = [
+            near and len(sizes) > 2 and sums.shape[-1] > 1 and (own != others).any(),
             largest and others.any() and NAMED_TOTAL.search(folded(name)),
             (own == others).all() and (own % 10).any() and len(sizes) > 2,  # round numbers may be by design
             len(of_numbered) > 1 and 0.8 <= own.sum() / (of_numbered.sum() or 1) <= 1.05,  # a sum of dates
@@ -145,20 +159,61 @@ def _refuse_near_total(table: Table, dimension: Dimension, rows: Ints, variant: 
             )
 
 
-def refuse_repeats(table: Table, spec: TableSpec, variant: Ints, figures: Floats) -> None:
-    """Refuse the same subjects under each value of a column, such as once for each metric."""
-    for one in () if spec.keep_subtotals else dimensions(table, spec, variant):
+def check_repeats(table: Table, spec: TableSpec, variant: Ints, figures: Floats) -> list[str]:
+    """Refuse a table that has the same subjects in several rows, none of which is a sum. Gives notes."""
+    if spec.keep_subtotals or np.bincount(variant).max() == 1:
+        return []
+    found = dimensions(table, spec, variant)
+    _refuse_copies(table, [one for one in found if one.column != SOURCE], variant, figures)
+    for one in found:
         sums = _by_level(one.codes, variant, figures)
         repeated = len(sums) == 2 or table.rows > sums[..., 0].size  # a part and its total, or breakdowns
         alike = repeated and _equal(sums, sums[:1]).all() and not one.numbered.all() and not spec.event
-        # Round numbers may be equal by design.
-        as_many = (
-            (sums[..., 0] == sums[0, :, 0]).all()
-            and len(set(sums[0, :, 0])) > 1
-            and (sums[0, :, 0] % 10).any()
-        )
-        if not one.dated and (alike or as_many):
-            raise Invalid(
+        is_goal = GOALS.intersection(words(one.column)) and not spec.event
+        if alike or _as_many(sums[..., 0], by_design=not is_goal):
+            raise Question(
                 f"each value of column {one.column!r} has as many subjects as the others, so they may be the "
-                f"same subjects; choose one with --where, take --each {one.column!r}, {KEEP}"
+                f"same subjects; choose one with --where, take --each {one.column!r}, {KEEP}",
+                each=one.column,
+            )
+        if one.order is None and not spec.event and _has_breakdowns(sums):
+            raise Invalid(
+                f"the first values of column {one.column!r} add up to the same as the next, so they may be "
+                f"the same subjects, broken down in another way; choose some with --where, {KEEP}"
+            )
+    if not found:  # as in a table for each goal, one below the other
+        rows = [figures[variant == at, 0] for at in np.unique(variant)]
+        if len(set(map(len, rows))) == 1 and _as_many(np.column_stack(rows), by_design=True):
+            raise Invalid(
+                "a variant has as many subjects in each of its rows, so they may be the same subjects; "
+                f"keep one row for each variant, {KEEP}"
+            )
+        return ["No column tells a variant's rows apart. They are taken to have different subjects."]
+    return []
+
+
+def _as_many(sizes: Floats, *, by_design: bool) -> bool:
+    """Whether each level of [level, variant] has the same subjects. `by_design` excuses round numbers."""
+    chosen = by_design and (len(set(sizes[0])) == 1 or not (sizes[0] % 10).any())
+    return bool((sizes == sizes[0]).all() and not chosen)
+
+
+def _has_breakdowns(sums: Floats) -> bool:
+    """Whether the levels fall into runs with equal sums, such as the devices and then the countries."""
+    so_far = sums.cumsum(axis=0).reshape(len(sums), -1)
+    return not (sums[..., 0] == sums[0, :, 0]).all() and any(
+        all(_equal(so_far * runs, so_far[-1] * run).any() for run in range(1, runs))
+        for runs in range(2, min(MOST_BREAKDOWNS + 1, len(sums)))
+    )
+
+
+def _refuse_copies(table: Table, found: list[Dimension], variant: Ints, figures: Floats) -> None:
+    """The same day twice, as where two exports overlap."""
+    if day := next((one for one in found if one.dated), None):
+        rows = np.column_stack([variant, *(one.codes for one in found), figures])
+        copies = figures[:, 0] >= MANY_SUBJECTS
+        copies[np.unique(rows, axis=0, return_index=True)[1]] = False
+        if set(variant[copies]) == set(variant):
+            table.require(
+                copies, day.column, f"is in an earlier row with the same figures; remove it, {KEEP}"
             )
