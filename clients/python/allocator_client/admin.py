@@ -1,6 +1,7 @@
 """What an operator does, with the admin token."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from allocator.model.arrivals import Arrival, SeenEvent
 from allocator.model.days import Days
 from allocator.model.dry_run import Outcome
-from allocator.model.errors import Invalid
+from allocator.model.errors import Invalid, Outdated
 from allocator.model.experiment import Experiment, State
 from allocator.model.export import Format, JournalTable, Salt
 from allocator.model.fields import Key
@@ -27,6 +28,8 @@ from allocator_client.steps import Blocking, Steps, operation
 from allocator_client.wire import read_answer, without_none
 
 T = TypeVar("T")
+
+MOST_RETRIES = 10
 
 
 def experiment_path(key: str) -> str:
@@ -237,7 +240,11 @@ class AdminMethods(BackendMethods):
         added = without_none(
             why=why, subjects=named, where=where, source=source, **{"from": start, "to": end}
         )
-        return self._edit(key, lambda stored: {"exclude": [*stored.get("exclude", []), added]})
+        edit = partial(self._edit, key, lambda stored: {"exclude": [*stored.get("exclude", []), added]})
+        for _ in range(MOST_RETRIES):
+            with suppress(Outdated):  # another operator's edit came first, and this one can follow it
+                return (yield from edit())
+        return (yield from edit())
 
     @operation
     def put_back(self, key: str, number: int) -> Steps[Experiment]:

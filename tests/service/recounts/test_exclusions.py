@@ -3,6 +3,7 @@
 import gzip
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -164,3 +165,10 @@ def test_an_unchanged_file_keeps_an_operators_exclusion_and_drops_only_its_own(j
         assert trial.recounted()["subjects"] == 2
         operator.put_back(trial.key, 1)
     assert trial.status()["subjects"] == 3
+
+
+def test_operators_who_exclude_at_once_all_succeed(journalled):
+    trial, testers = RecountedTrial(journalled), people(6)
+    with Client(journalled.url, journalled.admin_token) as operator, ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda one: operator.exclude(trial.key, one, subjects=[one]), testers))
+    assert sorted(one["why"] for one in ok(journalled.admin.get(trial.path))["exclude"]) == testers
