@@ -86,7 +86,8 @@ class JournalStreams:
         """From the start, since ids may go back in a failover. No failover takes back what it gives."""
         redis, key, progress = self._redis, keys.JOURNAL[shard], keys.PROGRESS[shard]
         entries: list[Entry] = []
-        start, count, size, whole, primaries = b"-", 8, 0, False, set()
+        start, count, size, whole = b"-", 8, 0, False
+        primaries = {redis.replication_id(key)} - {None}  # before the first page too, which may come late
         while not whole and size < most_bytes and len(entries) < most_entries:
             page = await redis.call(key, "XRANGE", key, start, "+", "COUNT", count)
             primaries.add(redis.replication_id(key))

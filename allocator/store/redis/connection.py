@@ -161,7 +161,8 @@ class Connection:
     async def confirm(self, key: bytes) -> None:
         """Once this returns, no failover takes back what has been read from the node that holds `key`."""
         node = self._topology.owner(key_slot(key))
-        if node and node.durability.replicated:
+        # A node that has just lost its replica may hold writes that the replica lacks. It refuses this call.
+        if node and (node.durability.replicated or node.durability.lost_replica):
             await self.call(key, "EXISTS", key, writes=True)
 
     async def check_writable(self, key: bytes) -> None:

@@ -176,6 +176,8 @@ def test_without_its_replica_a_primary_holds_back_then_needs_its_file(pair, conn
     stored = primary.client.get(KEY)
     assert held.refusal()
     assert primary.client.get(KEY) == stored
+    with pytest.raises(Unavailable, match="may be taking over"):
+        held.wait(held.redis.confirm(KEY))
 
     monkeypatch.setattr("allocator.store.redis.durability.monotonic", lambda: float("inf"))
     held.settle("" if appendonly == "yes" else "neither an append-only file nor a replica")
