@@ -81,7 +81,7 @@ def test_a_table_with_dates_has_days_in_its_document_terminal_and_report(log, tm
 
 
 def test_without_a_window_no_day_of_a_log_is_closed_but_every_day_of_a_table_of_subjects_is(log):
-    roles = {"variant": "arm", "subject": "user", "time": "at", "metric": "load:value"}
+    roles = {"variant": "arm", "subject": "user", "time": "at", "metric": "load:value", "resamples": 99}
     assert not any(one.closed for one in analyze(log, **roles).days[0].by_enrolment)
     (final,) = analyze(log.drop_duplicates("user"), **roles).days
     assert all(one.closed for one in final.by_enrolment)

@@ -312,3 +312,10 @@ def test_the_proposed_command_runs_as_printed(saved, options, text):
 def test_no_command_is_proposed_that_would_misread_the_table(saved, text):
     shown = CliRunner().invoke(command, [str(saved(text)), "--json"], catch_exceptions=False).output
     assert json.loads(shown)["command"] is None
+
+
+def test_days_with_a_total_are_not_proposed_as_variants(saved):
+    days = "day,users,orders | 2026-03-01,210,20 | 2026-03-02,180,19 | Cumul,390,39"
+    files = [str(saved(days, name)) for name in ("control.csv", "new.csv")]
+    shown = CliRunner().invoke(command, [*files, "--json"], catch_exceptions=False).output
+    assert json.loads(shown)["command"].endswith("new.csv --trials users --metric orders")

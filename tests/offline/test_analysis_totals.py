@@ -191,6 +191,25 @@ def test_subjects_that_may_be_in_two_rows_are_asked_about(read, message, text):
         read(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "event_date,g,n,y | 2026-03-01,control,100,10 | 2026-03-01,b,100,12 | "
+            "2026-03-02,control,100,11 | 2026-03-02,b,100,15",
+            [(21, 200), (27, 200)],
+        ),
+        (
+            "age,g,n,y | 18-24,control,9,2 | 25-64,control,3,0 | 65+,control,6,1 | "
+            "18-24,b,2,0 | 25-64,b,8,3 | 65+,b,5,1",
+            [(3, 18), (4, 15)],
+        ),
+    ],
+)
+def test_days_of_one_size_and_small_segments_are_added_up(read, text, expected):
+    assert counts(read(text)) == expected
+
+
 def test_a_column_without_a_name_goes_by_its_place(read):
     assert counts(read(NEARLY.removeprefix("d"), where="column 1!=Összesen")) == [(500, 5000), (560, 5000)]
 
@@ -283,7 +302,7 @@ def test_means_and_their_spread_agree_with_scipy(read, spread, a, b):
 
 
 def test_a_mean_under_any_name_is_not_taken_for_a_total(read):
-    text = "g,n,keskiarvo,s | control,100,10.5,4 | new,64,12,5"
+    text = "g,n,keskiarvo,s | control,100,10.5,4 | new,64,12,5 | new,0,0,0"
     with pytest.raises(Invalid, match="add ,mean=keskiarvo"):
         read(text, metric="keskiarvo,sd=s")
     assert counts(read(text, metric="gain,total=keskiarvo,sd=s")) == [(10.5, 100), (12, 64)]

@@ -3,6 +3,7 @@
 Names are only hints here, and the user sees the command before it runs.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from math import log
@@ -63,7 +64,8 @@ def _likeness_to_variant(column: Column) -> float:
     score = (
         4 * named + 3 * arms + even + 2 * (column.kind == "text") - 2 * column.called(f"{EVENT} {ORDINAL}")
     )
-    return score - log(column.distinct) / 4
+    dates = sum(bool(re.match(r"\d+[-/.]\d+[-/.]\d", value)) for value in column.commonest)  # and a "Total"
+    return score - 4 * (dates > len(sizes) / 2) - log(column.distinct) / 4
 
 
 def _with_variant(variant: Column, columns: list[Column], rows: int) -> Iterator[Options]:

@@ -22,7 +22,7 @@ NAMED_TOTAL = re.compile(
 # Round numbers of subjects may be equal by design, but not under a column with such a name.
 GOALS = {"metric", "goal", "kpi", "event", "step"}
 MOST_BREAKDOWNS = 6
-MANY_SUBJECTS = 20  # in a row, which then is no copy of another by chance
+MANY_SUBJECTS = 20  # in a row, which then does not match other rows by chance
 MOST_SUMS = 60  # that a higher sum adds up, unless it is of everything
 KEEP = "or give --keep-subtotals if its subjects are in no other row"
 
@@ -143,14 +143,14 @@ def _refuse_near_total(
         name, largest = names[spelt[row]], own.sum() == sizes.sum(axis=1).max()
         rest = sums.sum(axis=0) - sums[code]
         near = ((NEAR[0] * rest <= sums[code]) & (sums[code] <= NEAR[1] * rest)).all()
-        doubtful = [
+        by_numbers = [
             near and len(sizes) > 2 and sums.shape[-1] > 1 and (own != others).any(),
-            largest and others.any() and NAMED_TOTAL.search(folded(name)),
             (own == others).all() and (own % 10).any() and len(sizes) > 2,  # round numbers may be by design
             len(of_numbered) > 1 and 0.8 <= own.sum() / (of_numbered.sum() or 1) <= 1.05,  # a sum of dates
             len(of_numbered) > 1 and (abs(own - of_numbered.mean(axis=0)) <= 0.5).all(),  # their average
         ]
-        if any(doubtful):
+        by_name = largest and others.any() and NAMED_TOTAL.search(folded(name))
+        if by_name or (any(by_numbers) and own.max() >= MANY_SUBJECTS):
             where = f"{dimension.column}!={name}"
             raise Question(
                 f"{table.cell(row, dimension.column)} looks like a total or an average, but is not exactly "
@@ -169,7 +169,7 @@ def check_repeats(table: Table, spec: TableSpec, variant: Ints, figures: Floats)
         sums = _by_level(one.codes, variant, figures)
         repeated = len(sums) == 2 or table.rows > sums[..., 0].size  # a part and its total, or breakdowns
         alike = repeated and _equal(sums, sums[:1]).all() and not one.numbered.all() and not spec.event
-        is_goal = GOALS.intersection(words(one.column)) and not spec.event
+        is_goal = GOALS.intersection(words(one.column)) and not (spec.event or one.dated)
         if alike or _as_many(sums[..., 0], by_design=not is_goal):
             raise Question(
                 f"each value of column {one.column!r} has as many subjects as the others, so they may be the "

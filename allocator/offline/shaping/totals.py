@@ -184,8 +184,8 @@ def _moments(
         table.require((trials == 0) & (total != 0), column, "is the total of no subjects")
     if wanted.summary and not wanted.summary.keys() & {"mean", "total"}:
         # Without negative values, the spread is widest where one subject has the whole total.
-        too_small = (total > 0) & (variance * trials > 1.1 * total**2)
-        if too_small.all() or MEANS.intersection(words(column)):
+        too_small = ((total > 0) & (variance * trials > 1.1 * total**2))[variance > 0]
+        if (too_small.any() and too_small.all()) or MEANS.intersection(words(column)):
             raise Invalid(
                 f"column {column!r} would be read as each row's total; add ,mean={column} to the metric, "
                 f"or ,total={column} if it is the total"
