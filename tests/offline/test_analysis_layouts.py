@@ -306,6 +306,7 @@ def test_the_proposed_command_runs_as_printed(saved, options, text):
     "text",
     [
         "group,converted,not_converted | control,20,980 | new,45,955",
+        ",control,new | visitors,5000,5000 | orders,500,560",
         "group,step,users | control,view,1000 | control,buy,20 | new,view,1000 | new,buy,45",
     ],
 )

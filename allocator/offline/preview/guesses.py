@@ -23,6 +23,7 @@ OUTCOME = (
     "conversion converted convert purchase order signup bought paid success retention click clicked open"
 )
 AMOUNT = "revenue spend amount value price sale"
+HEADINGS = {"visitors", "users", "impressions", "sessions", "recipients"}  # of rows, in a table on its side
 TEST = "test experiment"
 SUBJECT, EVENT = "id uid userid user visitor subject customer uuid", "event action"
 ORDINAL = "id uid userid index day week month year hour date time timestamp rank column unnamed"
@@ -43,6 +44,7 @@ def guesses(columns: list[Column], rows: int, sources: int) -> Iterator[Options]
     groups = [
         one for one in columns if 2 <= one.distinct <= COMMONEST and one.kind not in ("times", "numbers")
     ]
+    groups = [one for one in groups if not HEADINGS.intersection(map(str.lower, one.commonest))]
     groups.sort(key=_likeness_to_variant, reverse=True)
     likely = [one for one in groups if _likeness_to_variant(one) > 1.5]
     yield from _side_by_side(columns, rows)
