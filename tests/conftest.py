@@ -19,6 +19,14 @@ def _away_from_the_developers_own_server(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _compiled_once():
+    """Many containers set this, and each of hundreds of processes would then compile the package anew."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        yield
+
+
 @pytest.fixture(scope="session")
 def redis_url(tmp_path_factory):
     """A Redis that tests share with `server`: never flush it. A cluster if ALLOCATOR_TEST_CLUSTER=1."""
@@ -71,6 +79,13 @@ def key():
 @pytest.fixture
 def wait_for():
     return waiting.wait_for
+
+
+def pytest_collection_modifyitems(items):
+    """The files that start processes go first, so that parallel runs end on short files, and together."""
+    slow = {item.path for item in items if {"start_server", "start_redis"} & set(item.fixturenames)}
+    folders = {path.parent for path in slow}  # kept together, since a folder's tests may share a server
+    items.sort(key=lambda item: item.path.parent not in folders)
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -3,7 +3,6 @@ import re
 import socket
 from types import SimpleNamespace
 
-import httpx
 import pytest
 
 TOML = """description = "Größer 🌱"
@@ -98,11 +97,11 @@ def test_status_shows_the_verdict_first_and_names_as_text(run, server, key):
 
 def test_watch_prints_changes_and_outlasts_an_outage(run, server, applied, key, monkeypatch):
     def refuse(*_):
-        raise httpx.ConnectError("refused")
+        raise ConnectionRefusedError("refused")
 
     def between_looks():
         with monkeypatch.context() as outage:
-            outage.setattr(httpx.HTTPTransport, "handle_request", refuse)
+            outage.setattr("allocator_client.connections.Connection.stream", refuse)
             yield
             yield
         server.anyone.post("/v1/assign/batch", json=[{"experiment": key, "subject": n} for n in range(2)])

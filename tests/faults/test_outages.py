@@ -34,7 +34,7 @@ def requests_of(trial):
     }
     for path, methods in ok(trial.server.anyone.get("/openapi.json"))["paths"].items():
         if "get" in methods and not path.startswith(WITHOUT_REDIS):
-            requests["GET", re.sub(r"{\w+}", trial.key, path)] = None
+            requests["GET", re.sub(r"{\w+}", trial.key, path.replace("{table}", "events"))] = None
     return requests
 
 
@@ -63,7 +63,7 @@ def killed(redis):
 @pytest.mark.parametrize("outage", [killed, lambda redis: frozen(redis.pid)], ids=["away", "frozen"])
 def test_every_route_answers_503_within_two_seconds_and_recovers(start_redis, start_server, wait_for, outage):
     redis = start_redis()
-    server = start_server("--redis-url", redis.url)
+    server = start_server("--redis-url", redis.url, "--journal", redis.folder / "journal")
     trial = Trial(server)
     variant = trial.assign("before")["variant"]
     requests = requests_of(trial)

@@ -102,7 +102,7 @@ CORRECTIONS = ["holm", "bonferroni", "benjamini_hochberg", "none"]
 @click.option("--html", metavar="OUT", type=click.Path(dir_okay=False), help="Also save a report, to share.")
 @json_option
 def analyze(files: tuple[Path, ...], as_json: bool, days: bool, **options: Any) -> None:
-    """Analyse an experiment in files: CSV, Parquet, JSON or xlsx.
+    """Analyse an experiment in CSV, Parquet, JSON or xlsx files.
 
     With no options, show the columns and propose the likeliest command.
     """

@@ -29,10 +29,10 @@ PLANNED = DONE | {"create": "Would create {}.", "update": "Would update {}."}
 @json_option
 @with_client
 def apply(client: Client, paths: tuple[Path, ...], dry_run: bool, cosmetic: bool, as_json: bool) -> None:
-    """Create or update experiments from TOML or JSON files, or folders of them.
+    """Create or update experiments from TOML or JSON files.
 
-    An experiment's key is its file's `key`, else the file's name without the extension. The server checks
-    them all before any is changed.
+    A folder stands for the files in it. An experiment's key is its file's `key`, else the file's name without
+    the extension. The server checks them all before any is changed.
     """
     from allocator.cli.experiment_file import read_experiments
 

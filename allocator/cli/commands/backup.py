@@ -13,7 +13,7 @@ from allocator.cli.commands.serve import DATA_DIR, JOURNAL, REDIS_MEMORY, REDIS_
 @REDIS_URL
 @JOURNAL
 def backup(file: Path, data_dir: Path | None, redis_url: str | None, journal: str | None) -> None:
-    """Save everything to FILE, while the server goes on serving.
+    """Save everything to FILE, while the server keeps serving.
 
     The file holds the tokens, so only you can read it.
     """

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @json_option
 @with_client
 def days(client: Client, key: str, phase: int | None, as_json: bool, **focus: str | None) -> None:
-    """Show a variant's effect by day of enrolment, and by days since."""
+    """Show an effect by day of enrolment, and by days since."""
     from allocator.cli.views.days import days_view
     from allocator.cli.views.screen import console
 

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 @json_option
 @with_client
 def events(client: Client, key: str | None, event: str | None, as_json: bool) -> None:
-    """Show the latest events and whether each counted in an experiment, or list the events' names."""
+    """Show an experiment's latest events, and if each counted.
+
+    With no experiment, it lists the events' names.
+    """
     from allocator.cli.views.events import arrivals_view, seen_view
     from allocator.cli.views.screen import console
 

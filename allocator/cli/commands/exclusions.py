@@ -66,9 +66,9 @@ def exclude(
     source: str | None,
     why: str | None,
 ) -> None:
-    """Leave a period, people, an attribute's value or a source out of the results.
+    """Leave some subjects or events out of the results.
 
-    Without options, it lists what is excluded.
+    Name a period, people, an attribute's value or a source. Without options, it lists what is excluded.
     """
     if any((start, end, subjects, where, source, why)):
         if not why:
@@ -82,7 +82,10 @@ def exclude(
 @click.argument("number", type=int)
 @with_client
 def put_back(client: Client, key: str, number: int) -> None:
-    """Take back an exclusion, by its number in `allocator exclude KEY`."""
+    """Take back an exclusion.
+
+    Give the number that it has in `allocator exclude KEY`.
+    """
     client.put_back(key, number)
     _show(client, key)
 

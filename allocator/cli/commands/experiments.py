@@ -48,7 +48,7 @@ def start(client: Client, key: str) -> None:
 @click.argument("share", type=share_of)
 @with_client
 def traffic(client: Client, key: str, share: float) -> None:
-    """Set the share that may enter an experiment, or that gets its winner.
+    """Set the share that may enter, or that gets the winner.
 
     SHARE is written as 0.05 or 5%. Any but the present one ends a ramp.
     """
@@ -73,7 +73,7 @@ def disable(client: Client, key: str, variant: str) -> None:
 @click.argument("variant")
 @with_client
 def enable(client: Client, key: str, variant: str) -> None:
-    """Give a disabled variant back to its subjects, and try it afresh."""
+    """Give a disabled variant back, and try it afresh."""
     client.enable(key, variant)
     click.echo(f"Enabled {printable(variant)} in {key}.")
 
@@ -83,9 +83,9 @@ def enable(client: Client, key: str, variant: str) -> None:
 @click.argument("file", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @with_client
 def restart(client: Client, key: str, file: Path | None) -> None:
-    """Begin a new phase with fresh draws and counts, and keep the earlier results.
+    """Begin a new phase, with fresh draws and counts.
 
-    FILE is its new definition, in which anything may differ.
+    The earlier results are kept. FILE is its new definition, in which anything may differ.
     """
     from allocator.cli.experiment_file import read_experiment
 
@@ -110,7 +110,7 @@ def stop(client: Client, key: str, winner: str | None, traffic: float | None) ->
 @click.argument("key")
 @with_client
 def archive(client: Client, key: str) -> None:
-    """Free a stopped experiment's per-subject data; keep its results."""
+    """Free a stopped experiment's subjects; keep its results."""
     client.archive(key)
     click.echo(f"Archived {key}.")
 
@@ -119,7 +119,7 @@ def archive(client: Client, key: str) -> None:
 @click.argument("keys", metavar="KEY...", nargs=-1, required=True)
 @with_client
 def retire(client: Client, keys: tuple[str, ...]) -> None:
-    """Leave archived experiments out of OpenFeature's bulk answer."""
+    """Drop archived experiments from OpenFeature's bulk answer."""
     for key in keys:
         client.retire(key)
         click.echo(f"Retired {key}. A site that reads it from the bulk answer now gets its own default.")
@@ -129,7 +129,7 @@ def retire(client: Client, keys: tuple[str, ...]) -> None:
 @click.argument("key")
 @with_client
 def reinstate(client: Client, key: str) -> None:
-    """Put a retired experiment back in OpenFeature's bulk answer."""
+    """Return a retired experiment to OpenFeature's bulk answer."""
     client.reinstate(key)
     click.echo(f"Reinstated {key}.")
 

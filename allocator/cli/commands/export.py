@@ -26,7 +26,7 @@ def _stem(key: str, phase: int | None) -> str:
 @phase_option
 @with_client
 def export(client: Client, key: str, output: Path | None, format: Format | None, phase: int | None) -> None:
-    """Save one row a subject, and the sidecar that `analyze` needs."""
+    """Save one row a subject, and a sidecar for `analyze`."""
     import shlex
 
     from rich.progress import FileSizeColumn, SpinnerColumn

@@ -55,7 +55,7 @@ def salt(client: Client) -> None:
 @click.argument("share", type=share_of, required=False)
 @with_client
 def holdout(client: Client, share: float | None) -> None:
-    """Show or set the share of subjects kept out of every experiment.
+    """Show or set the share kept out of every experiment.
 
     SHARE is written as 0.05 or 5%.
     """

@@ -91,7 +91,7 @@ def plan(as_json: bool, **question: Any) -> None:
 @click.option("--seed", type=int, help="The same seed gives the same figures.  [default: 0]")
 @json_option
 def simulate(as_json: bool, policies: tuple[str, ...], **options: Any) -> None:
-    """Compare policies on conversions lost, speed and error rate.
+    """Compare policies on conversions lost, speed and errors.
 
     It has no model of events' values, so it takes no mean or quantile. Size those with `plan --sd`.
     """

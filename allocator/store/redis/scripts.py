@@ -12,7 +12,7 @@ COMMANDS = {
     **dict.fromkeys(
         ("HDEL", "HEXISTS", "HGET", "HMGET", "HSCAN", "LPUSH", "RPUSH", "SADD", "SET", "ZREM", "ZSCORE"), 3
     ),
-    **dict.fromkeys(("HINCRBY", "HSET", "HSETNX", "LTRIM", "XRANGE", "XTRIM", "ZADD", "ZRANGE"), 4),
+    **dict.fromkeys(("HINCRBY", "HSET", "HSETNX", "LRANGE", "LTRIM", "XRANGE", "XTRIM", "ZADD", "ZRANGE"), 4),
     "XADD": 5,
 }
 

@@ -144,6 +144,9 @@ def test_an_appended_variant_moves_nobody_and_meets_only_those_of_its_time(serve
 def test_a_rewritten_headline_gets_a_fair_new_trial(server):
     trial, subjects = Trial(server, variants=ABC, policy={"type": "thompson"}), people(900)
     before = trial.variants(subjects)
+    # An epoch that opened within the batch would keep its weights until more came. An empty one follows.
+    trial.do("pause")
+    trial.do("resume")
     for key, every in {"a": 3, "b": 60, "c": 3}.items():
         trial.track_all(given(trial, subjects, key)[::every])
     wait_for(lambda: trial.status()["variants"][1]["weight"] < 0.05)
