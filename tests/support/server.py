@@ -81,9 +81,11 @@ class Server:
         return self._children(lambda child: any(c.status == "LISTEN" for c in child.net_connections("tcp")))
 
     def drain(self):
-        """The journal's drain, or None. No other child loads DuckDB and not the statistics."""
+        """The journal's drain, or None. No other child of its priority loads DuckDB and not the statistics."""
 
         def is_drain(child):
+            if child.nice() != psutil.Process(self.process.pid).nice():
+                return False  # the recounter, which may have loaded only half of its libraries yet
             loaded = " ".join(one.path for one in child.memory_maps())
             return "_duckdb" in loaded and "/scipy/" not in loaded
 
