@@ -81,7 +81,7 @@ class Server:
         return self._children(lambda child: any(c.status == "LISTEN" for c in child.net_connections("tcp")))
 
     def drain(self):
-        """The journal's drain, or None. No other child of its priority loads DuckDB and not the statistics."""
+        """The journal's drain, or None. No other child of its priority loads DuckDB without scipy."""
 
         def is_drain(child):
             if child.nice() != psutil.Process(self.process.pid).nice():
