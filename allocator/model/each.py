@@ -1,11 +1,8 @@
 """The analyses of a file that holds many experiments: one for each value of some columns."""
 
-from typing import Any
-
-import msgspec
 from msgspec import Struct
 
-from allocator.model.fixed_horizon import Correction, Findings
+from allocator.model.fixed_horizon import Correction, Findings, ToDict
 
 
 class Group(Struct, omit_defaults=True):
@@ -14,7 +11,7 @@ class Group(Struct, omit_defaults=True):
     error: str | None = None  # why there are none
 
 
-class EachFindings(Struct):
+class EachFindings(Struct, ToDict):
     """`comparisons` is how many were corrected for, and `significant` how many of those are."""
 
     source: str
@@ -25,7 +22,3 @@ class EachFindings(Struct):
     significant: int
     notes: list[str]
     groups: list[Group]
-
-    def to_dict(self) -> dict[str, Any]:
-        document: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
-        return document

@@ -1,8 +1,8 @@
 """The analysis of a file: a status, plus the tests that hold at a fixed horizon."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, json
 
 from allocator.model.days import Days
 from allocator.model.fitted import Models
@@ -117,7 +117,16 @@ class Method(Struct, frozen=True):
     compare_all: bool = False
 
 
-class Findings(Status, kw_only=True):
+class ToDict:
+    __slots__ = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` writes."""
+        document: dict[str, Any] = json.decode(json.encode(self))
+        return document
+
+
+class Findings(Status, ToDict, kw_only=True):
     metrics: list[TestedMetric]  # type: ignore[assignment]
     source: Source
     method: Method

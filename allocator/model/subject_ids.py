@@ -22,8 +22,13 @@ def handle_of(salt: str, subject: str | int) -> bytes:
 
 
 @lru_cache(maxsize=4096)
-def source_of(salt: str, address: bytes) -> int:
-    """Two bytes of a keyed hash: enough to tell one sender from the crowd, and too few to tell who it is."""
+def source_of(salt: str, address: bytes, is_backend: bool) -> int | None:
+    """Two bytes of a keyed hash: enough to tell one sender from the crowd, and too few to tell who it is.
+
+    A backend has none, since it speaks for everyone.
+    """
+    if is_backend:
+        return None
     return int.from_bytes(blake2s(address, digest_size=2, key=salt.encode()[:32]).digest())
 
 

@@ -25,7 +25,7 @@ class Sought(IntEnum):
     REFUND = 3
 
 
-SEARCH = Script("search", constants={one.name: one.value for one in Sought}, flags="no-writes")
+SEARCH = Script("version", "search", constants={one.name: one.value for one in Sought}, flags="no-writes")
 
 
 class Search(NamedTuple):

@@ -39,7 +39,7 @@ from allocator.store.operations import (
 )
 from allocator.store.redis.clock import Clock
 from allocator.store.redis.connection import Connection, ScriptCall, is_full
-from allocator.store.redis.scripts import Script
+from allocator.store.redis.scripts import COUNTING, Script
 
 # Replies of assign.lua besides a cell, and of events.lua.
 ENROLLED, ABSENT, TAKEN = -1, -2, -3
@@ -60,11 +60,11 @@ _FOR_EVENTS = {
     **FOR_JOURNAL,
     **{reason.upper(): slot for slot, reason in enumerate(MISSED_REASONS, 1)},
 }
-ASSIGN = Script("counters", "journal", "assign", constants=_FOR_ASSIGN)
-FIND = Script("counters", "journal", "assign", constants=_FOR_ASSIGN, flags="no-writes", confirmed=True)
-EVENTS = Script("counters", "tallies", "event_ids", "refunds", "journal", "events", constants=_FOR_EVENTS)
-NOT_ENROLLED = Script("counters", "tallies", "not_enrolled", constants=_FOR_EVENTS)
-ERASE = Script("counters", "journal", "erase", constants=FOR_JOURNAL, flags="allow-oom")
+ASSIGN = Script(*COUNTING, "journal", "assign", constants=_FOR_ASSIGN)
+FIND = Script(*COUNTING, "journal", "assign", constants=_FOR_ASSIGN, flags="no-writes", confirmed=True)
+EVENTS = Script(*COUNTING, "tallies", "event_ids", "refunds", "journal", "events", constants=_FOR_EVENTS)
+NOT_ENROLLED = Script(*COUNTING, "tallies", "not_enrolled", constants=_FOR_EVENTS)
+ERASE = Script(*COUNTING, "journal", "erase", constants=FOR_JOURNAL, flags="allow-oom")
 READ_HASHES = Script("read_hashes", flags="no-writes")
 
 ERASED_COUNTERS = 300  # that one call may move

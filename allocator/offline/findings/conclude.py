@@ -1,9 +1,8 @@
 """A study's findings: its status and, where they are valid, the fixed-horizon tests."""
 
 from itertools import combinations, islice
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, get_args
 
-import msgspec
 import numpy as np
 import scipy
 
@@ -29,10 +28,6 @@ class Analyzed(Findings, dict=True, kw_only=True):
 
     if TYPE_CHECKING:
         study: Study
-
-    def to_dict(self) -> dict[str, Any]:
-        document: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
-        return document
 
 
 def conclude(study: Study, method: Method, progress: OnProgress = silent) -> Analyzed:

@@ -164,7 +164,7 @@ class Chooser:
             if request.covariates:
                 enrolment.covariates = prepared.codec.covariates(request.covariates)
         if cache.journal and not wants_row:
-            source = None if job.from_backend else source_of(installation.salt, job.caller.address)
+            source = source_of(installation.salt, job.caller.address, job.from_backend)
             [subject] = unpack_subject(handle)
             if not request.record:
                 enrolment.row = EnrolmentRow(subject, prepared.run.id, source)

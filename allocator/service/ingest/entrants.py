@@ -47,7 +47,7 @@ class Entrants:
             )
             if handle not in noted and len(self._unwritten) < REMEMBERED:
                 noted.add(handle)
-                source = None if job.from_backend else source_of(installation.salt, job.caller.address)
+                source = source_of(installation.salt, job.caller.address, job.from_backend)
                 self._unwritten.append((handle, EntrantRow(0, time, era, 0, source)))
         if self._unwritten:
             self._writer.wake()

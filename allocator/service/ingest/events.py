@@ -267,7 +267,7 @@ class _EventTrip(RoundTrip[EventJob, Occurrence | Unheard]):
         time = milliseconds(event.timestamp.timestamp()) if event.timestamp else None
         ids, occurrences, row = b"", [], None
         if journalled:
-            source = None if job.trusted else source_of(installation.salt, job.address)
+            source = source_of(installation.salt, job.address, job.trusted)
             row = EventRow(unpack_subject(handle)[0], event.event, source, value, time, event.experiment)
             if event.id is not None:
                 ids = _stored_ids(event.event, event.id, event.refund_of)

@@ -15,9 +15,9 @@ from allocator.store import keys
 from allocator.store.backup.file import Row, RowKind
 from allocator.store.codec import RunCodec
 from allocator.store.redis.connection import Argument, Connection
-from allocator.store.redis.scripts import Script
+from allocator.store.redis.scripts import COUNTING, Script
 
-RESTORE = Script("counters", "restore")
+RESTORE = Script(*COUNTING, "restore")
 WRITE_HASHES = Script("write_hashes")
 
 KINDS = "records", "event_ids", "links"

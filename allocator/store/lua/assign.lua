@@ -3,7 +3,8 @@
 -- Operation  an `Enrolment`
 -- Its keys   the record's bucket in each tier, the link's if followed, and the subject's buckets in the rival runs
 -- Its reply  the cell of an existing record, the handles linked to the subject, ENROLLED, ABSENT or TAKEN
--- Takes      from counters.lua: version, now, runs, operations, next_key, find_record, count_subjects,
+-- Takes      from version.lua: version
+--            from counters.lua: now, runs, operations, next_key, find_record, count_subjects,
 --            contribute_all, save_counters
 --            from journal.lua: append_to_journal
 --            from subjects.py: ENROLLED, ABSENT, TAKEN

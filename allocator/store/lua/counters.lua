@@ -1,17 +1,11 @@
--- The opening of every script that counts: the version check, the runs it concerns, and their counters.
+-- What every script that counts has after version.lua: the runs it concerns, and their counters.
 -- codec.py describes records, places and counters.
 --
 -- KEYS     the shard's version and progress, each run's counters and written, then the operations' keys
 -- ARGV     the caller's version, the runs (`ScriptRun`s, with no metrics if none can move), the operations
 --          (see operations.py), and the caller's time in milliseconds, if it has one (see redis/clock.py)
--- Returns  at once with the shard's version, or 0 if it has none, unless the caller's is as recent
--- Gives    version, now, runs, operations, next_key, find_record, key_in_tier, counter, add, count_subjects,
+-- Gives    now, runs, operations, next_key, find_record, key_in_tier, counter, add, count_subjects,
 --          read_record, contribute, contribute_all, save_counters
-
-local version = tonumber(redis.call('GET', KEYS[1]))
-if not version or version > tonumber(ARGV[1]) then
-  return version or 0
-end
 
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)

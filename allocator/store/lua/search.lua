@@ -3,15 +3,10 @@
 -- KEYS     the shard's version, then for each search the link's bucket and those to look in
 -- ARGV     the caller's version, then for each search: the field, the number of buckets, what is sought, and
 --          unless that is the record, 5 bytes a bucket (the bits of the metrics, and where a state begins)
--- Returns  a later version, or for each search the link (or '') and the positions that have the field, from 0
+-- Returns  for each search the link (or '') and the positions that have the field, from 0
 -- Takes    from search.py: RECORD, BALANCE, REFUND
 
 local SUBJECT_BYTES = 8
-
-local version = tonumber(redis.call('GET', KEYS[1]))
-if not version or version > tonumber(ARGV[1]) then
-  return version or 0
-end
 
 -- A stranger could have sent an id that only a count has taken, or a refund's as an order. See event_ids.lua.
 local function has_id(stored, metrics, sought)

@@ -15,6 +15,7 @@ COMMANDS = {
     **dict.fromkeys(("HINCRBY", "HSET", "HSETNX", "LRANGE", "LTRIM", "XRANGE", "XTRIM", "ZADD", "ZRANGE"), 4),
     "XADD": 5,
 }
+COUNTING = ("version", "counters")  # the files that every counting script begins with
 
 
 class Script:
