@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from allocator.cli.machine import keep_numpy_to_one_thread
+from allocator.store.keys import STATE
 from tests.support import public_data, waiting
 from tests.support.redis_servers import RedisCluster, RedisServer
 from tests.support.server import Server
@@ -30,18 +31,41 @@ def _compiled_once():
 
 
 @pytest.fixture(scope="session")
-def redis_url(tmp_path_factory):
-    """A Redis that tests share with `server`: never flush it. A cluster if ALLOCATOR_TEST_CLUSTER=1."""
+def _shared_redis(tmp_path_factory):
     kind = RedisCluster if os.environ.get("ALLOCATOR_TEST_CLUSTER") == "1" else RedisServer
     store = kind(tmp_path_factory.mktemp("redis"))
-    yield store.url
+    yield store
     store.stop()
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory, redis_url):
-    """A server with two workers that tests share, each with its own experiment keys."""
-    shared = Server(tmp_path_factory.mktemp("server"), "--workers", 2, "--redis-url", redis_url)
+def _shared_server(tmp_path_factory, _shared_redis):
+    shared = Server(tmp_path_factory.mktemp("server"), "--workers", 2, "--redis-url", _shared_redis.url)
+    yield shared
+    shared.stop()
+
+
+@pytest.fixture(scope="module")
+def redis_url(_shared_redis):
+    """A Redis that a file's tests share with `server`: never flush it. A cluster if ALLOCATOR_TEST_CLUSTER=1.
+
+    It is emptied after the file, or the monitor would go on reviewing every earlier test's experiment.
+    """
+    yield _shared_redis.url
+    # With the version and the runs' ids going on, a worker that has not noticed yet is refused as stale.
+    _shared_redis.empty(STATE, "admin_token", "server_token", "version", "last_run")
+
+
+@pytest.fixture(scope="module")
+def server(_shared_server, redis_url):
+    """A server with two workers that a file's tests share, each with its own experiment keys."""
+    return _shared_server
+
+
+@pytest.fixture(scope="module")
+def journalled(tmp_path_factory):
+    """The same, with a journal. Each event there has every experiment recounted, so it ends with the file."""
+    shared = Server(tmp_path_factory.mktemp("journalled"), "--workers", 2, "--journal-attribute", "country")
     yield shared
     shared.stop()
 
@@ -126,10 +150,14 @@ def pytest_collection_finish():
 
 
 def pytest_collection_modifyitems(items):
-    """The files that start processes go first, so that parallel runs end on short files, and together."""
-    slow = {item.path for item in items if {"start_server", "start_redis"} & set(item.fixturenames)}
-    folders = {path.parent for path in slow}  # kept together, since a folder's tests may share a server
-    items.sort(key=lambda item: item.path.parent not in folders)
+    """Files that use the shared server go last, so that it does not idle beside the others.
+
+    Of each kind the slow ones go first, so that parallel runs end on short files, and together.
+    """
+    sharing = {item.path for item in items if "server" in item.fixturenames}
+    starters = {"start_server", "start_redis", "journalled"}
+    slow = {one.path for one in items if starters & set(one.fixturenames) or one.get_closest_marker("extra")}
+    items.sort(key=lambda item: (item.path in sharing, item.path not in slow))
 
 
 def pytest_terminal_summary(terminalreporter):

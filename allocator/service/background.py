@@ -1,4 +1,4 @@
-"""What a worker does between requests: following Redis, and writing what can wait."""
+"""What a process does between its jobs: following Redis, and writing what can wait."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
@@ -14,6 +14,12 @@ async def keep_calling(action: Callable[[], Awaitable[None]], pause_seconds: flo
             await action()
 
 
+async def rest(seconds: float, unless: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await unless.wait()
+
+
 class BackgroundWriter:
     """Runs `write_all` in one task at a time, and hurries it when the worker stops."""
 
@@ -27,8 +33,7 @@ class BackgroundWriter:
             self._task = asyncio.create_task(self._write_all())
 
     async def pause(self, seconds: float) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self.closing.wait(), seconds)
+        await rest(seconds, self.closing)
 
     async def close(self) -> None:
         self.closing.set()

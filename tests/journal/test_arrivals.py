@@ -3,23 +3,14 @@
 import subprocess
 import time
 
-import pytest
-
 from allocator import Client
 from allocator.counts.log import Reason
 from allocator.present.labels import NOT_COUNTED
-from tests.support.server import ALLOCATOR, Server
+from tests.support.server import ALLOCATOR
 from tests.support.trial import Trial, ok, people, refused, stamp
 from tests.support.waiting import wait_for
 
 SHOES = {"attribute": "kind", "equals": "shoes"}
-
-
-@pytest.fixture(scope="module")
-def journalled(tmp_path_factory):
-    server = Server(tmp_path_factory.mktemp("journalled"))
-    yield server
-    server.stop()
 
 
 def latest(trial, count, **query):

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import psutil
 import redis
+from redis.crc import key_slot
 
 from allocator.runtime.child_process import ChildProcess
 from allocator.runtime.embedded_redis import DURABLE, redis_command, redis_environment
@@ -86,6 +87,15 @@ class RedisServer:
     def running(self):
         return self._child.running
 
+    def empty(self, key, *fields):
+        """Remove everything but these fields of one hash."""
+        kept = {name: value for name in fields if (value := self.client.hget(key, name))}
+        with self.client.pipeline() as together:
+            together.flushall()
+            if kept:
+                together.hset(key, mapping=kept)
+            together.execute()
+
     def replication(self):
         return self.client.info("replication")
 
@@ -140,6 +150,11 @@ class RedisCluster:
             )
 
         wait_for(whole, PATIENCE, 0.05)
+
+    def empty(self, key, *fields):
+        owner = self.owner(key_slot(key))
+        for node in self.primaries():
+            node.empty(key, *fields if node is owner else ())
 
     def primaries(self):
         return [node for node in self.nodes if node.running and node.replication()["role"] == "master"]

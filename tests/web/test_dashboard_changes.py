@@ -6,20 +6,12 @@ from playwright.sync_api import expect
 from tests.support.browser import browser, new_page  # noqa: F401
 from tests.support.dashboard import error_at, field, press, subjects_shown, visit  # noqa: F401
 from tests.support.recounted import RecountedTrial
-from tests.support.server import Server
 from tests.support.trial import Trial, ok, people
 
 pytestmark = pytest.mark.extra
 
 MARKUP = "<img src=x onerror=alert(1)>"
 PHONE = {"width": 360, "height": 740}
-
-
-@pytest.fixture(scope="module")
-def journalled(tmp_path_factory):
-    shared = Server(tmp_path_factory.mktemp("journalled"))
-    yield shared
-    shared.stop()
 
 
 def definition(trial):

@@ -1,11 +1,13 @@
 """Which runs a loop asks Redis about in a tick, so that thousands of quiet ones cost next to nothing."""
 
 from collections import deque
+from math import inf
 from time import monotonic
 
 from allocator.service.experiments.prepared import PreparedRun
 
-QUIET_A_TICK = 100  # so each of 5,000 is asked about every 50 ticks, and each of 100 in every tick
+TICK, IDLE_TICK = 0.1, 0.5  # seconds. A quiet run is asked about at most once in an idle tick
+QUIET_A_TICK = 100  # so each of 5,000 is asked about every 50 ticks
 LIVELY_SECONDS = 20
 
 
@@ -17,6 +19,12 @@ class Polling:
         self._by_name: dict[str, PreparedRun] | None = None
         self._lively_until: dict[str, float] = {}
         self._turns: deque[str] = deque()
+        self._next_round = -inf
+
+    @property
+    def pause(self) -> float:
+        """Until the next tick. Asking Redis is nearly all that an idle server does."""
+        return TICK if self._lively_until or self._turns else IDLE_TICK
 
     def stir(self, run_id: str) -> None:
         self._lively_until[run_id] = monotonic() + LIVELY_SECONDS
@@ -35,8 +43,9 @@ class Polling:
                     self.stir(run_id)
         now = monotonic()
         self._lively_until = {run_id: until for run_id, until in self._lively_until.items() if until > now}
-        if not self._turns:
+        if not self._turns and now >= self._next_round:
             self._turns.extend(self.runs)
+            self._next_round = now + IDLE_TICK
         quiet = [self._turns.popleft() for _ in range(min(QUIET_A_TICK, len(self._turns)))]
         ids = self.runs if first else dict.fromkeys([*self._lively_until, *quiet])
         return [self.runs[run_id] for run_id in ids if run_id in self.runs]

@@ -20,6 +20,7 @@ from allocator.journal.archive import NEVER, Archive, Manifest, Overtaken
 from allocator.journal.entries import add_entries, write_entries
 from allocator.model.errors import Invalid, Unavailable
 from allocator.runtime.settings import JournalSettings, Settings
+from allocator.service.background import rest
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.journal.keeper import Keeper
 from allocator.service.journal.marker import follow_settings, note_start
@@ -59,10 +60,7 @@ class Drain:
                 if self._archive:
                     await self._keeper.tend(self._archive, leading=self._progress is not None)
             pause = min(LONGEST_PAUSE, max(SHORTEST_PAUSE, PAUSE_PER_WORK * (thread_time() - worked)))
-            with suppress(TimeoutError):
-                await asyncio.wait_for(
-                    stop.wait(), 0.001 if behind else max(0.05, started + pause - monotonic())
-                )
+            await rest(0.001 if behind else max(0.05, started + pause - monotonic()), stop)
         with suppress(Unavailable):
             await self.step()
             await self._streams.lease(self._name, 0)

@@ -20,9 +20,10 @@ from allocator.model.status import Status
 from allocator.results.verdict import rule
 from allocator.runtime.settings import Settings
 from allocator.service.analysis.snapshots import Snapshot, SnapshotReader
+from allocator.service.background import rest
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.experiments.lifecycle import Lifecycle
-from allocator.service.experiments.polling import Polling
+from allocator.service.experiments.polling import TICK, Polling
 from allocator.service.experiments.prepared import PreparedRun
 from allocator.service.monitor.actions import next_review, notably_differ, review, reweighted
 from allocator.service.startup import run_until_terminated
@@ -32,7 +33,6 @@ from allocator.store.recounts import Stamp
 from allocator.store.redis.clock import JUMP_SECONDS, TOLERANCE
 from allocator.store.store import Store
 
-TICK = 0.1
 SLICE = 0.05  # of work in a tick; the runs that have waited longest go first
 BUSY_SHARE = 0.25  # of one core, at most
 REVIEW_SECONDS = 0.5  # between two statuses of one run
@@ -69,6 +69,7 @@ class Monitor:
         self._polling = Polling()
         self._last_visits: dict[str, LastVisit] = {}
         self._leading, self._chores_due = False, 0.0
+        self._behind = False  # the last tick's slice ran out
         self._time_confirmed = False  # as of before the snapshots that are being reviewed
         self._last_time = self._correction = 0.0
 
@@ -77,7 +78,8 @@ class Monitor:
             started = process_time()
             with suppress(Unavailable):  # the connection logs it
                 await self._tick()
-            await asyncio.sleep(max(TICK, (process_time() - started) * (1 / BUSY_SHARE - 1)))
+            pause = TICK if self._leading and self._behind else self._polling.pause
+            await rest(max(pause, (process_time() - started) * (1 / BUSY_SHARE - 1)), stop)
         with suppress(Unavailable):
             await self._store.experiments.lease(self._name, 0)
 
@@ -92,10 +94,11 @@ class Monitor:
         await self._cache.refresh()
         self._follow_clock()
         await self._poll()
-        deadline = monotonic() + SLICE
+        deadline, self._behind = monotonic() + SLICE, False
         for run_id in self._due():
             await self._visit(self._polling.runs[run_id], self._last_visits[run_id])
             if monotonic() > deadline:
+                self._behind = True
                 break
 
     async def _poll(self) -> None:

@@ -23,6 +23,7 @@ from allocator.model.errors import AllocatorError, Unavailable
 from allocator.model.run import Epoch, Run
 from allocator.model.sources import inputs, rests_on_recount
 from allocator.runtime.settings import Settings
+from allocator.service.background import rest
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.experiments.polling import Polling
 from allocator.service.experiments.prepared import PreparedRun
@@ -34,7 +35,6 @@ from allocator.store.store import Store
 if TYPE_CHECKING:
     from allocator.service.recounts.job import Counted
 
-TICK = 0.1
 LEASE_SECONDS = 5
 DEADLINE_SECONDS = 900  # for one recount
 NICENESS = 10
@@ -119,7 +119,8 @@ class Recounter:
             started = thread_time()
             with suppress(Unavailable):  # the connection logs it
                 await self._tick()
-            await asyncio.sleep(min(max(TICK, REST_OTHERWISE * (thread_time() - started)), LEASE_SECONDS / 4))
+            pause = max(self._polling.pause, REST_OTHERWISE * (thread_time() - started))
+            await rest(min(pause, LEASE_SECONDS / 4), stop)
         with suppress(Unavailable):
             await self._store.recounts.lease(self._name, 0)
 
