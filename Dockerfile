@@ -1,4 +1,4 @@
-FROM python:3.13-slim-trixie
+FROM python:3.14-slim-trixie
 
 # For a container that runs alone. With ALLOCATOR_REDIS_URL it is not started.
 RUN apt-get update \

@@ -1,13 +1,14 @@
 import gc
 import os
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
 from allocator.cli.machine import keep_numpy_to_one_thread
 from allocator.store.keys import STATE
 from tests.support import public_data, waiting
+from tests.support.preloaded import Preloaded
 from tests.support.redis_servers import RedisCluster, RedisServer
 from tests.support.server import Server
 
@@ -27,6 +28,12 @@ def _compiled_once():
     """Many containers set this, and each of hundreds of processes would then compile the package anew."""
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _loaded_once():
+    with closing(Preloaded()) as Server.preloaded:
         yield
 
 
@@ -64,10 +71,27 @@ def server(_shared_server, redis_url):
 
 @pytest.fixture(scope="module")
 def journalled(tmp_path_factory):
-    """The same, with a journal. Each event there has every experiment recounted, so it ends with the file."""
+    """The same, with a journal."""
     shared = Server(tmp_path_factory.mktemp("journalled"), "--workers", 2, "--journal-attribute", "country")
     yield shared
     shared.stop()
+
+
+@pytest.fixture(autouse=True)
+def _nothing_left_to_recount(request):
+    """Each event at `journalled` has every experiment recounted, so a test's own are deleted after it."""
+    if "journalled" not in request.fixturenames:
+        yield
+        return
+    admin = request.getfixturevalue("journalled").admin
+
+    def keys():
+        return {one["key"] for one in admin.get("/v1/experiments").json()["experiments"]}
+
+    before = keys()
+    yield
+    for own in keys() - before:
+        admin.delete(f"/v1/experiments/{own}").raise_for_status()
 
 
 @pytest.fixture(scope="module")

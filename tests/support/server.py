@@ -9,6 +9,7 @@ import psutil
 
 from allocator.runtime.child_process import ChildProcess
 from allocator.runtime.local_server import find_server
+from tests.support.preloaded import ForkedCommand
 from tests.support.waiting import wait_for
 
 ALLOCATOR = (sys.executable, "-m", "allocator")
@@ -24,22 +25,30 @@ def has_ended(process):
 class Server:
     """One worker, a free port and the embedded Redis, unless `args` say otherwise."""
 
+    preloaded = None  # the tests' `Preloaded`. The benchmark has none, and so times real starts
+
     def __init__(self, folder, *args, env=None, program=ALLOCATOR, command="serve"):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
         self.env = os.environ | {"ALLOCATOR_DATA_DIR": str(folder / "data")} | (env or {})
         self.data_dir = folder / self.env["ALLOCATOR_DATA_DIR"]
         self.port = 0
-        self._command = [*program, command]
+        self._program, self._command = program, command
+        # Another program, or a variable that Python or a library reads as it loads, needs a real start.
+        self._may_fork = program == ALLOCATOR and all(name.startswith("ALLOCATOR_") for name in env or ())
         self._args = [str(arg) for arg in args]
         self._clients = []
         self.start()
 
     def start(self):
         """Start, or start again on the same port and data, and wait until it is ready."""
-        command = [*self._command, "--port", str(self.port), "--workers", "1", *self._args]
+        arguments = [self._command, "--port", str(self.port), "--workers", "1", *self._args]
         ready_before = self.log.count(" is ready at ")
-        self._child = ChildProcess(command, self.folder / "server.log", cwd=self.folder, env=self.env)
+        place = {"log": self.folder / "server.log", "cwd": self.folder, "env": self.env}
+        if self.preloaded and self._may_fork:
+            self._child = ForkedCommand(self.preloaded, arguments, **place)
+        else:
+            self._child = ChildProcess([*self._program, *arguments], **place)
         self.process = self._child.process
         try:
             wait_for(lambda: self.log.count(" is ready at ") > ready_before or not self._child.running, 60)

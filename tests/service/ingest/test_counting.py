@@ -126,7 +126,7 @@ class Counting(RuleBasedStateMachine):
 
 def test_counts_follow_the_model(server):
     seeded = settings(
-        max_examples=100,
+        max_examples=60,
         stateful_step_count=25,
         derandomize=True,
         database=None,

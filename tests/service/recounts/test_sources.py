@@ -17,7 +17,7 @@ _addresses = count()
 
 
 @pytest.fixture(scope="module")
-def proxied(tmp_path_factory):
+def journalled(tmp_path_factory):
     shared = Server(tmp_path_factory.mktemp("proxied"), "--trusted-proxy", "127.0.0.1")
     yield shared
     shared.stop()
@@ -67,9 +67,9 @@ def part(subjects, share):
     return [one for at, one in enumerate(subjects) if int((at + 1) * share) > int(at * share)]
 
 
-def test_made_up_subjects_raise_an_alarm_and_ship_nothing(proxied):
+def test_made_up_subjects_raise_an_alarm_and_ship_nothing(journalled):
     with receiving() as (url, deliveries):
-        site = Site(proxied, auto_stop=True, webhook=url, metrics=[{"key": "buy", "window": "PT4S"}])
+        site = Site(journalled, auto_stop=True, webhook=url, metrics=[{"key": "buy", "window": "PT4S"}])
         for _ in range(5):  # in waves, so that a slow machine cannot push events out of their window
             groups = site.come(None, people(200))
             site.act(None, part(groups["control"], 0.12) + part(groups["green"], 0.08))
@@ -92,9 +92,11 @@ def test_made_up_subjects_raise_an_alarm_and_ship_nothing(proxied):
         )
         assert f"the source {found['source']} sent 33" in decision["summary"]
         assert f"allocator exclude {site.key} --source {found['source']}" in status["health"]["warnings"][0]
-        assert found["source"] in proxied.admin.get(f"{site.path}/report").text
+        assert found["source"] in journalled.admin.get(f"{site.path}/report").text
         listed = next(
-            one for one in ok(proxied.admin.get("/v1/experiments"))["experiments"] if one["key"] == site.key
+            one
+            for one in ok(journalled.admin.get("/v1/experiments"))["experiments"]
+            if one["key"] == site.key
         )
         assert (listed["alarms"], listed["leader"]) == (["suspect_source"], None)
         (message,) = (
@@ -109,8 +111,8 @@ def test_made_up_subjects_raise_an_alarm_and_ship_nothing(proxied):
     assert "changed_rules" not in status["decision"]
 
 
-def test_the_true_winner_ships_by_itself_once_the_named_source_is_excluded(proxied):
-    site = Site(proxied, auto_stop=True, metrics=[{"key": "buy", "window": "PT3S"}])
+def test_the_true_winner_ships_by_itself_once_the_named_source_is_excluded(journalled):
+    site = Site(journalled, auto_stop=True, metrics=[{"key": "buy", "window": "PT3S"}])
     groups = site.honest(0.1, 0.3)
     site.act(FORGER, groups["control"])  # for subjects that the backend enrolled
     (found,) = site.suspects()
@@ -122,14 +124,14 @@ def test_the_true_winner_ships_by_itself_once_the_named_source_is_excluded(proxi
     assert site.status()["winner"] == "green"
 
 
-def test_excluding_a_source_that_no_alarm_named_is_a_changed_rule(proxied):
-    site = Site(proxied)
+def test_excluding_a_source_that_no_alarm_named_is_a_changed_rule(journalled):
+    site = Site(journalled)
     site.honest(0.1, 0.1, 100)
     assert site.edit(exclude=[{"source": "0000", "why": "a hunch"}])["decision"]["changed_rules"]
 
 
-def test_false_harm_is_not_rolled_back_and_true_harm_is(proxied):
-    site = Site(proxied)
+def test_false_harm_is_not_rolled_back_and_true_harm_is(journalled):
+    site = Site(journalled)
     error = {"key": "error", "event": site.named("error"), "guardrail": True, "goal": "decrease"}
     site.edit(auto_rollback=True, metrics=[{"key": "buy"}, error])
     groups = site.honest(0.1, 0.1)
@@ -148,8 +150,8 @@ def test_false_harm_is_not_rolled_back_and_true_harm_is(proxied):
 
 @pytest.mark.extra
 @pytest.mark.parametrize("policy", ["thompson", "adaptive", "top_two", "epsilon_greedy"])
-def test_a_bandit_recovers_and_does_not_follow_again(proxied, policy):
-    site = Site(proxied, policy={"type": policy})
+def test_a_bandit_recovers_and_does_not_follow_again(journalled, policy):
+    site = Site(journalled, policy={"type": policy})
     groups = site.honest(0.3, 0.1, 600)
 
     def control_leads():
@@ -167,8 +169,8 @@ def test_a_bandit_recovers_and_does_not_follow_again(proxied, policy):
 
 
 @pytest.mark.extra
-def test_a_ramp_is_held(proxied):
-    site = Site(proxied, ramp=[{"traffic": 0.9, "for": "PT3S"}, {"traffic": 1}])
+def test_a_ramp_is_held(journalled):
+    site = Site(journalled, ramp=[{"traffic": 0.9, "for": "PT3S"}, {"traffic": 1}])
     site.honest(0.1, 0.1)
     site.forge()
     site.logged("Held the ramp")
@@ -177,8 +179,8 @@ def test_a_ramp_is_held(proxied):
 
 @pytest.mark.extra
 @pytest.mark.parametrize("office", [0.3, 1])
-def test_an_office_or_an_undeclared_proxy_holds_up_no_verdict(proxied, office):
-    site = Site(proxied, auto_stop=True, metrics=[{"key": "buy", "window": "PT3S"}])
+def test_an_office_or_an_undeclared_proxy_holds_up_no_verdict(journalled, office):
+    site = Site(journalled, auto_stop=True, metrics=[{"key": "buy", "window": "PT3S"}])
     groups = site.come("198.51.100.1", people(round(1000 * office)))
     site.act("198.51.100.1", part(groups["control"], 0.1) + part(groups["green"], 0.3))
     if office < 1:

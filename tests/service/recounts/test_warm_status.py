@@ -86,7 +86,7 @@ def figures(snapshot, run_state):
     )
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.extra)])
 def test_after_each_kind_of_change_to_old_epochs(journalled, seed, monkeypatch):
     monkeypatch.setattr(remembered, "REPLAYED_TOGETHER", 3 * EPOCHS)
     chance = random.Random(seed)
