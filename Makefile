@@ -27,7 +27,7 @@ test-extra: .venv/dev-installed redis node-packages
 # One run, so that the tests that wait fill the gaps of those that compute. A server lowers the priority of its
 # statistics, which a busy browser would then starve: at the lowest priority, all are equal.
 test-all: .venv/dev-installed redis node-packages
-	nice -n 19 $(PYTEST) --numprocesses 5 $(ARGS)
+	nice -n 19 $(PYTEST) $(ARGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -13,7 +13,6 @@ from allocator.journal.reader import open_journal
 from allocator.journal.recount import recount
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.store.counters import Counters
-from allocator.store.keys import RECOUNTER_LEASE
 from allocator.store.store import Store
 from allocator.store.tallies import uncounted
 from allocator.store.to_counts import from_counters
@@ -38,7 +37,6 @@ METRICS = [
 def journalled(tmp_path_factory):
     folder = tmp_path_factory.mktemp("journalled")
     redis = RedisServer(tmp_path_factory.mktemp("redis"))
-    redis.client.set(RECOUNTER_LEASE, "the tests, which recount by themselves")
     server = Server(folder, "--redis-url", redis.url, "--journal", folder / "journal")
     server.redis_url = redis.url
     yield server

@@ -12,7 +12,7 @@ SUBJECT, PASSWORD, TOKEN = "ann@example.com", "hunter2", "chosen-token"
 
 # What a bug would do. The values come by argument, so that they are in no line of source.
 CRASH = """
-import asyncio, logging, sys
+import asyncio, logging, multiprocessing, sys
 from concurrent.futures import ProcessPoolExecutor
 from allocator.runtime.logs import configure_logging
 from allocator.web.problems import problem
@@ -31,7 +31,7 @@ async def main():
     await asyncio.sleep(0.01)
 
 try:
-    ProcessPoolExecutor(1).submit(look_up, subject).result()
+    ProcessPoolExecutor(1, multiprocessing.get_context("fork")).submit(look_up, subject).result()
 except KeyError as error:
     problem(error)
 asyncio.run(main())

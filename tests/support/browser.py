@@ -33,8 +33,8 @@ USER_AGENT = (
 )
 
 
-def launch(playwright, ignored=()):
-    path = shutil.which("chromium")
+def launch(playwright, ignored=(), program="chromium"):
+    path = shutil.which(program) or shutil.which("chromium")
     assert path, "these tests need `chromium` on PATH"
     return playwright.chromium.launch(
         executable_path=path,
@@ -46,7 +46,8 @@ def launch(playwright, ignored=()):
 # Not for the session: while Playwright runs, `asyncio.run` fails in this thread.
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright, launch(playwright) as launched:
+    """The headless shell, if there is one, costs a test much less. It has no back/forward cache."""
+    with sync_playwright() as playwright, launch(playwright, program="chromium-headless-shell") as launched:
         yield launched
 
 

@@ -19,14 +19,21 @@ from pathlib import Path
 from allocator.cli.main import main
 from allocator.runtime.child_process import STOP_SECONDS, ChildProcess, ProcessGroup
 
-MODULES = ("web.worker", "service.monitor.loop", "service.journal.drain", "service.recounts.job")
+MODULES = (
+    "allocator.service.journal.drain",
+    "allocator.service.monitor.loop",
+    "allocator.service.recounts.job",
+    "allocator.web.worker",
+    "scipy.sparse.csgraph",
+)
 
 
 def answer_requests():
     """The parent's whole life. A request is a pid, for its exit status, or a command, for its pid."""
     gc.disable()
     for name in MODULES:
-        import_module(f"allocator.{name}")
+        import_module(name)
+    import_module("litestar").Litestar(logging_config=None)  # A first app loads the plugins.
     gc.freeze()
     gc.enable()
     for request in map(json.loads, sys.stdin):

@@ -11,6 +11,7 @@ from tests.support import stocked
 from tests.support.exported import assert_agrees
 from tests.support.repairs import document, flags, given, log, stranger, variants
 from tests.support.trial import Trial, ok, people, refused
+from tests.support.waiting import wait_for
 
 
 def status(trial, phase):
@@ -91,10 +92,10 @@ def test_erasure_backup_archiving_and_deletion_cover_every_phase(start_redis, st
     trial.do("stop")
     trial.do("archive")
     assert sizes() == [29, 29, 9]
-    assert not redis.client.keys("al:{??}:*:s*")
+    wait_for(lambda: not redis.client.keys("al:{??}:*:s*"))
     refused(server.admin.post(f"{trial.path}/restart"), 409, "archived")
     ok(server.admin.delete(trial.path))
-    assert not redis.client.keys("al:*:*:*")
+    wait_for(lambda: not redis.client.keys("al:*:*:*"))
     assert not redis.client.exists("al:{meta}:runs")
 
 

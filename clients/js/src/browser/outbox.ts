@@ -68,8 +68,7 @@ export const createOutbox = (server: string, allowed: () => boolean) => {
 
   /** With `lastChance`, it does not wait for a request that is on its way. */
   const flush = async (lastChance?: boolean) => {
-    clearTimeout(timer);
-    timer = undefined;
+    cancel();
     if (!allowed() || (sending.size && !lastChance)) return;
     const batch = nextBatch();
     const names = batch.map((item) => item.name);
@@ -82,7 +81,13 @@ export const createOutbox = (server: string, allowed: () => boolean) => {
       else if (reply) forget(name);
     }
     failures = reply ? 0 : failures + 1;
+    cancel(); // An event that came just now must not cut the pause short.
     flushIn(reply ? 0 : Math.min(250 * 2 ** failures, 60_000) * (1 + Math.random()));
+  };
+
+  const cancel = () => {
+    clearTimeout(timer);
+    timer = undefined;
   };
 
   const flushIn = (milliseconds: number) => {
