@@ -72,6 +72,7 @@ class Preloaded:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
+                process_group=0,  # After Ctrl-C, it must still answer while the servers are stopped.
             )
             print(json.dumps(request, default=str), file=self._parent.stdin, flush=True)
             return json.loads(self._parent.stdout.readline())

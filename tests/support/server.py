@@ -95,7 +95,7 @@ class Server:
         def is_drain(child):
             with suppress(ProcessLookupError):
                 if "The journal's drain" in psutil.Process(os.getpgid(child.pid)).cmdline():
-                    return any("_duckdb" in one.path for one in child.memory_maps())
+                    return bool(child.net_connections("unix"))  # which its event loop opens
             return False
 
         return next(iter(self._children(is_drain)), None)

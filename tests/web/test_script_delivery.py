@@ -255,6 +255,24 @@ def test_a_purchase_that_overtakes_a_retried_recording_counts(page, start_server
         wait_for(lambda: trial.counts() == {"green": (1, 1)}, 120, 0.2)
 
 
+def test_an_event_that_comes_as_a_request_fails_does_not_shorten_the_pause(page, site, trial):
+    page.goto(site.page(""))
+    page.evaluate(ASSIGN, trial.key)
+    page.wait_for_function(SETTLED)
+    fail_and_track = """event => {
+        window.sent = [];
+        window.fetch = async () => {
+            sent.push(performance.now());
+            allocator.track(event);
+            throw new TypeError("offline");
+        };
+        allocator.track(event);
+    }"""
+    page.evaluate(fail_and_track, trial.event)
+    page.wait_for_function("sent.length > 1")
+    assert page.evaluate("sent[1] - sent[0]") > 450
+
+
 def test_forty_clicks_in_an_outage_make_few_requests_and_all_count(page, site, trial):
     page.goto(site.page(f"<h1 data-allocator={trial.key} data-allocator-click={trial.event}>Old</h1>"))
     trial.reaches(1, 0)

@@ -23,7 +23,7 @@ from allocator.service.analysis.snapshots import Snapshot, SnapshotReader
 from allocator.service.background import rest
 from allocator.service.experiments.cache import ExperimentCache
 from allocator.service.experiments.lifecycle import Lifecycle
-from allocator.service.experiments.polling import TICK, Polling
+from allocator.service.experiments.polling import IDLE_TICK, TICK, Polling
 from allocator.service.experiments.prepared import PreparedRun
 from allocator.service.monitor.actions import next_review, notably_differ, review, reweighted
 from allocator.service.startup import run_until_terminated
@@ -78,7 +78,7 @@ class Monitor:
             started = process_time()
             with suppress(Unavailable):  # the connection logs it
                 await self._tick()
-            pause = TICK if self._leading and self._behind else self._polling.pause
+            pause = IDLE_TICK if not self._leading else TICK if self._behind else self._polling.pause
             await rest(max(pause, (process_time() - started) * (1 / BUSY_SHARE - 1)), stop)
         with suppress(Unavailable):
             await self._store.experiments.lease(self._name, 0)

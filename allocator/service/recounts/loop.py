@@ -25,7 +25,7 @@ from allocator.model.sources import inputs, rests_on_recount
 from allocator.runtime.settings import Settings
 from allocator.service.background import rest
 from allocator.service.experiments.cache import ExperimentCache
-from allocator.service.experiments.polling import Polling
+from allocator.service.experiments.polling import IDLE_TICK, Polling
 from allocator.service.experiments.prepared import PreparedRun
 from allocator.service.startup import run_until_terminated
 from allocator.store.journal import DrainProgress
@@ -119,8 +119,8 @@ class Recounter:
             started = thread_time()
             with suppress(Unavailable):  # the connection logs it
                 await self._tick()
-            pause = max(self._polling.pause, REST_OTHERWISE * (thread_time() - started))
-            await rest(min(pause, LEASE_SECONDS / 4), stop)
+            pause = self._polling.pause if self._leading else IDLE_TICK
+            await rest(min(max(pause, REST_OTHERWISE * (thread_time() - started)), LEASE_SECONDS / 4), stop)
         with suppress(Unavailable):
             await self._store.recounts.lease(self._name, 0)
 

@@ -20,6 +20,7 @@ from allocator.model.history import Focus, History, choose
 from allocator.service.analysis import jobs
 from allocator.service.analysis.feeds import Feeds, Topic
 from allocator.service.analysis.jobs import report_html
+from allocator.service.background import rest
 from allocator.service.experiments.remeasuring import NO_JOURNAL
 from allocator.service.services import Services
 from allocator.web.access import RECHECK_SECONDS, while_allowed
@@ -58,8 +59,7 @@ async def _events(feeds: Feeds, topics: list[Topic], keep_alive: bytes) -> Async
     sent_at = monotonic()
     with feeds.watching(topics) as viewer:
         while not viewer.ended:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(viewer.woken.wait(), RECHECK_SECONDS)
+            await rest(RECHECK_SECONDS, viewer.woken)
             if not viewer.woken.is_set() and monotonic() < sent_at + KEEP_ALIVE_SECONDS:
                 yield b""  # for `while_allowed`
                 continue
