@@ -113,6 +113,7 @@ def test_behind_nginx_an_update_keeps_zoom_scroll_and_focus(server, proxied, vis
     area.drag_to(area, source_position={"x": 150, "y": 80}, target_position={"x": 300, "y": 80}, force=True)
     expect(page.get_by_role("button", name="Reset zoom")).to_be_visible()
     page.get_by_label("Baseline").focus()
+    plot.evaluate("plot => plot.scrollIntoView()")  # A sentence in sight above it would push it down.
     # Its place on screen, since the browser scrolls to keep that when a sentence above it changes length.
     place = "Math.round(plot.getBoundingClientRect().top)"
     state = f"plot => [plot.layout.xaxis.range, {place}, document.activeElement.ariaLabel]"

@@ -98,8 +98,12 @@ def harmful_trial(server, key):
 
 def test_an_investigation_leads_to_its_evidence_and_its_repair(server, visit, key):
     trial = harmful_trial(server, key)
-    page = visit(server, f"experiments/{trial.key}")
+    page = visit(server, "")
+    page.route("**/stream?*", lambda route: None)
+    page.goto(f"{server.url}/#/experiments/{trial.key}")
     press(page, "See the evidence")
+    page.unroute("**/stream?*")  # The charts come only now, above the evidence.
+    expect(page.locator('[data-chart="posteriors"]')).to_be_attached()
     expect(page.get_by_role("heading", name="Guardrails")).to_be_in_viewport()
     press(page, "Disable it…", "Disable")
     expect(page.locator(".next-step")).to_have_count(0)

@@ -64,7 +64,9 @@ export async function experimentPage({ element, signal, fail, key, query }) {
   const focus = Object.fromEntries([...query].filter(([name, value]) => value && ["metric", "baseline", "variant"].includes(name)));
   const phase = query.has("phase") ? { phase: query.get("phase") } : {};
   const asked = () => new URLSearchParams({ ...focus, ...phase });
-  const view = { key, path, focus, phase, set, choose };
+  let noteCharts;
+  const charted = new Promise((resolve) => (noteCharts = resolve));
+  const view = { key, path, focus, phase, set, choose, charted };
   let reloads = 0;
   // Until the reader chooses a pair, it follows the results. The address always has it, so a link shows the same.
   let following = history.state?.following ?? !query.has("variant");
@@ -156,6 +158,7 @@ export async function experimentPage({ element, signal, fail, key, query }) {
     },
     onCharts(update) {
       charts.show(update.charts);
+      noteCharts();
       if (update.revision !== revision) reload().catch((error) => toast(error.message));
       revision = update.revision;
     },

@@ -72,7 +72,9 @@ export function nextStep(view) {
 
   function show() {
     if (decision.reason === "trade_off") chooseHarmedMetric(view);
-    document.querySelector(`section.${card}`)?.scrollIntoView({ block: "center" });
+    const scroll = () => document.querySelector(`section.${card}`)?.scrollIntoView({ block: "center" });
+    scroll();
+    view.charted.then(scroll); // On a slow connection the charts come later, and push it down.
   }
 
   return h(
