@@ -17,6 +17,7 @@ from allocator.model.errors import Conflict, Invalid
 from allocator.model.stored_formats import FORMAT
 from allocator.runtime.local_server import find_server
 from allocator.service import backup
+from allocator.service.experiments.cache import ExperimentCache
 from allocator.store import keys
 from allocator.store.backup import dump
 from allocator.store.backup import file as backup_file
@@ -94,7 +95,21 @@ def source(tmp_path_factory):
     server = Server(tmp_path_factory.mktemp("source"))
     stock(server)
     path = server.folder / "stocked.backup"
-    assert "Experiments: 3. Subjects' records: 300." in succeeds("backup", path, env=server.env)
+
+    async def archives_recount(store):
+        await (cache := ExperimentCache(store)).refresh()
+        [stored] = (await store.recounts.read([cache.require("retired").run.id])).values()
+        return "none" if stored.stamp is None else "final" if stored.stamp.final else "under way"
+
+    def backed_up_at_rest():
+        """A recount that is under way could not be finished on a copy without a journal."""
+        if (before := on_store(url, archives_recount)) == "under way":
+            return False
+        assert "Experiments: 3. Subjects' records: 300." in succeeds("backup", path, env=server.env)
+        return on_store(url, archives_recount) == before
+
+    url = find_server(server.data_dir).redis_url
+    wait_for(backed_up_at_rest, 60)
     yield server, view(server), path
     server.stop()
 
