@@ -17,7 +17,8 @@ from allocator.policies.weights import next_weights
 from allocator.present.status import status
 from tests.support.builders import DAY, LATER, epochs, experiment, rates, rows, run_state
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")  # numpy's, of an overflow or a 0 / 0
+# On Python 3.14, Hypothesis warns about its own generator.
+pytestmark = pytest.mark.filterwarnings("error", "ignore:It looks like `register_random`")
 
 SEGMENTS = [EVERYONE, SegmentValue("device", None), SegmentValue("device", "phone")]
 VALUES = [math.nan, 0, 1, 49.9, -3, 1e-300, 1e-9, 1e12, 1e12 - 1, -1e12]
